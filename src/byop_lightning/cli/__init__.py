@@ -1,0 +1,1 @@
+"""The entry points: compose a config, build the parts, run the stages."""

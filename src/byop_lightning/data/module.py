@@ -1,0 +1,189 @@
+"""The LightningDataModule behind every data set."""
+
+import logging
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningDataModule
+from torch import Tensor
+
+from byop_lightning.data.batches import Batching, EvalBatches, TrainBatches
+from byop_lightning.data.encoders import FeatureEncoder, Images, PixelEncoder
+from byop_lightning.data.views import ImageViews, NeighborViews
+from byop_lightning.errors import InputError, require
+from byop_lightning.storage import digest
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class ImageSet:
+    images: Images
+    ids: list[str]
+    classes: np.ndarray
+    """Base classes come first, then novel ones. -1 where the class is not known."""
+
+
+@dataclass
+class Catalog:
+    """What a data set holds. The classes of `unlabeled` are for scoring alone."""
+
+    labeled: ImageSet
+    unlabeled: ImageSet
+    base_names: list[str]
+    novel_names: list[str] = field(default_factory=list)
+    test: ImageSet | None = None
+
+
+class DiscoveryDataModule(LightningDataModule):
+    """Keeps labelled and unlabelled images on the training device. A subclass writes `catalog`.
+
+    Args:
+        side: Of the square to which images are decoded.
+        channels: 1 or 3.
+        batch_size: Over all ranks.
+        seed: Of the order and the augmentation.
+        encoder: Train on this frozen backbone's features, and not on pixels.
+
+    Attributes:
+        mean: Of each input channel, for the backbone. Like those below, `setup` sets it.
+        std: Of each input channel.
+        inputs: The labelled images, then the unlabelled ones.
+        labels: What training sees of them: the base class, or -1.
+        truth: The classes of the unlabelled images, or -1. Only scores and the oracle read it.
+        skipped: The reason for each file that could not be read.
+    """
+
+    def __init__(
+        self,
+        side: int = 64,
+        channels: int = 3,
+        batch_size: int = 256,
+        seed: int = 0,
+        encoder: FeatureEncoder | None = None,
+    ) -> None:
+        super().__init__()
+        require(side >= 4, f"data.side must be at least 4, not {side}.")
+        self.side, self.channels = side, channels
+        self.encoder = encoder or PixelEncoder(side, channels)
+        self.batching = Batching(NeighborViews() if encoder else ImageViews(), batch_size, seed)
+        self.skipped: dict[str, str] = {}
+        self._is_set_up = False
+
+    def catalog(self) -> Catalog:
+        raise NotImplementedError
+
+    def pixel_statistics(self, pixels: Tensor) -> tuple[list[float], list[float]]:
+        """The mean and deviation of each channel of uint8 `pixels` [N, channels, side, side]."""
+        sample = pixels[:: max(1, pixels.numel() // 10**7)].numpy() / 255
+        mean, std = sample.mean(axis=(0, 2, 3)), sample.std(axis=(0, 2, 3)).clip(0.01)
+        return mean.round(4).tolist(), std.round(4).tolist()
+
+    def setup(self, stage: str | None = None) -> None:
+        if self._is_set_up:
+            return
+        catalog = self.catalog()
+        self.labeled, labeled_inputs = self._encode(catalog.labeled)
+        self.unlabeled, unlabeled_inputs = self._encode(catalog.unlabeled)
+        if len(unlabeled_inputs) < 2:
+            raise InputError(
+                f"Discovery needs at least 2 unlabelled images, and {len(unlabeled_inputs)} could "
+                "be read. Check the path, and any files named above."
+            )
+        self.test, self.test_inputs = self._encode(catalog.test) if catalog.test else (None, None)
+        self._number_classes(catalog)
+        self.inputs = torch.cat([labeled_inputs, unlabeled_inputs])
+        self.labels = np.concatenate([self.labeled.classes, np.full(len(unlabeled_inputs), -1)])
+        if self.inputs.dim() == 2:
+            # One deviation for all entries keeps the angles between centred features.
+            features = self.inputs.numpy()
+            self.mean = features.mean(axis=0, dtype=np.float64).tolist()
+            self.std = [max(1e-6, float(np.sqrt(features.var(axis=0).mean())))] * len(self.mean)
+        else:
+            self.mean, self.std = self.pixel_statistics(self.inputs)
+        self._is_set_up = True
+
+    def _encode(self, part: ImageSet) -> tuple[ImageSet, Tensor]:
+        inputs, failures = self.encoder(part.images)
+        if not failures:
+            return part, inputs
+        for row in sorted(failures):
+            self.skipped[part.ids[row]] = failures[row]
+            log.warning("Skipped %s: %s", part.ids[row], failures[row])
+        kept = [row for row in range(len(part.ids)) if row not in failures]
+        images, ids = [part.images[row] for row in kept], [part.ids[row] for row in kept]
+        return ImageSet(images, ids, part.classes[kept]), inputs[kept]
+
+    def _number_classes(self, catalog: Catalog) -> None:
+        """Close the gaps left by classes whose images were all skipped."""
+        names, split = catalog.base_names + catalog.novel_names, len(catalog.base_names)
+        base = np.unique(self.labeled.classes)
+        novel = np.setdiff1d(self.unlabeled.classes, [-1, *base])
+        self.base_names, self.novel_names = [names[i] for i in base], [names[i] for i in novel]
+        if len(base) == split and len(novel) == len(names) - split:
+            return
+        numbers = np.full(len(names) + 1, -1)
+        numbers[np.r_[base, novel]] = np.arange(len(base) + len(novel))
+        self.labeled = replace(self.labeled, classes=numbers[self.labeled.classes])
+        self.unlabeled = replace(self.unlabeled, classes=numbers[self.unlabeled.classes])
+        if self.test:
+            self.test = replace(self.test, classes=numbers[self.test.classes])
+
+    @property
+    def num_base(self) -> int:
+        return len(self.base_names)
+
+    @property
+    def num_labeled(self) -> int:
+        return len(self.labeled.ids)
+
+    @property
+    def truth(self) -> np.ndarray:
+        return self.unlabeled.classes
+
+    @property
+    def base_sizes(self) -> np.ndarray:
+        return np.bincount(self.labeled.classes, minlength=self.num_base)
+
+    @property
+    def novel_sizes(self) -> np.ndarray:
+        """The true sizes of the novel classes. Empty without a truth."""
+        return np.bincount(self.truth[self.truth >= self.num_base] - self.num_base)
+
+    def fingerprint(self, labeled_only: bool = False) -> str:
+        """Changes with what training sees."""
+        rows = slice(self.num_labeled if labeled_only else None)
+        return digest(self.inputs[rows].cpu().numpy(), self.labeled.classes)
+
+    def identity(self) -> str:
+        """Like `fingerprint`, but the same on a machine that rounds features differently."""
+        if isinstance(self.encoder, PixelEncoder):
+            return self.fingerprint()
+        images = (image for part in (self.labeled, self.unlabeled) for image in part.images)
+        marks = [each.stat().st_size if isinstance(each, Path) else digest(each) for each in images]
+        return digest(marks, self.labeled.classes, self.encoder.model_fingerprint)
+
+    def _on_training_device(self, inputs: Tensor) -> Tensor:
+        return inputs.to(self.trainer.strategy.root_device) if self.trainer else inputs
+
+    def train_dataloader(self) -> TrainBatches:
+        self.inputs = self._on_training_device(self.inputs)
+        batches = TrainBatches(
+            self.inputs,
+            self.labels,
+            self.batching,
+            epoch=lambda: self.trainer.current_epoch if self.trainer else 0,
+        )
+        self.batching.views.prepare(self.inputs, batches.unlabeled)
+        return batches
+
+    def val_dataloader(self) -> list[EvalBatches]:
+        """The unlabelled training images, then the test set if there is one."""
+        self.inputs = self._on_training_device(self.inputs)
+        pool = slice(self.num_labeled, None)
+        loaders = [EvalBatches(self.inputs[pool], self.labels[pool])]
+        if self.test_inputs is not None:
+            loaders.append(EvalBatches(self._on_training_device(self.test_inputs)))
+        return loaders

@@ -1,0 +1,178 @@
+"""Where each benchmark's pixels come from: class folders, or the official release."""
+
+import gzip
+import socket
+from collections.abc import Callable
+from http.client import HTTPException
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from filelock import FileLock
+
+from byop_lightning.data.decoding import UnreadableImage, decode
+from byop_lightning.data.walking import find_classes, find_images
+from byop_lightning.errors import InputError, require
+from byop_lightning.progress import progress_bar
+from byop_lightning.storage import digest, replacing
+
+TINY_IMAGENET_URL = "https://cs231n.stanford.edu/tiny-imagenet-200.zip"
+DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+FASHION_NAMES = [
+    *("T-shirt", "trouser", "pullover", "dress", "coat"),
+    *("sandal", "shirt", "sneaker", "bag", "ankle boot"),
+]
+
+
+class ClassImages(NamedTuple):
+    pixels: np.ndarray
+    """uint8, [N, side, side, channels]."""
+    ids: list[str]
+
+
+class Source(NamedTuple):
+    """Images by class name, in the benchmark's order of classes."""
+
+    train: dict[str, ClassImages]
+    test: dict[str, ClassImages]
+
+
+def load(name: str, side: int, channels: int, root: Path, cache: Path) -> Source:
+    if (root / name / "train").is_dir():
+        return _from_folders(root / name, side, channels, cache)
+    if name == "digits":
+        return _digits()
+    if name == "tiny_imagenet":
+        if not (root / "tiny-imagenet-200" / "val").is_dir():
+            _download(name, root, _fetch_tiny_imagenet)
+        return _from_folders(root / "tiny-imagenet-200", side, channels, cache)
+    return _fashion_mnist(root) if name == "fashion_mnist" else _cifar(name, root)
+
+
+def _from_folders(folder: Path, side: int, channels: int, cache: Path) -> Source:
+    # Tiny-ImageNet's own `test` has no labels, so its `val` is the test set.
+    test_folder = folder / ("val" if (folder / "val").is_dir() else "test")
+    require(test_folder.is_dir(), f"{test_folder} is missing. It needs a folder for each class.")
+    train, test = find_classes(folder / "train"), _test_classes(test_folder)
+    if odd := sorted(train.keys() ^ test.keys()):
+        raise InputError(f"The class {odd[0]} needs images in {folder}/train and in {test_folder}.")
+    total = sum(len(paths) for split in (train, test) for paths in split.values())
+    with progress_bar("Decoding", total, "image") as bar:
+
+        def read(paths: list[Path]) -> ClassImages:
+            pixels = _decode_once(paths, side, channels, cache)
+            bar.update(len(paths))
+            return ClassImages(pixels, [str(path) for path in paths])
+
+        return Source(*({name: read(split[name]) for name in train} for split in (train, test)))
+
+
+def _test_classes(folder: Path) -> dict[str, list[Path]]:
+    annotations = folder / "val_annotations.txt"
+    if not annotations.exists():
+        return find_classes(folder)
+    rows = [line.split() for line in annotations.read_text(encoding="utf-8-sig").splitlines()]
+    class_of = {row[0]: row[1] for row in rows if len(row) > 1}
+    classes: dict[str, list[Path]] = {}
+    for path in find_images(folder):
+        require(path.name in class_of, f"{annotations} has no line for {path.name}.")
+        classes.setdefault(class_of[path.name], []).append(path)
+    return classes
+
+
+def _decode_once(paths: list[Path], side: int, channels: int, cache: Path) -> np.ndarray:
+    states = [(str(p), (s := p.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for p in paths]
+    file = cache / "decoded" / f"{digest(states, side, channels)}.npy"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(file.parent / ".lock"):
+        if not file.exists():
+            pixels = np.empty((len(paths), side, side, channels), np.uint8)
+            for row, path in enumerate(paths):
+                try:
+                    pixels[row] = decode(path, side, channels)
+                except UnreadableImage as error:
+                    raise InputError(f"Cannot read {path} ({error}). Replace the file.") from error
+            with replacing(file) as draft:
+                np.save(draft, pixels)
+    return np.load(file, mmap_mode="r")
+
+
+def _by_class(pixels: np.ndarray, labels: np.ndarray, names: list[str]) -> dict[str, ClassImages]:
+    pixels = pixels.reshape(*pixels.shape[:3], -1)
+    places = {name: np.flatnonzero(labels == label) for label, name in enumerate(names)}
+    return {name: ClassImages(pixels[at], list(map(str, at))) for name, at in places.items()}
+
+
+def _digits() -> Source:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    pixels = (digits.images * (255 / 16)).round().astype(np.uint8)
+    classes = _by_class(pixels, digits.target, list("0123456789"))
+    train, test = (
+        {name: ClassImages(each.pixels[part], each.ids[part]) for name, each in classes.items()}
+        for part in (slice(-30), slice(-30, None))
+    )
+    return Source(train, test)
+
+
+def _cifar(name: str, root: Path) -> Source:
+    from torchvision.datasets import CIFAR10, CIFAR100
+
+    # torchvision checks the files against the official checksums before it opens them.
+    dataset = CIFAR10 if name == "cifar10" else CIFAR100
+    _download(name, root, lambda folder: dataset(folder, download=True))
+    parts = dataset(root, train=True), dataset(root, train=False)
+    return Source(*(_by_class(part.data, np.array(part.targets), part.classes) for part in parts))
+
+
+def _fashion_mnist(root: Path) -> Source:
+    places = [root / "fashion_mnist", root, DEBIAN_FASHION_MNIST, root / "FashionMNIST" / "raw"]
+    folder = next((p for p in places if (p / "t10k-labels-idx1-ubyte.gz").exists()), None)
+    if folder is None:
+        from torchvision.datasets import FashionMNIST
+
+        _download("fashion_mnist", root, lambda folder: FashionMNIST(folder, download=True))
+        folder = places[-1]
+
+    def read(name: str, header: int) -> np.ndarray:
+        try:
+            return np.frombuffer(gzip.decompress((folder / name).read_bytes()), np.uint8)[header:]
+        except (OSError, EOFError) as error:
+            raise InputError(f"Cannot read {folder / name} ({error}). Replace it.") from error
+
+    return Source(
+        *(
+            _by_class(
+                read(f"{part}-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28),
+                read(f"{part}-labels-idx1-ubyte.gz", 8),
+                FASHION_NAMES,
+            )
+            for part in ("train", "t10k")
+        )
+    )
+
+
+def _fetch_tiny_imagenet(root: Path) -> None:
+    from torchvision.datasets.utils import download_and_extract_archive
+
+    if not (root / "tiny-imagenet-200").exists():
+        download_and_extract_archive(TINY_IMAGENET_URL, root, root / ".unpacking")
+        (root / ".unpacking" / "tiny-imagenet-200").rename(root / "tiny-imagenet-200")
+
+
+def _download(name: str, root: Path, fetch: Callable[[Path], object]) -> None:
+    previous_timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(30)  # torchvision sets none, and would wait for ever.
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        with FileLock(root / ".download.lock"):
+            fetch(root)
+    except (OSError, RuntimeError, HTTPException) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"{name} is not in {root}, and the download failed ({reason}). "
+            f"Set data.root to a folder that holds {name}/train and {name}/test."
+        ) from error
+    finally:
+        socket.setdefaulttimeout(previous_timeout)

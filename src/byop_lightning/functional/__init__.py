@@ -1,0 +1,1 @@
+"""Functions of tensors and arrays. Nothing here knows Lightning or Hydra."""

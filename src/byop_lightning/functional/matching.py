@@ -1,0 +1,54 @@
+"""Scores of a clustering, from its confusion matrix [classes, columns]."""
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
+
+
+def matched_hits(confusion: np.ndarray) -> np.ndarray:
+    """Each class's correct images under the best one-to-one matching of columns to classes."""
+    columns, classes = linear_sum_assignment(confusion.T, maximize=True)
+    hits = np.zeros(len(confusion))
+    hits[classes] = confusion[classes, columns]
+    return hits
+
+
+def accuracies(hits: np.ndarray, sizes: np.ndarray, train_sizes: np.ndarray) -> dict[str, float]:
+    """Overall, class-averaged and many / medium / few accuracy, keyed by suffix.
+
+    Args:
+        hits: The correct images of each class.
+        sizes: The scored images of each class.
+        train_sizes: These rank the classes. A group without images is left out.
+    """
+    present = sizes > 0
+    scores = {"": hits.sum() / sizes.sum(), "_macro": (hits[present] / sizes[present]).mean()}
+    third = len(sizes) // 3
+    groups = np.split(np.argsort(-train_sizes, kind="stable"), [third + 1, 2 * third + 1])
+    for suffix, classes in zip(("_many", "_medium", "_few"), groups, strict=True):
+        if sizes[classes].sum():
+            scores[suffix] = hits[classes].sum() / sizes[classes].sum()
+    return {suffix: float(score) for suffix, score in scores.items()}
+
+
+def clustering_scores(confusion: np.ndarray, train_sizes: np.ndarray) -> dict[str, float]:
+    """`accuracies` after matching, with NMI and ARI."""
+    cells = np.repeat(np.arange(confusion.size), confusion.ravel())
+    classes, columns = np.unravel_index(cells, confusion.shape)
+    return {
+        **accuracies(matched_hits(confusion), confusion.sum(axis=1), train_sizes),
+        "_nmi": min(1.0, float(normalized_mutual_info_score(classes, columns))),
+        "_ari": float(adjusted_rand_score(classes, columns)),
+    }
+
+
+def sorted_shares(sizes: np.ndarray, length: int) -> np.ndarray:
+    """Shares in descending order, padded with zeros to at least `length`."""
+    shares = np.sort(sizes)[::-1] / sizes.sum()
+    return np.pad(shares, (0, max(0, length - len(shares))))
+
+
+def total_variation(first: np.ndarray, second: np.ndarray) -> float:
+    """Between two size profiles, each sorted, so that the numbering of classes does not matter."""
+    gaps = sorted_shares(first, len(second)) - sorted_shares(second, len(first))
+    return float(np.abs(gaps).sum() / 2)

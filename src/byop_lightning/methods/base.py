@@ -1,0 +1,135 @@
+"""What the training modules ask of an objective and of a method.
+
+Axes: V views, H heads, B images, D features, Cb base classes, Cn novel classes.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from byop_lightning.errors import InputError
+from byop_lightning.labelers import PseudoLabeler
+from byop_lightning.networks.backbones import Backbone
+
+Outputs = dict[str, Tensor]
+"""Tensors [..., B, C] by name. B comes last but one, so that ranks can be joined along it."""
+
+
+class Loss(NamedTuple):
+    """A step's loss. Pretraining objectives give only `total`."""
+
+    total: Tensor
+    per_head: Tensor | None = None
+    """[H]. The head whose loss is lowest over the last epoch makes the final predictions."""
+    novel_logits: Tensor | None = None
+    """[V, H, B, Cn], for the prior."""
+    base_logits: Tensor | None = None
+    """[V, B, Cb], for the prior."""
+
+
+class Prediction(NamedTuple):
+    """Logits whose softmax is the method's belief, so any temperature is already applied."""
+
+    base: Tensor
+    """[B, Cb], for an image known to be of a base class."""
+    novel: Tensor
+    """[H, B, Cn], for an image known to be of a novel class."""
+    joint: Tensor | None
+    """[H, B, Cb + Cn], for any image. None if the method cannot tell base from novel."""
+
+
+class Objective(nn.Module):
+    """A network and a loss: all that one stage of training needs.
+
+    Attributes:
+        handed_on: The children whose weights the next stage starts from.
+        epoch: The current epoch. It is a tensor, so that compiled code need not change with it.
+    """
+
+    handed_on: tuple[str, ...] = ("backbone", "base_head")
+    epoch: Tensor
+
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.register_buffer("epoch", torch.zeros(()), persistent=False)
+
+    def features(self, views: Tensor) -> Tensor:
+        """[V, B, ...] to [V, B, D], in one pass for all views."""
+        return self.backbone(views.flatten(0, 1)).unflatten(0, views.shape[:2])
+
+    def forward(self, views: Tensor) -> Outputs:
+        """Run the network on this rank's `views`, [V, B, ...]."""
+        raise NotImplementedError
+
+    def loss(self, outputs: Outputs, labels: Tensor, index: Tensor | None = None) -> Loss:
+        """Score the float32 `outputs` of all ranks.
+
+        Args:
+            labels: The base class, or -1 for an unlabelled image, [B].
+            index: Each image's place in the training set, [B].
+        """
+        raise NotImplementedError
+
+    def handover(self) -> dict[str, Tensor]:
+        state = self.state_dict()
+        return {key: state[key].cpu() for key in state if key.partition(".")[0] in self.handed_on}
+
+    def inherit(self, weights: dict[str, Tensor]) -> None:
+        """Start from an earlier stage's `handover`. Each child that it names must fit exactly."""
+        children = {key.partition(".")[0] for key in weights}
+        own = {k: v for k, v in self.state_dict().items() if k.partition(".")[0] in children}
+        check_fit(own, weights)
+        self.load_state_dict(weights, strict=False)
+
+
+class Method(Objective):
+    """An objective that discovers classes, and so can also predict.
+
+    Attributes:
+        temperature: The softmax of `Loss.novel_logits` over this is the method's belief.
+        is_task_agnostic: Whether `predict` gives joint logits.
+    """
+
+    labeler: PseudoLabeler | None
+    temperature = 1.0
+    is_task_agnostic = True
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        num_base: int,
+        num_novel: int,
+        num_heads: int = 1,
+        labeler: PseudoLabeler | None = None,
+    ) -> None:
+        super().__init__(backbone)
+        self.num_base, self.num_novel, self.num_heads = num_base, num_novel, num_heads
+        self.labeler = labeler
+
+    def predict(self, outputs: Outputs) -> Prediction:
+        """From the `outputs` of a single view."""
+        raise NotImplementedError
+
+
+def check_fit(expected: dict[str, Tensor], given: dict[str, Tensor]) -> None:
+    """Name the first way in which the weights `given` do not fit a network's `expected` ones."""
+    problems = [f"{key} is missing" for key in expected if key not in given]
+    problems += [f"{key} has no place" for key in given if key not in expected]
+    problems += [
+        f"{key} has shape {list(given[key].shape)}, not {list(value.shape)}"
+        for key, value in expected.items()
+        if key in given and given[key].shape != value.shape
+    ]
+    if problems:
+        more = f", and {len(problems) - 1} more" if len(problems) > 1 else ""
+        raise InputError(
+            f"The weights do not fit the network: {problems[0]}{more}. "
+            "Use weights that were trained with the same backbone and classes."
+        )
+
+
+def one_hot(labels: Tensor, num_classes: int) -> Tensor:
+    """[...] to float [..., num_classes]. A label of -1 gives a row of zeros."""
+    return (labels[..., None] == torch.arange(num_classes, device=labels.device)).float()

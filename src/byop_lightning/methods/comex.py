@@ -1,0 +1,111 @@
+"""ComEx (Yang et al., CVPR 2022): UNO's class experts, and batch experts that see all classes."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from byop_lightning.fifo import Fifo
+from byop_lightning.methods.base import Loss, Outputs, Prediction
+from byop_lightning.methods.uno import UNO, joint, joint_targets
+from byop_lightning.networks.backbones import Backbone
+from byop_lightning.networks.heads import Prototypes, unit
+
+
+class ComEx(UNO):
+    """Takes UNO's arguments, and two more.
+
+    Args:
+        queue_size: How many earlier unlabelled images may vote on a pseudo-label.
+        num_views: Each view has a queue of its own.
+    """
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        num_base: int,
+        num_novel: int,
+        *args: Any,
+        queue_size: int = 500,
+        num_views: int = 2,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(backbone, num_base, num_novel, *args, **kwargs)
+        self.batch_base_head = Prototypes(backbone.feature_dim, num_base + num_novel)
+        self.batch_heads = self.build_heads(extra_columns=num_base)
+        num_heads, _, projection_dim = self.head_shape
+        self.votes = nn.ModuleDict(
+            {
+                name: NeighborVote((num_views, num_heads, queue_size), projection_dim, count)
+                for name, count in self.cluster_counts.items()
+            }
+        )
+
+    def forward(self, views: Tensor) -> Outputs:
+        features = self.features(views)
+        directions = unit(features)
+        outputs = {
+            "base": self.base_head(directions),
+            "batch_base": self.batch_base_head(directions),
+        }
+        for name in self.cluster_counts:
+            outputs[name], outputs[f"z_{name}"] = self.heads[name](features)
+            outputs[f"batch_{name}"], outputs[f"z_batch_{name}"] = self.batch_heads[name](features)
+        return outputs
+
+    def loss(self, outputs: Outputs, labels: Tensor, index: Tensor | None = None) -> Loss:
+        unlabeled, split = labels < 0, self.num_base
+        is_novel, batch_base = unlabeled[:, None], outputs["batch_base"]
+        stray = batch_base[..., split:] * ~is_novel
+        norms = [torch.linalg.vector_norm(stray) * math.sqrt(self.num_heads)]
+        losses = {}
+        for name, count in self.cluster_counts.items():
+            batch_novel = outputs[f"batch_{name}"]
+            experts = torch.stack([outputs[name], batch_novel[..., split:]])
+            pseudo_labels = self.votes[name](
+                unit(outputs[f"z_{name}"] + outputs[f"z_batch_{name}"]),
+                self.labeler(experts, unlabeled, index).mean(dim=0),
+                unlabeled,
+                self.temperature,
+            )
+            targets = joint_targets(labels, pseudo_labels, split)
+            padded = F.pad(batch_base, (0, count - self.num_novel))[:, None]
+            by_class = self.swapped_loss(joint(outputs["base"], outputs[name]), targets)
+            by_batch = self.swapped_loss(torch.where(is_novel, batch_novel, padded), targets)
+            losses[name] = by_class + by_batch
+            norms.append(torch.linalg.vector_norm(batch_novel[..., :split] * is_novel))
+        total = torch.stack(list(losses.values())).mean() + torch.stack(norms).mean()
+        base, novel = self.task_aware(outputs)
+        return Loss(total, losses["novel"], novel, base)
+
+    def task_aware(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
+        """Base logits [V, B, Cb] and novel ones [V, H, B, Cn], each with its own batch expert."""
+        return (
+            outputs["base"] + outputs["batch_base"][..., : self.num_base],
+            outputs["novel"] + outputs["batch_novel"][..., self.num_base :],
+        )
+
+    def predict(self, outputs: Outputs) -> Prediction:
+        batch_experts = outputs["batch_base"][:, None] + outputs["batch_novel"]
+        logits = *self.task_aware(outputs), joint(outputs["base"], outputs["novel"]) + batch_experts
+        return Prediction(*(each[0] / self.temperature for each in logits))
+
+
+class NeighborVote(nn.Module):
+    """Blends each pseudo-label with those of similar recent images, once its queue is full."""
+
+    def __init__(self, queue_shape: tuple[int, int, int], dim: int, num_clusters: int) -> None:
+        super().__init__()
+        self.widths = [dim, num_clusters]
+        self.queue = Fifo(torch.zeros(*queue_shape, dim + num_clusters))
+
+    def forward(self, keys: Tensor, targets: Tensor, rows: Tensor, temperature: float) -> Tensor:
+        """Refine `targets` [V, H, B, C] of the masked `rows` [B], by unit `keys` [V, H, B, P]."""
+        self.queue.push(torch.cat([keys, targets], dim=-1), rows)
+        past_keys, past_targets = self.queue.contents.split(self.widths, dim=-1)
+        attention = ((keys / temperature) @ past_keys.transpose(-1, -2)).softmax(dim=-1)
+        sharpened = (targets + attention @ past_targets).square()
+        refined = sharpened / sharpened.sum(dim=-1, keepdim=True).clamp_min(1e-12)
+        return torch.where(self.queue.is_full & rows[:, None], refined, targets)

@@ -1,0 +1,154 @@
+"""The three protocols and their companions, as torchmetrics metrics."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from byop_lightning.functional.matching import accuracies, clustering_scores, matched_hits
+from byop_lightning.methods.base import Prediction
+
+Scores = dict[str, float]
+
+
+class HeadConfusion(Metric):
+    """Counts [H, classes, columns] of each head's predictions. A negative class is not counted."""
+
+    full_state_update = False
+    counts: Tensor
+
+    def __init__(self, num_heads: int, num_classes: int, num_columns: int) -> None:
+        super().__init__()
+        empty = torch.zeros(num_heads, num_classes, num_columns, dtype=torch.long)
+        self.add_state("counts", empty, dist_reduce_fx="sum")
+
+    def update(self, logits: Tensor, classes: Tensor) -> None:
+        """Count the argmax of `logits` [H, B, columns] against `classes` [B]."""
+        columns = logits.argmax(dim=-1)
+        heads = torch.arange(len(logits), device=logits.device)[:, None]
+        weights = (classes >= 0).long().expand_as(columns)
+        self.counts.index_put_((heads, classes.clamp_min(0), columns), weights, accumulate=True)
+
+    def compute(self) -> Tensor:
+        return self.counts.clone()
+
+    def numpy(self) -> np.ndarray:
+        # Metric.compute squeezes a tensor of one element.
+        return self.compute().reshape(self.counts.shape).cpu().numpy()
+
+
+class Choices(Metric):
+    """The likeliest column of each of `size` images, and its probability."""
+
+    full_state_update = False
+    table: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.add_state("table", torch.zeros(size, 2), dist_reduce_fx="sum")
+
+    def update(self, logits: Tensor, index: Tensor) -> None:
+        """Record `logits` [B, C] for the images at `index` [B]. An index of -1 is padding."""
+        confidence, column = logits.softmax(dim=-1).max(dim=-1)
+        entries = torch.stack([column.float(), confidence], dim=-1) * (index >= 0)[:, None]
+        self.table.index_add_(0, index.clamp_min(0), entries)
+
+    def compute(self) -> tuple[Tensor, Tensor]:
+        return self.table[:, 0].long(), self.table[:, 1].clone()
+
+
+class TestProtocols(torch.nn.Module):
+    """Task-aware and task-agnostic scores on a test set whose classes are base, then novel.
+
+    Args:
+        base_sizes: The training images of each base class, which rank them.
+        novel_sizes: The same for the true novel classes, of which there may be more or fewer
+            than `num_novel`.
+    """
+
+    __test__ = False
+
+    def __init__(
+        self, num_heads: int, num_novel: int, base_sizes: np.ndarray, novel_sizes: np.ndarray
+    ) -> None:
+        super().__init__()
+        self.base_sizes, self.novel_sizes = base_sizes, novel_sizes
+        self.num_base = num_base = len(base_sizes)
+        self.base = HeadConfusion(1, num_base, num_base)
+        self.novel = HeadConfusion(num_heads, len(novel_sizes), num_novel)
+        self.joint = HeadConfusion(num_heads, num_base + len(novel_sizes), num_base + num_novel)
+        self.is_agnostic = False
+
+    def update(self, prediction: Prediction, classes: Tensor) -> None:
+        is_base = classes < self.num_base
+        self.base.update(prediction.base[None], torch.where(is_base, classes, -1))
+        self.novel.update(prediction.novel, torch.where(is_base, -1, classes - self.num_base))
+        if prediction.joint is not None:
+            self.joint.update(prediction.joint, classes)
+            self.is_agnostic = True
+
+    def compute(self, best_head: int) -> Scores:
+        split, novel = self.num_base, self.novel.numpy()
+        scores = self._protocol("aware", self.base.numpy()[0], novel)
+        if self.is_agnostic:
+            joint = self.joint.numpy()
+            scores |= self._protocol("agnostic", joint[best_head, :split], joint[:, split:])
+            num_novel_images = novel[0].sum()
+            hits = np.mean([matched_hits(head[split:, split:]).sum() for head in joint])
+            scores["agnostic/novel_strict"] = float(hits / num_novel_images)
+            scores["agnostic/all_strict"] = float(
+                (hits + joint[best_head, :split].trace()) / joint[0].sum()
+            )
+        return scores
+
+    def _protocol(self, name: str, base: np.ndarray, novel: np.ndarray) -> Scores:
+        base_scores = accuracies(base.diagonal(), base.sum(axis=1), self.base_sizes)
+        novel_scores = mean_over_heads(novel, self.novel_sizes)
+        overall = np.average(
+            [base_scores[""], novel_scores[""]], weights=[base.sum(), novel[0].sum()]
+        )
+        return {
+            **prefixed(f"{name}/base", base_scores),
+            **prefixed(f"{name}/novel", novel_scores),
+            f"{name}/all": float(overall),
+        }
+
+
+def mean_over_heads(confusions: np.ndarray, train_sizes: np.ndarray) -> Scores:
+    heads = [clustering_scores(confusion, train_sizes) for confusion in confusions]
+    return {suffix: float(np.mean([head[suffix] for head in heads])) for suffix in heads[0]}
+
+
+def pool_scores(
+    confusions: np.ndarray, choices: np.ndarray, truth: np.ndarray, num_base: int
+) -> Scores:
+    """Scores on the unlabelled training images, as far as their classes are known.
+
+    Args:
+        confusions: Of each head's novel columns on novel images, [H, classes, Cn].
+        choices: Each image's base class, or Cb plus its cluster.
+        truth: Each image's class, or -1.
+    """
+    scores, sizes = {}, confusions[0].sum(axis=1)
+    if sizes.sum():
+        # A novel image that is called a known class counts as wrong.
+        both = (truth >= num_base) & (choices >= num_base)
+        final = np.zeros_like(confusions[0])
+        np.add.at(final, (truth[both] - num_base, choices[both] - num_base), 1)
+        assigned = accuracies(matched_hits(final), sizes, sizes)
+        scores = {
+            **prefixed("traditional/novel", mean_over_heads(confusions, sizes)),
+            "traditional/novel_final": assigned[""],
+            "traditional/novel_final_macro": assigned["_macro"],
+            "traditional/one_cluster": float(sizes.max() / sizes.sum()),
+        }
+    if (known := (truth >= 0) & (truth < num_base)).any():
+        sizes = np.bincount(truth[known])
+        assigned = accuracies(np.bincount(truth[known], (choices == truth)[known]), sizes, sizes)
+        scores["traditional/known_final"] = assigned[""]
+        scores["traditional/known_final_macro"] = assigned["_macro"]
+    return scores
+
+
+def prefixed(prefix: str, scores: Scores) -> Scores:
+    return {prefix + suffix: score for suffix, score in scores.items()}

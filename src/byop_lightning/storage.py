@@ -1,0 +1,53 @@
+"""Writing files whole, and naming things by their content."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+DEFAULT_CACHE = "~/.cache/byop_lightning"
+
+
+def cache_root(chosen: str | Path | None = None) -> Path:
+    """The folder for downloads, decoded images, features and pretrained weights."""
+    return Path(chosen or os.environ.get("BYOP_CACHE", DEFAULT_CACHE)).expanduser()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` only once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Beside the target, because a rename is atomic only within one file system.
+    draft = path.with_name(f".{uuid.uuid4().hex[:8]}.draft{path.suffix}")
+    try:
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+def digest(*parts: Any) -> str:
+    """Hash arrays and JSON-like values into 32 hexadecimal digits."""
+    state = hashlib.sha256()
+    for part in parts:
+        if hasattr(part, "dtype"):
+            state.update(f"{part.dtype}{part.shape}".encode())
+            state.update(part.ravel().view("uint8"))
+        else:
+            state.update(json.dumps(part, sort_keys=True, default=str).encode())
+    return state.hexdigest()[:32]

@@ -1,0 +1,119 @@
+"""One pass of evaluation: from predictions to assignments, the prior and the scores."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from byop_lightning.data.batches import Batch
+from byop_lightning.data.module import DiscoveryDataModule
+from byop_lightning.functional.matching import sorted_shares, total_variation
+from byop_lightning.functional.sinkhorn import deal_by_rank
+from byop_lightning.methods.base import Method, Prediction
+from byop_lightning.metrics import (
+    Choices,
+    HeadConfusion,
+    Scores,
+    TestProtocols,
+    pool_scores,
+)
+
+
+@dataclass
+class Outcome:
+    """What a run found. Clusters are numbered by size, from 0 for the largest.
+
+    Attributes:
+        choices: For each unlabelled image, its base class, or Cb plus its cluster.
+        confidences: The probability of each choice.
+        estimated_prior: [Cn], descending.
+        true_prior: The true shares of the novel classes, descending. Empty without a truth.
+        head: The head that chose.
+        numbering: The choice that each of that head's Cb + Cn columns stands for.
+    """
+
+    choices: np.ndarray
+    confidences: np.ndarray
+    estimated_prior: np.ndarray
+    true_prior: np.ndarray
+    scores: Scores
+    head: int
+    numbering: np.ndarray
+
+
+def final_logits(prediction: Prediction, head: int, open_pool: bool) -> Tensor:
+    """The logits [B, Cb + Cn] behind an assignment. A closed pool rules the base classes out."""
+    if open_pool and prediction.joint is not None:
+        return prediction.joint[head]
+    return torch.cat([torch.full_like(prediction.base, -torch.inf), prediction.novel[head]], dim=-1)
+
+
+class Evaluation:
+    """Takes all batches of unlabelled training images, and then those of the test set."""
+
+    def __init__(
+        self,
+        method: Method,
+        data: DiscoveryDataModule,
+        best_head: int,
+        base_prior: Tensor,
+        open_pool: bool,
+    ) -> None:
+        self.data, self.best_head, self.open_pool = data, best_head, open_pool
+        self.base_prior = base_prior
+        self.prior = None if method.labeler is None else method.labeler.prior
+        device, heads, clusters = base_prior.device, method.num_heads, method.num_novel
+        self.num_novel = clusters
+        self.truth = torch.as_tensor(data.truth, device=device)
+        self.choices = Choices(len(data.truth)).to(device)
+        self.usage = HeadConfusion(heads, 1, clusters).to(device)
+        self.confusion = HeadConfusion(heads, max(1, len(data.novel_sizes)), clusters).to(device)
+        self.tests: dict[str, TestProtocols] = {}
+        if data.test is not None:
+            self.test_classes = torch.as_tensor(data.test.classes, device=device)
+            for suffix in [""] if self.prior is None else ["", "_adjusted"]:
+                protocols = TestProtocols(heads, clusters, data.base_sizes, data.novel_sizes)
+                self.tests[suffix] = protocols.to(device)
+
+    def add_unlabeled(self, prediction: Prediction, batch: Batch) -> None:
+        is_real = batch.index >= 0
+        self.choices.update(final_logits(prediction, self.best_head, self.open_pool), batch.index)
+        self.usage.update(prediction.novel, torch.where(is_real & (batch.labels < 0), 0, -1))
+        novel_class = self.truth[batch.index] - self.data.num_base
+        self.confusion.update(prediction.novel, torch.where(is_real, novel_class, -1))
+
+    def add_test(self, prediction: Prediction, batch: Batch) -> None:
+        classes = torch.where(batch.index >= 0, self.test_classes[batch.index], -1)
+        for suffix, protocols in self.tests.items():
+            protocols.update(self._adjust(prediction) if suffix else prediction, classes)
+
+    @cached_property
+    def _log_priors(self) -> Tensor:
+        """[H, 1, Cb + Cn]. A head's columns take the prior by the rank of their own counts."""
+        assert self.prior is not None
+        counts = self.usage.compute().reshape(-1, self.num_novel)
+        priors = [self.base_prior.expand(len(counts), -1), deal_by_rank(self.prior, counts)]
+        # A class that the estimate has lost would otherwise win every image.
+        return torch.cat(priors, dim=-1).clamp_min(1 / len(self.data.labels)).log()[:, None]
+
+    def _adjust(self, prediction: Prediction) -> Prediction:
+        base, novel = self._log_priors.split([self.data.num_base, self.num_novel], dim=-1)
+        joint = None if prediction.joint is None else prediction.joint - self._log_priors
+        return Prediction(prediction.base - base[0], prediction.novel - novel, joint)
+
+    def outcome(self) -> Outcome:
+        data, split = self.data, self.data.num_base
+        columns, confidences = (each.reshape(-1).cpu().numpy() for each in self.choices.compute())
+        sizes = np.bincount(columns, minlength=split + self.num_novel)[split:]
+        numbering = np.r_[:split, split + np.argsort(np.argsort(-sizes, kind="stable"))]
+        choices = numbering[columns]
+        prior = sizes if self.prior is None else self.prior.double().cpu().numpy()
+        scores = pool_scores(self.confusion.numpy(), choices, data.truth, split)
+        if self.prior is not None and len(data.novel_sizes):
+            scores["prior/tv"] = total_variation(prior, data.novel_sizes)
+        for suffix, protocols in self.tests.items():
+            scores |= {k + suffix: v for k, v in protocols.compute(self.best_head).items()}
+        estimated, true = sorted_shares(prior, 0), sorted_shares(data.novel_sizes, 0)
+        return Outcome(choices, confidences, estimated, true, scores, self.best_head, numbering)

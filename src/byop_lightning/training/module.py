@@ -1,0 +1,145 @@
+"""The LightningModules: one trains any objective, and one adds what discovery needs."""
+
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor
+from torch import distributed as dist
+
+from byop_lightning.data.batches import Batch
+from byop_lightning.errors import require
+from byop_lightning.functional.gathering import gather_batch, world_size
+from byop_lightning.methods.base import Method, Objective, Prediction
+from byop_lightning.networks.heads import Prototypes
+from byop_lightning.training.evaluation import Evaluation, Outcome
+from byop_lightning.training.optimization import Optimization
+from byop_lightning.training.priors import data_of
+
+
+class PretrainingModule(LightningModule):
+    """Trains an objective. Every rank computes the loss of the whole batch.
+
+    Args:
+        compile: Pass the network and the loss through `torch.compile`.
+    """
+
+    def __init__(
+        self, objective: Objective, optimization: Optimization | None = None, compile: bool = False
+    ) -> None:
+        super().__init__()
+        self.objective = objective
+        self.optimization = optimization or Optimization()
+        if self.optimization.last_stage_only:
+            for parameter in objective.backbone.early_parameters():
+                parameter.requires_grad_(False)
+        self._prototypes = [each for each in objective.modules() if isinstance(each, Prototypes)]
+        self._compile = compile
+        self._network, self._loss = objective.forward, objective.loss
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return self.optimization.optimizer(self.objective)
+
+    def on_fit_start(self) -> None:
+        if self._compile:
+            # CUDA graphs suit the network alone, because a loss may write to its queues.
+            mode = "reduce-overhead" if self.device.type == "cuda" else None
+            self._network = torch.compile(self.objective.forward, dynamic=False, mode=mode)
+            self._loss = torch.compile(self.objective.loss, dynamic=False)
+
+    def on_train_epoch_start(self) -> None:
+        self.objective.epoch.fill_(self.current_epoch)
+        rate = self.optimization.rate(self.current_epoch, self.trainer.max_epochs or 1)
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = rate * group["lr_scale"]
+
+    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        outputs = self._network(batch.views)
+        with torch.autocast(self.device.type, enabled=False):
+            # In two halves, since float32 holds whole numbers only up to 2 ** 24.
+            marks = torch.stack([batch.labels, batch.index // 2**20, batch.index % 2**20], dim=-1)
+            outputs = gather_batch({**outputs, "marks": marks})
+            labels, high, low = outputs.pop("marks").long().unbind(dim=-1)
+            loss = self._loss(outputs, labels, high * 2**20 + low)
+        step = {name: each.detach() for name, each in loss._asdict().items() if each is not None}
+        # A rank differentiates only its own rows, and DDP then takes the mean over ranks.
+        return {**step, "loss": loss.total * world_size(), "unlabeled": labels < 0}
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        for prototypes in self._prototypes:
+            prototypes.rescale()
+
+
+class DiscoveryModule(PretrainingModule):
+    """Trains a discovery method on a `DiscoveryDataModule`, and scores it in validation.
+
+    Args:
+        open_pool: An unlabelled image may be assigned to a known class.
+
+    Attributes:
+        outcome: The assignments, prior and scores of the latest validation.
+    """
+
+    objective: Method
+    head_losses: Tensor
+    base_prior: Tensor
+
+    def __init__(
+        self,
+        method: Method,
+        optimization: Optimization | None = None,
+        open_pool: bool = False,
+        compile: bool = False,
+    ) -> None:
+        super().__init__(method, optimization, compile)
+        require(
+            method.is_task_agnostic or not open_pool,
+            f"{type(method).__name__} cannot tell known classes from novel ones, so it cannot "
+            "use open_pool=true. Choose another experiment.",
+        )
+        self.open_pool = open_pool
+        self.outcome: Outcome | None = None
+        if method.labeler is not None:
+            method.labeler.gathers = False
+        self.register_buffer("head_losses", torch.zeros(method.num_heads))
+        self.register_buffer("base_prior", torch.ones(method.num_base) / method.num_base)
+
+    @property
+    def best_head(self) -> int:
+        """The head with the lowest training loss in the latest epoch."""
+        return int(self.head_losses.argmin())
+
+    def forward(self, inputs: Tensor) -> Prediction:
+        """Predict for images in [0, 1], or for cached features, always in float32."""
+        with torch.autocast(self.device.type, enabled=False):
+            return self.objective.predict(self.objective(inputs[None]))
+
+    def on_train_epoch_start(self) -> None:
+        super().on_train_epoch_start()
+        self.head_losses.zero_()
+        self.outcome = None
+        if self.objective.labeler is not None:
+            self.objective.labeler.progress.fill_(self.current_epoch / (self.trainer.max_epochs or 1))
+
+    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        step = super().training_step(batch, batch_idx)
+        self.head_losses += step.get("per_head", step["total"])
+        return step
+
+    def on_validation_start(self) -> None:
+        if world_size() > 1:
+            # On CPUs each rank has its own batch-norm statistics. Checkpoints hold rank 0's.
+            for buffer in self.buffers():
+                dist.broadcast(buffer, src=0)
+        self._evaluation = Evaluation(
+            self.objective, data_of(self.trainer), self.best_head, self.base_prior, self.open_pool
+        )
+
+    def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        add = self._evaluation.add_test if dataloader_idx else self._evaluation.add_unlabeled
+        add(self(batch.views[0]), batch)
+
+    def on_validation_epoch_end(self) -> None:
+        if not self.trainer.sanity_checking:
+            self.outcome = self._evaluation.outcome()
+            self.log_dict(self.outcome.scores, sync_dist=world_size() > 1)

@@ -1,0 +1,123 @@
+"""The numbers that describe training, gathered on the device and read once per epoch."""
+
+import logging
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from lightning.pytorch import Callback, LightningModule, Trainer
+from torch import Tensor
+
+from byop_lightning.errors import require
+from byop_lightning.functional.matching import sorted_shares, total_variation
+from byop_lightning.training.module import DiscoveryModule
+from byop_lightning.training.priors import data_of
+
+log = logging.getLogger(__name__)
+Row = dict[str, Any]
+
+
+class Monitor(Callback):
+    """Keeps a row for each epoch of every stage, and warns when the clusters collapse.
+
+    Args:
+        on_row: Called with each new row.
+    """
+
+    def __init__(self, on_row: Callable[[Row], None] = lambda row: None) -> None:
+        self.on_row = on_row
+        self.rows: list[Row] = []
+        self.stage = ""
+        self._has_warned = False
+
+    def add(self, row: Row) -> None:
+        self.rows.append(row)
+        self.on_row(row)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._sums: dict[str, Tensor] = {}
+        self._steps = 0
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        values = {"loss": outputs["total"]}
+        if isinstance(pl_module, DiscoveryModule):
+            logits, rows = outputs["novel_logits"][0], outputs["unlabeled"].float()
+            beliefs = (logits.transpose(1, 2) / pl_module.objective.temperature).softmax(dim=1)
+            confidence, cluster = beliefs.max(dim=1)
+            values["confidence"] = confidence.mean(dim=0) @ rows
+            empty = logits.new_zeros(len(logits), logits.shape[-1])
+            values["usage"] = empty.scatter_add_(1, cluster, rows.expand_as(cluster))
+        self._sums = {name: self._sums.get(name, 0) + value for name, value in values.items()}
+        self._steps += 1
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        loss = float(self._sums["loss"]) / self._steps
+        require(
+            math.isfinite(loss),
+            f"The loss became {loss} in epoch {trainer.current_epoch} of {self.stage}. "
+            "Lower lr, or use precision=float32.",
+        )
+        row = {
+            "step": len(self.rows),
+            "stage": self.stage,
+            "epoch": trainer.current_epoch,
+            "lr": trainer.optimizers[0].param_groups[0]["lr"],
+            f"loss/{self.stage}": loss,
+        }
+        if isinstance(pl_module, DiscoveryModule):
+            row |= self._describe_discovery(trainer, pl_module)
+        self.add(row)
+
+    def _describe_discovery(self, trainer: Trainer, module: DiscoveryModule) -> Row:
+        usage = self._sums["usage"].cpu().numpy()
+        count = max(1.0, float(usage[0].sum()))
+        row: Row = {
+            "clusters/confidence": float(self._sums["confidence"]) / count,
+            "clusters/in_use": float((usage > 0).sum(axis=1).mean()),
+        }
+        is_settled = trainer.current_epoch >= min(2, (trainer.max_epochs or 1) - 1)
+        if is_settled and not self._has_warned and has_collapsed(usage):
+            self._has_warned = True
+            log.warning(
+                "The clusters have collapsed: the heads use %.1f of %d, and the largest takes "
+                "%.0f%% of the images. Try a lower lr, a larger batch_size or a smaller num_novel.",
+                row["clusters/in_use"],
+                usage.shape[1],
+                100 * usage.max(axis=1).mean() / count,
+            )
+        true_sizes = data_of(trainer).novel_sizes
+        row |= _numbered("prior/true", true_sizes)
+        if (labeler := module.objective.labeler) is not None:
+            prior = labeler.prior.double().cpu().numpy()
+            marginal = labeler.marginal(round(count / self._steps), len(prior))
+            row |= _numbered("prior/estimated", prior)
+            row["prior/used_ratio"] = float(marginal.max() / marginal.min().clamp_min(1e-9))
+            if len(true_sizes):
+                row["prior/tv"] = total_variation(prior, true_sizes)
+        return row | (module.outcome.scores if module.outcome else {})
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rows": self.rows}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.rows = state_dict["rows"]
+
+
+def has_collapsed(usage: np.ndarray) -> bool:
+    """Whether the heads' counts [H, Cn] lie nearly all in one cluster, or in a quarter of them."""
+    if usage.shape[1] == 1 or usage[0].sum() == 0:
+        return False
+    in_one = usage.max(axis=1).mean() > 0.995 * usage[0].sum()
+    return bool(in_one or (usage > 0).mean() <= 0.25)
+
+
+def _numbered(prefix: str, sizes: np.ndarray) -> Row:
+    return {f"{prefix}_{rank}": float(share) for rank, share in enumerate(sorted_shares(sizes, 0))}
+
+
+def profile(row: Row, prefix: str) -> list[float]:
+    """Read back the shares that a row holds under `prior/estimated` or `prior/true`."""
+    return [share for key, share in row.items() if key.startswith(f"{prefix}_")]

@@ -1,0 +1,189 @@
+"""Callbacks that set a labeler's prior: BYOP's estimate, and the oracle."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from torch import Tensor, nn
+
+from byop_lightning.data.module import DiscoveryDataModule
+from byop_lightning.errors import require
+from byop_lightning.fifo import Fifo
+from byop_lightning.functional.gathering import gather_ragged
+from byop_lightning.labelers import PseudoLabeler
+
+
+def find_labeler(module: nn.Module) -> PseudoLabeler:
+    found = [child for child in module.modules() if isinstance(child, PseudoLabeler)]
+    require(
+        len(found) == 1,
+        f"A prior needs exactly one pseudo-labeler in the module, and there are {len(found)}. "
+        "Add a SinkhornPseudoLabeler to it, or use prior=uniform.",
+    )
+    return found[0]
+
+
+def data_of(trainer: Trainer) -> DiscoveryDataModule:
+    data = getattr(trainer, "datamodule", None)
+    require(isinstance(data, DiscoveryDataModule), "Pass a DiscoveryDataModule to the Trainer.")
+    return data  # type: ignore[return-value]
+
+
+class PriorEstimate(nn.Module):
+    """A moving average of the class histogram in a queue of predictions.
+
+    Without a `queue_size`, it only counts rows until `close_first_epoch` sizes the queue.
+    """
+
+    prior: Tensor
+
+    def __init__(self, num_classes: int, queue_size: int | None) -> None:
+        super().__init__()
+        self.is_sized = queue_size is not None
+        self.register_buffer("prior", torch.full((num_classes,), 1 / num_classes))
+        self.queue = Fifo(torch.zeros(queue_size or 1, 1, dtype=torch.long))
+
+    def update(self, predictions: Tensor, rows: Tensor, mu: float, is_warm: bool) -> None:
+        """Push `predictions` [B, 1] where `rows` [B] is True, and move the average if it is due."""
+        self.queue.push(predictions, rows)
+        if is_warm and self.is_sized:
+            classes = self.queue.contents[:, 0]
+            ones = torch.ones_like(classes, dtype=self.prior.dtype)
+            histogram = torch.zeros_like(self.prior).scatter_add_(0, classes, ones) / len(classes)
+            self.prior.lerp_(histogram, self.queue.is_full * (1.0 - mu))
+
+    def close_first_epoch(self) -> None:
+        if not self.is_sized and (count := int(self.queue.pushed)):
+            self.queue, self.is_sized = Fifo(self.queue.slots.new_zeros(count, 1)), True
+
+
+class PriorBootstrapCallback(Callback):
+    """BYOP: estimates the class prior from the model's own predictions, and hands it to the
+    module's pseudo-labeler after each optimiser step.
+
+    `training_step` must return a dict with:
+
+    - `novel_logits`: [..., B, Cn]. Leading axes, such as views and heads, are averaged.
+    - `unlabeled`: a mask, [B]. Without it, every row is unlabelled.
+    - `base_logits`: [..., B, Cb], optional. With it, the base prior is estimated too.
+
+    The queues see the batches of all ranks. They and the averages are saved in checkpoints.
+
+    Args:
+        mu: The weight of the old estimate in each update.
+        queue_size: How many predictions are counted. None means as many as the first epoch has.
+        warmup_epochs: The prior stays uniform until these have passed and the queue is full.
+        base_queue_size: For the base prior, if it differs from `queue_size`.
+    """
+
+    def __init__(
+        self,
+        mu: float = 0.99,
+        queue_size: int | None = 6000,
+        warmup_epochs: int = 5,
+        base_queue_size: int | None = None,
+    ) -> None:
+        require(0 <= mu <= 1, f"mu must lie between 0 and 1, not {mu}.")
+        self.queue_sizes = {"novel": queue_size, "base": base_queue_size or queue_size}
+        for size in (queue_size, base_queue_size):
+            require(size is None or size >= 1, f"A queue needs at least 1 slot, not {size}.")
+        self.mu, self.warmup_epochs = mu, warmup_epochs
+        self._estimates = nn.ModuleDict()
+
+    @property
+    def prior(self) -> Tensor | None:
+        """The estimated share of each novel class, [Cn]. None before the first step."""
+        return self._estimates["novel"].get_buffer("prior") if "novel" in self._estimates else None
+
+    @property
+    def base_prior(self) -> Tensor | None:
+        """The same for base classes, [Cb]. None without `base_logits`."""
+        return self._estimates["base"].get_buffer("prior") if "base" in self._estimates else None
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._labeler = find_labeler(pl_module)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._estimates.to(pl_module.device)
+
+    @torch.no_grad()
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        require(
+            isinstance(outputs, Mapping) and "novel_logits" in outputs,
+            'PriorBootstrapCallback needs training_step to return {"loss": ..., '
+            '"novel_logits": ..., "unlabeled": ...}.',
+        )
+        logits = {name: outputs.get(f"{name}_logits") for name in self.queue_sizes}
+        logits = {name: each for name, each in logits.items() if each is not None and each.size(-1)}
+        predictions = torch.stack([_predict(each) for each in logits.values()], dim=-1)
+        unlabeled = outputs.get("unlabeled")
+        if unlabeled is None:
+            unlabeled = torch.ones_like(predictions[:, 0], dtype=torch.bool)
+        labeled = ~unlabeled
+        if self._labeler.gathers:
+            joined, real, _ = gather_ragged(
+                torch.cat([predictions, unlabeled[:, None]], dim=-1), torch.ones_like(unlabeled)
+            )
+            predictions, unlabeled = joined[:, :-1], joined[:, -1].bool()
+            labeled = real & ~unlabeled
+
+        is_warm = trainer.current_epoch >= self.warmup_epochs
+        for name, column in zip(logits, predictions.split(1, dim=-1), strict=True):
+            if name not in self._estimates:
+                estimate = PriorEstimate(logits[name].shape[-1], self.queue_sizes[name])
+                self._estimates[name] = estimate.to(predictions.device)
+            rows = unlabeled if name == "novel" else labeled
+            self._estimate(name).update(column, rows, self.mu, is_warm)
+        self._labeler.prior.copy_(self._estimate("novel").prior)
+        if "base" in logits and hasattr(pl_module, "base_prior"):
+            pl_module.get_buffer("base_prior").copy_(self._estimate("base").prior)
+        # Not at the epoch's end: a checkpoint may be written before that hook runs.
+        if trainer.is_last_batch:
+            for name in self._estimates:
+                self._estimate(name).close_first_epoch()
+
+    def _estimate(self, name: str) -> PriorEstimate:
+        return self._estimates[name]  # type: ignore[return-value]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            name: {"is_sized": each.is_sized, "tensors": dict(each.state_dict())}
+            for name, each in self._estimates.items()
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for name, state in state_dict.items():
+            tensors = state["tensors"]
+            size = len(tensors["queue.slots"]) - 1 if state["is_sized"] else None
+            self._estimates[name] = PriorEstimate(len(tensors["prior"]), size)
+            self._estimates[name].load_state_dict(tensors)
+
+
+def _predict(logits: Tensor) -> Tensor:
+    """[..., B, C] to the argmax [B] of the mean over leading axes."""
+    return logits[None].float().flatten(0, -3).mean(dim=0).argmax(dim=-1)
+
+
+class OraclePriorCallback(Callback):
+    """Sets the prior to the true class sizes, for ablations. It learns no image's label."""
+
+    def check(self, data: DiscoveryDataModule, num_novel: int | None) -> None:
+        require(
+            len(data.novel_sizes) == num_novel,
+            "prior=oracle needs the true classes, and num_novel equal to their count. "
+            "Use prior=estimated.",
+        )
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        data, labeler = data_of(trainer), find_labeler(pl_module)
+        self.check(data, len(labeler.prior))
+        labeler.prior.copy_(shares(np.sort(data.novel_sizes)[::-1]))
+        pl_module.get_buffer("base_prior").copy_(shares(data.base_sizes))
+
+
+def shares(sizes: np.ndarray) -> Tensor:
+    return torch.from_numpy(sizes / sizes.sum())
