@@ -1,0 +1,57 @@
+"""Novel class discovery on long-tailed data. The names below are the whole public interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from byop_lightning.api import discover as discover
+    from byop_lightning.cli.inference import predict_images as predict_images
+    from byop_lightning.data.benchmarks import BenchmarkDataModule as BenchmarkDataModule
+    from byop_lightning.data.own import ArrayDataModule as ArrayDataModule
+    from byop_lightning.data.own import FolderDataModule as FolderDataModule
+    from byop_lightning.data.own import TableDataModule as TableDataModule
+    from byop_lightning.errors import InputError as InputError
+    from byop_lightning.labelers import SinkhornPseudoLabeler as SinkhornPseudoLabeler
+    from byop_lightning.losses import DynamicTempCE as DynamicTempCE
+    from byop_lightning.losses import FixedTempCE as FixedTempCE
+    from byop_lightning.methods.base import Loss as Loss
+    from byop_lightning.methods.base import Method as Method
+    from byop_lightning.methods.base import Prediction as Prediction
+    from byop_lightning.methods.comex import ComEx as ComEx
+    from byop_lightning.methods.uno import UNO as UNO
+    from byop_lightning.networks.backbones import Backbone as Backbone
+    from byop_lightning.networks.backbones import ResNet18 as ResNet18
+    from byop_lightning.networks.backbones import SmallConvNet as SmallConvNet
+    from byop_lightning.training.module import DiscoveryModule as DiscoveryModule
+    from byop_lightning.training.optimization import Optimization as Optimization
+    from byop_lightning.training.priors import PriorBootstrapCallback as PriorBootstrapCallback
+
+# Imported on first use, so that --help does not wait for torch.
+_EXPORTS = {
+    "api": ["discover"],
+    "cli.inference": ["predict_images"],
+    "data.benchmarks": ["BenchmarkDataModule"],
+    "data.own": ["ArrayDataModule", "FolderDataModule", "TableDataModule"],
+    "errors": ["InputError"],
+    "labelers": ["SinkhornPseudoLabeler"],
+    "losses": ["DynamicTempCE", "FixedTempCE"],
+    "methods.base": ["Loss", "Method", "Prediction"],
+    "methods.comex": ["ComEx"],
+    "methods.uno": ["UNO"],
+    "networks.backbones": ["Backbone", "ResNet18", "SmallConvNet"],
+    "training.module": ["DiscoveryModule"],
+    "training.optimization": ["Optimization"],
+    "training.priors": ["PriorBootstrapCallback"],
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

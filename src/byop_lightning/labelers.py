@@ -62,7 +62,7 @@ class PseudoLabeler(nn.Module):
         raise NotImplementedError
 
     def marginal(self, num_rows: Tensor | int, num_columns: int) -> Tensor:
-        """The column shares [C] that `assign` aims at, for a batch of `num_rows` unlabelled rows."""
+        """The column shares [C] that `assign` aims at, for `num_rows` unlabelled rows."""
         copies = num_columns // len(self.prior)
         return self.prior.float().repeat_interleave(copies) / copies
 

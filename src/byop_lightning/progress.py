@@ -1,5 +1,6 @@
 """One style of progress bar for all long work."""
 
+import os
 import sys
 
 from tqdm import tqdm
@@ -12,6 +13,7 @@ def progress_bar(description: str, total: int, unit: str, initial: int = 0) -> t
         total=total,
         initial=initial,
         unit=unit,
+        disable=os.environ.get("RANK", "0") != "0",
         delay=1,
         mininterval=0.2 if sys.stderr.isatty() else 20,
         maxinterval=60,

@@ -3,18 +3,38 @@
 import hashlib
 import json
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from byop_lightning.errors import InputError
+
 DEFAULT_CACHE = "~/.cache/byop_lightning"
+RUN_MARKER = ".byop-run.lock"
+"""A run holds this file while it works. It also tells our own output from the user's images."""
 
 
 def cache_root(chosen: str | Path | None = None) -> Path:
     """The folder for downloads, decoded images, features and pretrained weights."""
     return Path(chosen or os.environ.get("BYOP_CACHE", DEFAULT_CACHE)).expanduser()
+
+
+def absolute(path: str | Path) -> Path:
+    """Expand ~, which a shell leaves alone after `key=`. Links stay as they were typed."""
+    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
+
+
+def check_writable(folder: Path, key: str) -> None:
+    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder}: {error.strerror}. Choose another {key}."
+        ) from error
 
 
 @contextmanager

@@ -51,7 +51,7 @@ class BenchmarkDataModule(DiscoveryDataModule):
         known_in_pool: The share of each base class that loses its labels.
         root: Where data sets live. By default, `datasets` in the cache.
         cache_dir: Where decoded images are kept.
-        **kwargs: `batch_size`, `seed` and `encoder`, as in `DiscoveryDataModule`.
+        **kwargs: `batch_size`, over all ranks, and the `seed` of the order and augmentation.
     """
 
     def __init__(
@@ -65,9 +65,15 @@ class BenchmarkDataModule(DiscoveryDataModule):
         cache_dir: str | Path | None = None,
         **kwargs: Any,
     ) -> None:
-        require(name in BENCHMARKS, f"Unknown data set {name}. Choose from {', '.join(BENCHMARKS)}.")
-        require(ir >= 1, f"ir must be at least 1, not {ir}. It is the largest class / the smallest.")
-        require(profile in PROFILES, f"Unknown profile {profile}. Choose from {', '.join(PROFILES)}.")
+        require(
+            name in BENCHMARKS, f"Unknown data set {name}. Choose from {', '.join(BENCHMARKS)}."
+        )
+        require(
+            ir >= 1, f"ir must be at least 1, not {ir}. It is the largest class / the smallest."
+        )
+        require(
+            profile in PROFILES, f"Unknown profile {profile}. Choose from {', '.join(PROFILES)}."
+        )
         require(0 <= known_in_pool < 1, "data.known_in_pool must be at least 0 and below 1.")
         self.name, self.benchmark = name, BENCHMARKS[name]
         super().__init__(self.benchmark.side, self.benchmark.channels, **kwargs)
@@ -122,7 +128,10 @@ class BenchmarkDataModule(DiscoveryDataModule):
 
     def _divide(self, names: list[str]) -> tuple[list[str], list[str]]:
         """The base classes and the novel ones."""
-        split, expected = self.benchmark.num_base, self.benchmark.num_base + self.benchmark.num_novel
+        split, expected = (
+            self.benchmark.num_base,
+            self.benchmark.num_base + self.benchmark.num_novel,
+        )
         count = f"{self.name} has {expected} classes, but {self.root} holds {len(names)}."
         if self.name != "tiny_imagenet":
             require(len(names) == expected, f"{count} Check data.root.")

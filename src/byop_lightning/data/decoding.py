@@ -67,7 +67,7 @@ def _read(path: Path, side: int) -> Image.Image:
             if image.width * image.height > MAX_PIXELS:
                 raise UnreadableImage(too_large)
             image.draft(None, (side, side))  # A JPEG then decodes at down to an eighth of its size.
-            return _flatten(ImageOps.exif_transpose(image))
+            return upright(image)
     except Image.DecompressionBombError as error:
         raise UnreadableImage(too_large) from error
     except UnidentifiedImageError as error:
@@ -79,8 +79,9 @@ def _read(path: Path, side: int) -> Image.Image:
         raise UnreadableImage(getattr(error, "strerror", None) or f"damaged: {error}") from error
 
 
-def _flatten(image: Image.Image) -> Image.Image:
-    """Bring deep pixels to 8 bits, and lay transparent ones on white."""
+def upright(image: Image.Image) -> Image.Image:
+    """Apply the EXIF rotation, bring deep pixels to 8 bits, and lay transparent ones on white."""
+    image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         white = 1 if image.mode == "F" else 65535
         levels = np.asarray(image, dtype=np.float32) * (255 / white)

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from byop_lightning.data.batches import Batching, EvalBatches, TrainBatches
 from byop_lightning.data.encoders import FeatureEncoder, Images, PixelEncoder
-from byop_lightning.data.views import ImageViews, NeighborViews
+from byop_lightning.data.views import ImageViews
 from byop_lightning.errors import InputError, require
 from byop_lightning.storage import digest
 
@@ -45,9 +46,10 @@ class DiscoveryDataModule(LightningDataModule):
         channels: 1 or 3.
         batch_size: Over all ranks.
         seed: Of the order and the augmentation.
-        encoder: Train on this frozen backbone's features, and not on pixels.
 
     Attributes:
+        encoder: Replace it before `setup` to train on a frozen backbone's features.
+        batching: How the current stage draws its batches.
         mean: Of each input channel, for the backbone. Like those below, `setup` sets it.
         std: Of each input channel.
         inputs: The labelled images, then the unlabelled ones.
@@ -62,18 +64,22 @@ class DiscoveryDataModule(LightningDataModule):
         channels: int = 3,
         batch_size: int = 256,
         seed: int = 0,
-        encoder: FeatureEncoder | None = None,
     ) -> None:
         super().__init__()
         require(side >= 4, f"data.side must be at least 4, not {side}.")
         self.side, self.channels = side, channels
-        self.encoder = encoder or PixelEncoder(side, channels)
-        self.batching = Batching(NeighborViews() if encoder else ImageViews(), batch_size, seed)
+        self.encoder: PixelEncoder | FeatureEncoder = PixelEncoder(side, channels)
+        self.batching = Batching(ImageViews(), batch_size, seed)
         self.skipped: dict[str, str] = {}
         self._is_set_up = False
 
     def catalog(self) -> Catalog:
         raise NotImplementedError
+
+    @cached_property
+    def listing(self) -> Catalog:
+        """The catalog, before any image is skipped."""
+        return self.catalog()
 
     def pixel_statistics(self, pixels: Tensor) -> tuple[list[float], list[float]]:
         """The mean and deviation of each channel of uint8 `pixels` [N, channels, side, side]."""
@@ -84,7 +90,7 @@ class DiscoveryDataModule(LightningDataModule):
     def setup(self, stage: str | None = None) -> None:
         if self._is_set_up:
             return
-        catalog = self.catalog()
+        catalog = self.listing
         self.labeled, labeled_inputs = self._encode(catalog.labeled)
         self.unlabeled, unlabeled_inputs = self._encode(catalog.unlabeled)
         if len(unlabeled_inputs) < 2:
@@ -105,13 +111,16 @@ class DiscoveryDataModule(LightningDataModule):
             self.mean, self.std = self.pixel_statistics(self.inputs)
         self._is_set_up = True
 
+    def skip(self, name: str, reason: str) -> None:
+        self.skipped[name] = reason
+        log.warning("Skipped %s: %s", name, reason)
+
     def _encode(self, part: ImageSet) -> tuple[ImageSet, Tensor]:
         inputs, failures = self.encoder(part.images)
         if not failures:
             return part, inputs
         for row in sorted(failures):
-            self.skipped[part.ids[row]] = failures[row]
-            log.warning("Skipped %s: %s", part.ids[row], failures[row])
+            self.skip(part.ids[row], failures[row])
         kept = [row for row in range(len(part.ids)) if row not in failures]
         images, ids = [part.images[row] for row in kept], [part.ids[row] for row in kept]
         return ImageSet(images, ids, part.classes[kept]), inputs[kept]

@@ -118,8 +118,11 @@ class NeighborViews(Views):
 
     def __init__(self, num_views: int = 2, neighbors: int = 10, dropout: float = 0.1) -> None:
         super().__init__(num_views)
-        require(neighbors >= 1, f"views.neighbors must be at least 1, not {neighbors}.")
-        require(0 <= dropout < 1, f"views.dropout must be at least 0 and below 1, not {dropout}.")
+        require(neighbors >= 1, f"neighbor_views.neighbors must be at least 1, not {neighbors}.")
+        require(
+            0 <= dropout < 1,
+            f"neighbor_views.dropout must be at least 0 and below 1, not {dropout}.",
+        )
         self.neighbors, self.dropout = neighbors, dropout
 
     def prepare(self, inputs: Tensor, unlabeled: np.ndarray) -> None:

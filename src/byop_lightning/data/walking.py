@@ -5,6 +5,7 @@ from pathlib import Path
 
 from byop_lightning.data.decoding import HEIC_SUFFIXES, is_image
 from byop_lightning.errors import InputError, require
+from byop_lightning.storage import RUN_MARKER, absolute
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif"}
 # Made by archivers and file servers, and full of thumbnails or deleted files.
@@ -16,24 +17,27 @@ def is_clutter(name: str) -> bool:
 
 
 def existing_folder(path: str | Path, key: str) -> Path:
-    folder = Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100 (links stay as typed)
+    folder = absolute(path)
     require(folder.is_dir(), f"{key} must be a folder, and {folder} is not one. Check the path.")
     return folder
 
 
-def find_images(folder: Path) -> list[Path]:
+def find_images(folder: Path, leave_out: Path | None = None) -> list[Path]:
     """The images at any depth, sorted.
 
     A file counts if its suffix or its content says so. A damaged image is thus reported later, and
-    other files are passed over. Links are followed, but no folder is entered twice.
+    other files are passed over. Links are followed, but no folder is entered twice. Neither are
+    `leave_out` and the folders of our own runs.
     """
 
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot read the folder {error.filename}: {error.strerror}.")
 
-    found, seen = [], set()
+    found, seen = [], {os.path.realpath(leave_out)} if leave_out else set()
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:
+        if (real := os.path.realpath(parent)) in seen or (
+            RUN_MARKER in names and parent != str(folder)
+        ):
             folders.clear()
             continue
         seen.add(real)

@@ -1,9 +1,14 @@
 """Joining the batches of all ranks. With one rank, every function returns its input."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import torch
 from torch import Tensor
 from torch import distributed as dist
 from torch.nn import functional as F
+
+Value = TypeVar("Value")
 
 
 def world_size() -> int:
@@ -12,6 +17,14 @@ def world_size() -> int:
 
 def rank() -> int:
     return dist.get_rank() if world_size() > 1 else 0
+
+
+def from_first_rank(compute: Callable[[], Value]) -> Value:
+    """Call `compute` on rank 0 alone, and give all ranks its result."""
+    box: list[Any] = [compute() if rank() == 0 else None]
+    if world_size() > 1:
+        dist.broadcast_object_list(box, src=0)
+    return box[0]
 
 
 def gather_batch(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -73,7 +73,7 @@ class UNO(Method):
         return Loss(total, losses["novel"], outputs["novel"], outputs["base"])
 
     def swapped_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """Each head's loss [H], for `logits` and `targets` [V, H, B, C], over ordered view pairs."""
+        """Each head's loss [H], for `logits` and `targets` [V, H, B, C], over view pairs."""
         num_views = len(logits)
         require(num_views > 1, "The swapped loss needs at least 2 views.")
         # The loss is linear in the targets, so the other views can be averaged first.

@@ -106,7 +106,9 @@ class SmallConvNet(StagedBackbone):
                 nn.BatchNorm2d(after),
                 nn.ReLU(inplace=True),
             )
-            for before, after, stride in zip([len(mean), *widths][:-1], widths, strides, strict=True)
+            for before, after, stride in zip(
+                [len(mean), *widths][:-1], widths, strides, strict=True
+            )
         ]
         super().__init__(mean, std, stages, widths[-1])
 

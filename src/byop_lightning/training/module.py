@@ -119,7 +119,9 @@ class DiscoveryModule(PretrainingModule):
         self.head_losses.zero_()
         self.outcome = None
         if self.objective.labeler is not None:
-            self.objective.labeler.progress.fill_(self.current_epoch / (self.trainer.max_epochs or 1))
+            self.objective.labeler.progress.fill_(
+                self.current_epoch / (self.trainer.max_epochs or 1)
+            )
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         step = super().training_step(batch, batch_idx)

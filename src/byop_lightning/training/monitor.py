@@ -22,10 +22,10 @@ class Monitor(Callback):
     """Keeps a row for each epoch of every stage, and warns when the clusters collapse.
 
     Args:
-        on_row: Called with each new row.
+        on_row: Called with all rows so far, whenever one is added.
     """
 
-    def __init__(self, on_row: Callable[[Row], None] = lambda row: None) -> None:
+    def __init__(self, on_row: Callable[[list[Row]], None] = lambda rows: None) -> None:
         self.on_row = on_row
         self.rows: list[Row] = []
         self.stage = ""
@@ -33,7 +33,7 @@ class Monitor(Callback):
 
     def add(self, row: Row) -> None:
         self.rows.append(row)
-        self.on_row(row)
+        self.on_row(self.rows)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._sums: dict[str, Tensor] = {}

@@ -1,0 +1,5 @@
+# Fine-tunes `model`.
+_target_: byop_lightning.networks.pretrained.PretrainedBackbone
+name: ${model.name}
+side: ${model.side}
+lr_scale: 0.01

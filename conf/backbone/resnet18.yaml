@@ -1,0 +1,2 @@
+_target_: byop_lightning.ResNet18
+padded_shortcuts: ${oc.select:variant.padded_shortcuts,false}

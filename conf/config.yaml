@@ -1,0 +1,67 @@
+# docs/config.md explains the keys. Later entries may override earlier ones, so a data set can
+# choose its recipe. ${by:GROUP,{...}} picks a value by the option chosen in that group.
+defaults:
+  - _self_
+  - prior: uniform
+  - labeler: sinkhorn
+  - loss: fixed
+  - logger: csv
+  - backbone: small
+  - recipe: quick
+  - experiment: uno_byop
+  - data: digits
+
+seed: 0
+ir: 10
+num_novel: null
+open_pool: false
+pretrained: null
+model:
+  name: facebook/dinov2-small
+  side: 224
+
+accelerator: auto
+devices: 1
+precision: auto
+compile: false
+
+cache_dir: null
+checkpoint_seconds: 30
+overwrite: false
+export: null
+
+augment:
+  padding: 4
+  reflect: false
+  min_area: 0.8
+  flip: true
+  jitter_odds: 0.5
+  jitter: [0.3, 0.3, 0.15, 0.1]
+  grey_odds: 0.1
+neighbor_views:
+  neighbors: 10
+  dropout: 0.1
+
+schedule: [pretraining, discovery]
+stages:
+  pretraining:
+    objective:
+      _target_: byop_lightning.methods.supervised.CosinePretraining
+      temperature: 0.1
+    epochs: ${pretrain_epochs}
+    num_views: 2
+    batching:
+      batch_size: ${batch_size}
+      labeled_only: true
+    optimization:
+      lr: ${lr}
+      weight_decay: 1.0e-4
+  discovery:
+    objective: ${method}
+    epochs: ${epochs}
+    num_views: 2
+    batching:
+      batch_size: ${batch_size}
+    optimization:
+      lr: ${lr}
+      weight_decay: 1.5e-4

@@ -1,0 +1,8 @@
+# @package _global_
+# For `byop_lightning.discover`, which supplies the images.
+defaults:
+  - override /recipe: frozen
+
+data:
+  _target_: byop_lightning.ArrayDataModule
+  side: ${oc.select:backbone.side,64}

@@ -1,0 +1,12 @@
+# @package _global_
+defaults:
+  - override /recipe: paper
+
+data:
+  _target_: byop_lightning.BenchmarkDataModule
+  name: cifar100_20
+  ir: ${ir}
+  head_size: null
+  profile: exponential
+  known_in_pool: 0
+  root: null

@@ -1,0 +1,13 @@
+# @package _global_
+defaults:
+  - override /recipe: quick
+
+data:
+  _target_: byop_lightning.BenchmarkDataModule
+  name: digits
+  ir: ${ir}
+  head_size: null
+  profile: exponential
+  known_in_pool: 0
+  root: null
+augment: {padding: 1, flip: false, jitter_odds: 0.5, grey_odds: 0}

@@ -1,0 +1,9 @@
+# @package _global_
+defaults:
+  - override /recipe: frozen
+
+data:
+  _target_: byop_lightning.TableDataModule
+  file: null
+  truth: null
+  side: ${oc.select:backbone.side,64}

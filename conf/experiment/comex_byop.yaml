@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - comex
+  - override /prior: estimated
+  - override /loss: dynamic

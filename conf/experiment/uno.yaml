@@ -1,0 +1,9 @@
+# @package _global_
+method:
+  _target_: byop_lightning.UNO
+  labeler: ${labeler}
+  criterion: ${loss}
+  num_heads: ${heads.num_heads}
+  hidden_dim: ${heads.hidden_dim}
+  projection_dim: ${heads.projection_dim}
+  overclustering: 1

@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - uno
+  - override /prior: estimated
+  - override /loss: dynamic

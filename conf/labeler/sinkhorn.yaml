@@ -1,0 +1,3 @@
+_target_: byop_lightning.SinkhornPseudoLabeler
+epsilon: 0.05
+iterations: 3

@@ -1,0 +1,2 @@
+# Every run writes history.csv.
+{}

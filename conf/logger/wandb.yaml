@@ -1,0 +1,3 @@
+_target_: byop_lightning.outputs.wandb_log.WandbLog
+project: byop-lightning
+entity: null

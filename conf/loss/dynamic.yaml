@@ -1,0 +1,2 @@
+_target_: byop_lightning.DynamicTempCE
+temperature: 0.1

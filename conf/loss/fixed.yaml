@@ -1,0 +1,2 @@
+_target_: byop_lightning.FixedTempCE
+temperature: 0.1

@@ -1,0 +1,1 @@
+_target_: byop_lightning.training.priors.OraclePriorCallback

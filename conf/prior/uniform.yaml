@@ -1,0 +1,2 @@
+# No callback: the prior stays uniform.
+{}

@@ -1,0 +1,20 @@
+# @package _global_
+defaults:
+  - override /backbone: features
+
+pretrain_epochs: 5
+epochs: 40
+batch_size: 256
+lr: 0.2
+mu: 0.95
+validate_every: 40
+heads: {num_heads: 4, hidden_dim: 256, projection_dim: 128}
+stages:
+  pretraining:
+    batching: {min_steps: 10}
+    optimization: {warmup_epochs: 0}
+  discovery:
+    # With fixed features, labelled images teach the novel heads little, and a batch that they
+    # crowd leaves Sinkhorn too few rows to follow a long tail.
+    batching: {min_steps: 10, max_labeled_share: 0.2}
+    optimization: {warmup_epochs: 3}

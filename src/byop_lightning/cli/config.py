@@ -1,0 +1,143 @@
+"""From command-line overrides to a resolved config, which is plain data."""
+
+import copy
+import difflib
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from byop_lightning.cli.console import unquoted
+from byop_lightning.errors import InputError, require
+from byop_lightning.storage import absolute, digest
+
+Config = dict[str, Any]
+
+_PACKAGE = Path(__file__).parents[1]
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+GROUPS = ("experiment", "data", "recipe", "prior", "labeler", "loss", "backbone", "logger")
+# Hydra's grammar rejects many ordinary paths, so these values never pass through it.
+PATH_KEYS = {
+    *("data.root", "data.labeled", "data.unlabeled", "data.file", "data.truth"),
+    *("cache_dir", "pretrained"),
+}
+HOUSEKEEPING = (
+    *("logger", "choices.logger", "data.root", "cache_dir"),
+    *("checkpoint_seconds", "overwrite", "export"),
+)
+"""Keys that change no result."""
+
+
+def options(group: str, config_dir: Path | None = None) -> list[str]:
+    files = [file for root in (CONF, config_dir) if root for file in root.glob(f"{group}/*.yaml")]
+    return sorted({file.stem for file in files if not file.stem.startswith("_")})
+
+
+def _is_verbatim(override: str) -> bool:
+    key, _, value = override.partition("=")
+    return key in PATH_KEYS or (key == "model.name" and absolute(unquoted(value)).is_dir())
+
+
+def expand(overrides: Sequence[str]) -> list[list[str]]:
+    """The values that each override sweeps over, as overrides. A later key wins."""
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+    from hydra.errors import HydraException
+
+    axes = {}
+    for override in overrides:
+        key = override.partition("=")[0]
+        axes[key] = [override]
+        if _is_verbatim(override):
+            continue
+        try:
+            parsed = OverridesParser.create().parse_override(override)
+            if parsed.is_sweep_override():
+                axes[key] = [f"{key}={value}" for value in parsed.sweep_string_iterator()]
+        except HydraException as error:
+            raise InputError(f"Cannot read the setting {override}. Write key=value.") from error
+    return list(axes.values())
+
+
+def jobs(overrides: Sequence[str]) -> list[list[str]]:
+    return [list(job) for job in itertools.product(*expand(overrides))]
+
+
+def compose(overrides: Sequence[str], config_dir: Path | None = None) -> Config:
+    """Compose and resolve. `choices` is added, with the option taken in each group."""
+    import hydra
+    from hydra.errors import HydraException
+    from omegaconf import OmegaConf, open_dict
+    from omegaconf.errors import OmegaConfBaseException
+
+    OmegaConf.register_new_resolver("by", _by_choice, replace=True)
+    composed = [each for each in overrides if not _is_verbatim(each)]
+    for key, _, value in (each.partition("=") for each in composed):
+        if key in GROUPS and not value.startswith("_"):
+            known = options(key, config_dir)
+            require(value in known, f"Unknown {key} {value}. Choose from {', '.join(known)}.")
+    search = [f"hydra.searchpath=['file://{config_dir}']"] if config_dir else []
+    try:
+        with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+            tree = hydra.compose("config", [*search, *composed], return_hydra_config=True)
+        with open_dict(tree):
+            tree.choices = {group: tree.hydra.runtime.choices[group] for group in GROUPS}
+            del tree["hydra"]
+        for key, _, value in (each.partition("=") for each in overrides if _is_verbatim(each)):
+            if OmegaConf.select(tree, key, default=...) is ...:
+                raise InputError(f"data={tree.choices.data} has no setting {key}. Choose another.")
+            path = None if value in ("", "null") else str(absolute(unquoted(value)))
+            OmegaConf.update(tree, key, path and path.replace("${", r"\${"))
+        config: Any = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)
+    except (HydraException, OmegaConfBaseException) as error:
+        raise InputError(_explain(error, composed, config_dir)) from error
+    return config
+
+
+def _by_choice(group: str, values: dict[str, Any], *, _root_: Any) -> Any:
+    choice = _root_.choices[group]
+    return values[choice if choice in values else "else"]
+
+
+def _explain(error: Exception, overrides: Sequence[str], config_dir: Path | None) -> str:
+    reason = str(error).strip().partition("\n")[0]
+    if not reason.startswith("Could not override"):
+        return f"Cannot compose the config: {reason}"
+    key = reason.split("'")[1]
+    choices = [each for each in overrides if each.partition("=")[0] in GROUPS]
+    close = difflib.get_close_matches(key, [*GROUPS, *flatten(compose(choices, config_dir))], 1)
+    hint = f"Did you mean {close[0]}?" if close else "--cfg job lists the settings."
+    return f"Unknown setting {key}. {hint}"
+
+
+def flatten(config: Config, prefix: str = "") -> Config:
+    return dict(_leaves(config, prefix))
+
+
+def _leaves(config: Config, prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            # ir=10 and ir=10.0 are one setting.
+            yield prefix + key, int(value) if isinstance(value, float) and value % 1 == 0 else value
+
+
+def without(config: Config, keys: Sequence[str]) -> Config:
+    config = copy.deepcopy(config)
+    for key in keys:
+        parent, _, name = key.rpartition(".")
+        (config.get(parent, {}) if parent else config).pop(name, None)
+    return config
+
+
+def settings_of(config: Config) -> Config:
+    """The flat settings that determine a run's result."""
+    return flatten(without(config, HOUSEKEEPING))
+
+
+def config_hash(config: Config) -> str:
+    return digest(settings_of(config))[:8]
+
+
+def is_frozen(config: Config) -> bool:
+    return config["choices"]["backbone"] == "features"

@@ -1,0 +1,123 @@
+"""The command `python -m byop_lightning`."""
+
+import argparse
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from byop_lightning.cli.checks import check
+from byop_lightning.cli.config import GROUPS, Config, compose, expand, options
+from byop_lightning.cli.console import exit_code_of, log, unquoted
+from byop_lightning.errors import require
+from byop_lightning.storage import absolute
+
+_EXAMPLES = """\
+examples:
+  python -m byop_lightning                       the demo, on digits
+  python -m byop_lightning experiment=uno_byop data=cifar10 ir=10 recipe=quick
+  python -m byop_lightning data=folder data.labeled=DIR data.unlabeled=DIR
+  python -m byop_lightning -m experiment=uno,uno_byop ir=10,100 seed=0,1,2
+  python -m byop_lightning resume=RUN_DIR
+
+values:
+  ir mu seed epochs pretrain_epochs batch_size num_novel open_pool devices precision compile
+  data.root data.head_size export overwrite hydra.run.dir hydra.sweep.dir
+
+other commands:
+  python -m byop_lightning.predict | .summarize | .dashboard
+
+groups:
+"""
+# These may change when a run moves to another machine.
+_MOVABLE = ("devices", "accelerator", "compile", "cache_dir", "data.root", "checkpoint_seconds")
+
+
+class _Parser(argparse.ArgumentParser):
+    def convert_arg_line_to_args(self, arg_line: str) -> list[str]:
+        return shlex.split(arg_line, comments=True)
+
+
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = _Parser(
+        prog="python -m byop_lightning",
+        description="Discover novel classes in long-tailed images.",
+        epilog=_EXAMPLES
+        + "\n".join(f"  {group:<11}{' '.join(options(group))}" for group in GROUPS),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        fromfile_prefix_chars="@",
+    )
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="or @FILE, to read them")
+    parser.add_argument("-m", "--multirun", action="store_true", help="sweep over key=a,b,c")
+    parser.add_argument("-c", "--cfg", choices=["job"], help="print the config, and stop")
+    parser.add_argument("--config-dir", type=absolute, help="a folder with options of your own")
+    return parser.parse_intermixed_args(arguments)
+
+
+def take(overrides: list[str], key: str) -> str | None:
+    """Remove `key` from `overrides`, and return its value."""
+    values = [each.partition("=")[2] for each in overrides if each.partition("=")[0] == key]
+    overrides[:] = [each for each in overrides if each.partition("=")[0] != key]
+    require(all(values), f"{key}= needs a value.")
+    return unquoted(values[-1]) if values and values[-1] != "null" else None
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parsed = parse(arguments)
+    return exit_code_of(lambda: _dispatch(parsed))
+
+
+def _dispatch(parsed: argparse.Namespace) -> None:
+    from byop_lightning.cli.launch import Job, launch
+    from byop_lightning.cli.sweep import sweep
+
+    overrides = parsed.overrides
+    resume, run_dir, sweep_dir = (
+        absolute(value) if (value := take(overrides, key)) else None
+        for key in ("resume", "hydra.run.dir", "hydra.sweep.dir")
+    )
+    if resume:
+        require(not (parsed.multirun or run_dir), "resume= takes one run, in its own folder.")
+        _resume(resume, overrides)
+    elif parsed.cfg:
+        import yaml
+
+        config = compose([axis[0] for axis in expand(overrides)], parsed.config_dir)
+        print(yaml.safe_dump(config, sort_keys=False), end="")
+    elif parsed.multirun:
+        require(not run_dir, "A sweep's folder is hydra.sweep.dir, not hydra.run.dir.")
+        sweep(overrides, sweep_dir, parsed.config_dir)
+    else:
+        require(not sweep_dir, "hydra.sweep.dir needs -m. A single run's folder is hydra.run.dir.")
+        launch(Job.of(overrides, run_dir, parsed.config_dir))
+
+
+def _resume(path: Path, overrides: list[str]) -> None:
+    from byop_lightning.cli.build import require_trusted
+    from byop_lightning.cli.folder import RunFolder
+    from byop_lightning.cli.launch import Job, launch
+
+    folder = RunFolder(path)
+    stored = folder.read_config()
+    if folder.is_finished:
+        log.info("This run has finished. Its report is %s", path / "report.html")
+        return
+    require_trusted(stored, take(overrides, "trust"))
+    config = _moved(stored, overrides) | {"overwrite": False}
+    check(config)
+    launch(Job(config, folder, is_resumed=True))
+
+
+def _moved(config: Config, overrides: list[str]) -> Config:
+    import yaml
+
+    for key, _, value in (each.partition("=") for each in overrides):
+        require(
+            key in _MOVABLE,
+            f"A resumed run keeps its {key}. Only these can change: {', '.join(_MOVABLE)}.",
+        )
+        parent, _, name = key.rpartition(".")
+        is_path = name in ("cache_dir", "root")
+        node = config[parent] if parent else config
+        require(name in node, f"This run has no setting {key}.")
+        node[name] = str(absolute(unquoted(value))) if is_path else yaml.safe_load(value)
+    return config

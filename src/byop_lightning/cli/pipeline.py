@@ -1,0 +1,115 @@
+"""One run from end to end, on each of its ranks: the stages in turn, then the results."""
+
+import contextlib
+import logging
+from typing import Any
+
+from lightning.pytorch import Callback
+from torch import Tensor
+
+from byop_lightning.cli.build import build
+from byop_lightning.cli.console import quiet_lightning
+from byop_lightning.cli.folder import RunFolder
+from byop_lightning.cli.plan import Plan
+from byop_lightning.cli.results import write_environment, write_results
+from byop_lightning.cli.stages import StageCache, make_trainer
+from byop_lightning.data.batches import TrainBatches
+from byop_lightning.functional.gathering import from_first_rank, rank
+from byop_lightning.outputs.history import HistoryFile, RunLog
+from byop_lightning.training.checkpoints import Checkpointer
+from byop_lightning.training.module import DiscoveryModule, PretrainingModule
+from byop_lightning.training.monitor import Monitor, Row
+from byop_lightning.training.runtime import StageProgress
+
+log = logging.getLogger(__name__)
+Weights = dict[str, Tensor]
+
+
+def run(plan: Plan, folder: RunFolder, group: str | None) -> None:
+    quiet_lightning()
+    with contextlib.ExitStack() as stack:
+        loggers: list[RunLog] = []
+        if rank() == 0:
+            write_environment(plan, folder)
+            loggers = [HistoryFile()]
+            loggers += filter(None, [build(plan.config["logger"])])
+            for logger in loggers:
+                stack.enter_context(logger.open(plan.config, folder.path, group))
+
+        def on_row(rows: list[Row]) -> None:
+            for logger in loggers:
+                logger.log(rows)
+
+        training = _Training(plan, folder, Monitor(on_row))
+        module = training.run()
+        if rank() == 0:
+            write_results(plan, folder, module, training.monitor.rows, loggers)
+
+
+class _Training:
+    def __init__(self, plan: Plan, folder: RunFolder, monitor: Monitor) -> None:
+        self.plan, self.folder, self.monitor = plan, folder, monitor
+        self.resumed_stage = plan.record["stage"] if plan.record else None
+        self.tells_duration = (
+            plan.device.type == "cpu" and plan.config["choices"]["recipe"] == "paper"
+        )
+
+    def run(self) -> DiscoveryModule:
+        plan, schedule = self.plan, self.plan.schedule
+        if plan.record:
+            log.info("Resuming %s after epoch %d.", self.resumed_stage, plan.record["epochs_done"])
+            schedule = schedule[schedule.index(plan.record["stage"]) :]
+        weights = plan.weights
+        for stage in schedule[:-1]:
+            weights = self._pretrain(stage, weights)
+        prior = plan.prior()
+        module = self._fit(plan.last_stage, weights, [prior] if prior else [])
+        assert isinstance(module, DiscoveryModule)
+        if module.outcome is None:
+            module.trainer.validate(module, datamodule=plan.data, verbose=False)
+        return module
+
+    def _pretrain(self, stage: str, weights: Weights | None) -> Weights:
+        # A resumed run may have changed machines, so its weights are not those that the key names.
+        cache = StageCache(self.plan, stage) if rank() == 0 and not self.resumed_stage else None
+        if cached := from_first_rank(lambda: cache and cache.load()):
+            log.info("Found the weights of %s in the cache.", stage)
+            for row in cached[1]:
+                self.monitor.add(row)
+            return cached[0]
+        trained = from_first_rank(self._fit(stage, weights, []).objective.handover)
+        if cache:
+            cache.store(trained, [row for row in self.monitor.rows if row["stage"] == stage])
+        return trained
+
+    def _fit(
+        self, stage: str, weights: Weights | None, callbacks: list[Callback]
+    ) -> PretrainingModule:
+        plan = self.plan
+        module = plan.module(stage)
+        if weights:
+            module.objective.inherit(weights)
+        plan.data.batching, self.monitor.stage = plan.batching(stage), stage
+        record: dict[str, Any] = {
+            "config": plan.config,
+            "stage": stage,
+            "data": plan.identity,
+            "facts": plan.facts,
+        }
+        callbacks += [
+            self.monitor,
+            StageProgress(stage, self._later_steps(stage) if self.tells_duration else None),
+            Checkpointer(self.folder.checkpoint, record, plan.config["checkpoint_seconds"]),
+        ]
+        self.tells_duration = False
+        checkpoint = self.folder.checkpoint if stage == self.resumed_stage else None
+        make_trainer(plan, stage, callbacks).fit(module, datamodule=plan.data, ckpt_path=checkpoint)
+        return module
+
+    def _later_steps(self, stage: str) -> int:
+        plan, data = self.plan, self.plan.data
+        return sum(
+            plan.config["stages"][later]["epochs"]
+            * len(TrainBatches(data.inputs, data.labels, plan.batching(later), lambda: 0))
+            for later in plan.schedule[plan.schedule.index(stage) + 1 :]
+        )

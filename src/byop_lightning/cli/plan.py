@@ -1,0 +1,186 @@
+"""All the parts of a run, built from its config and checked before any long work."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback
+from torch import Tensor
+
+from byop_lightning.cli.build import build, construct
+from byop_lightning.cli.config import Config, is_frozen
+from byop_lightning.data.batches import Batching
+from byop_lightning.data.encoders import FeatureEncoder
+from byop_lightning.data.module import DiscoveryDataModule
+from byop_lightning.data.views import ImageViews, NeighborViews
+from byop_lightning.errors import require
+from byop_lightning.hardware import choose_device, choose_precision
+from byop_lightning.methods.base import Objective
+from byop_lightning.networks.pretrained import PretrainedBackbone
+from byop_lightning.storage import cache_root, check_writable
+from byop_lightning.training.checkpoints import RECORD, objective_weights, read_checkpoint
+from byop_lightning.training.module import DiscoveryModule, PretrainingModule
+from byop_lightning.training.optimization import Optimization
+from byop_lightning.training.priors import OraclePriorCallback, find_labeler
+from byop_lightning.training.runtime import derive_seed
+
+
+def build_objective(config: Config, stage: str, facts: dict[str, Any]) -> Objective:
+    backbone = build(config["backbone"], **facts)
+    return build(config["stages"][stage]["objective"], backbone=backbone, **facts)
+
+
+class Plan:
+    """Loads the data, and builds each stage on request.
+
+    Args:
+        images: More arguments for the data module.
+        checkpoint: Where an earlier attempt at this run would have left off.
+
+    Attributes:
+        facts: What the data determines about the networks. See `build`.
+        record: The record in `checkpoint`, if that exists.
+        weights: What the first stage starts from, if the user gave it.
+    """
+
+    def __init__(self, config: Config, images: dict[str, Any], checkpoint: Path | None) -> None:
+        self.config = config
+        self.device = choose_device(config["accelerator"])
+        self.precision = choose_precision(config["precision"], self.device)
+        self._check_devices()
+        self.record = (
+            read_checkpoint(checkpoint)[RECORD] if checkpoint and checkpoint.exists() else None
+        )
+        self.weights = None if self.record else self._given_weights()
+        self.data: DiscoveryDataModule = build(
+            config["data"], cache_dir=config["cache_dir"], **images
+        )
+        catalog = self.data.listing
+        # Only a benchmark gives the count away. A user's truth is for scoring alone.
+        num_novel = config["num_novel"] or (catalog.test and len(catalog.novel_names))
+        require(num_novel, "Say how many classes to look for with num_novel=N, or num_novel=auto.")
+        self._check_count(num_novel, len(catalog.unlabeled.ids))
+        width = self.data.channels
+        if is_frozen(config):
+            check_writable(cache_root(config["cache_dir"]), "cache_dir")
+            model = construct(PretrainedBackbone, **config["model"])
+            self.data.encoder = FeatureEncoder(
+                model, config["cache_dir"], config["accelerator"], config["precision"]
+            )
+            width = model.feature_dim
+
+        # A trial with stand-ins finds bad settings before the images are decoded or embedded.
+        self.facts: dict[str, Any] = {
+            "mean": [0.0] * width,
+            "std": [1.0] * width,
+            "side": self.data.side,
+            "num_base": len(catalog.base_names),
+            "num_novel": 2 if num_novel == "auto" else num_novel,
+            "num_images": len(catalog.labeled.ids) + len(catalog.unlabeled.ids),
+        }
+        self._try_stages()
+        self.data.setup()
+        self._check_count(num_novel, len(self.data.truth))
+        self.facts |= {
+            "mean": self.data.mean,
+            "std": self.data.std,
+            "num_base": self.data.num_base,
+            "num_novel": None if num_novel == "auto" else num_novel,
+            "num_images": len(self.data.labels),
+        }
+        if isinstance(prior := self.prior(), OraclePriorCallback):
+            prior.check(self.data, self.facts["num_novel"])
+        self.identity = self.data.identity()
+        require(
+            self.record is None or self.record["data"] == self.identity,
+            "The images or the model have changed since this run was saved. Restore them, or "
+            "start afresh with overwrite=true.",
+        )
+
+    @property
+    def last_stage(self) -> str:
+        return self.config["schedule"][-1]
+
+    @property
+    def schedule(self) -> list[str]:
+        """The stages that have something to do."""
+        earlier = [] if self.config["pretrained"] else self.config["schedule"][:-1]
+        return [stage for stage in earlier if self._has_work(stage)] + [self.last_stage]
+
+    def _has_work(self, stage: str) -> bool:
+        settings = self.config["stages"][stage]
+        lacks_images = settings["batching"].get("labeled_only") and self.facts["num_base"] < 2
+        return settings["epochs"] > 0 and not lacks_images
+
+    def seed(self, stage: str, purpose: str) -> int:
+        return derive_seed(self.config["seed"], stage, purpose)
+
+    def module(self, stage: str) -> PretrainingModule:
+        """A stage's module, initialised by the seed alone, whatever ran before it."""
+        config = self.config
+        torch.manual_seed(self.seed(stage, "weights"))
+        objective: Any = build_objective(config, stage, self.facts)
+        optimization = construct(Optimization, **config["stages"][stage]["optimization"])
+        if stage == self.last_stage:
+            return DiscoveryModule(objective, optimization, config["open_pool"], config["compile"])
+        return PretrainingModule(objective, optimization, config["compile"])
+
+    def view_settings(self, stage: str) -> dict[str, Any]:
+        settings = self.config["stages"][stage]
+        if is_frozen(self.config):
+            return self.config["neighbor_views"] | {"num_views": settings["num_views"]}
+        augment = self.config["augment"] | settings.get("augment", {})
+        return augment | {"num_views": settings["num_views"]}
+
+    def batching(self, stage: str) -> Batching:
+        kind = NeighborViews if is_frozen(self.config) else ImageViews
+        views = construct(kind, **self.view_settings(stage))
+        settings = self.config["stages"][stage]["batching"]
+        return construct(Batching, views, seed=self.seed(stage, "batches"), **settings)
+
+    def prior(self) -> Callback | None:
+        return build(self.config["prior"], seed=self.seed(self.last_stage, "prior"))
+
+    def pretrained_model_fingerprint(self) -> str | None:
+        """Of the weights that fine-tuning starts from."""
+        backbone = build(self.config["backbone"], **self.facts)
+        return backbone.fingerprint() if isinstance(backbone, PretrainedBackbone) else None
+
+    def _try_stages(self) -> None:
+        for stage in self.schedule:
+            self.batching(stage)
+            module = self.module(stage)
+        if self.weights:
+            module.objective.inherit(self.weights)
+        if self.prior() is not None:
+            find_labeler(module)
+        build(self.config["logger"])
+
+    def _given_weights(self) -> dict[str, Tensor] | None:
+        if not self.config["pretrained"]:
+            return None
+        path = Path(self.config["pretrained"])
+        path = path / "checkpoints" / "last.ckpt" if path.is_dir() else path
+        weights = objective_weights(read_checkpoint(path))
+        return {key: weights[key] for key in weights if key.split(".")[0] in Objective.handed_on}
+
+    def _check_devices(self) -> None:
+        wanted = int(os.environ.get("LOCAL_WORLD_SIZE", self.config["devices"]))
+        require(
+            self.device.type != "cuda" or wanted <= torch.cuda.device_count(),
+            f"This needs {wanted} GPUs, and there are {torch.cuda.device_count()}. Lower devices.",
+        )
+        ranks = int(os.environ.get("WORLD_SIZE", 1))
+        require(
+            self.config["batch_size"] % ranks == 0,
+            f"batch_size is the total over {ranks} ranks, so it must be a multiple of it.",
+        )
+
+    @staticmethod
+    def _check_count(num_novel: int | str, num_images: int) -> None:
+        require(
+            isinstance(num_novel, str) or num_novel <= num_images,
+            f"num_novel={num_novel} is more classes than the {num_images} unlabelled images. "
+            "Lower it.",
+        )
