@@ -1,5 +1,6 @@
 # docs/config.md explains the keys. Later entries may override earlier ones, so a data set can
-# choose its recipe. ${by:GROUP,{...}} picks a value by the option chosen in that group.
+# choose its recipe. ${by:GROUP,{...}} picks a value by the option chosen in that group,
+# and ${share:S,N} is S times N, rounded up.
 defaults:
   - _self_
   - prior: uniform
@@ -12,6 +13,7 @@ defaults:
   - data: digits
 
 seed: 0
+epochs: ${recipe_epochs}
 ir: 10
 num_novel: null
 open_pool: false
@@ -47,7 +49,6 @@ stages:
   pretraining:
     objective:
       _target_: byop_lightning.methods.supervised.CosinePretraining
-      temperature: 0.1
     epochs: ${pretrain_epochs}
     num_views: 2
     batching:

@@ -9,4 +9,5 @@ data:
   head_size: null
   profile: exponential
   known_in_pool: 0
+  test_size: null
   root: null

@@ -9,5 +9,6 @@ data:
   head_size: null
   profile: exponential
   known_in_pool: 0
+  test_size: null
   root: null
-augment: {padding: 1, flip: false, jitter_odds: 0.5, grey_odds: 0}
+augment: {padding: 1, flip: false, grey_odds: 0}

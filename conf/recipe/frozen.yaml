@@ -3,7 +3,7 @@ defaults:
   - override /backbone: features
 
 pretrain_epochs: 5
-epochs: 40
+recipe_epochs: 40
 batch_size: 256
 lr: 0.2
 mu: 0.95

@@ -3,7 +3,7 @@ defaults:
   - override /backbone: resnet18
 
 pretrain_epochs: 200
-epochs: 200
+recipe_epochs: 200
 batch_size: 256
 lr: 0.2
 mu: 0.99

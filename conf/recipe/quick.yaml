@@ -3,7 +3,7 @@ defaults:
   - override /backbone: small
 
 pretrain_epochs: ${by:data,{digits:20,else:15}}
-epochs: ${by:data,{digits:60,else:25}}
+recipe_epochs: ${by:data,{digits:60,else:25}}
 batch_size: ${by:data,{digits:128,else:256}}
 lr: 0.2
 mu: ${by:data,{digits:0.9,else:0.97}}

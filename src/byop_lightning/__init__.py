@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from byop_lightning.methods.base import Method as Method
     from byop_lightning.methods.base import Prediction as Prediction
     from byop_lightning.methods.comex import ComEx as ComEx
+    from byop_lightning.methods.ncl import NCL as NCL
+    from byop_lightning.methods.rs import RS as RS
+    from byop_lightning.methods.rs_plus import RSPlus as RSPlus
     from byop_lightning.methods.uno import UNO as UNO
     from byop_lightning.networks.backbones import Backbone as Backbone
     from byop_lightning.networks.backbones import ResNet18 as ResNet18
@@ -37,6 +40,9 @@ _EXPORTS = {
     "losses": ["DynamicTempCE", "FixedTempCE"],
     "methods.base": ["Loss", "Method", "Prediction"],
     "methods.comex": ["ComEx"],
+    "methods.ncl": ["NCL"],
+    "methods.rs": ["RS"],
+    "methods.rs_plus": ["RSPlus"],
     "methods.uno": ["UNO"],
     "networks.backbones": ["Backbone", "ResNet18", "SmallConvNet"],
     "training.module": ["DiscoveryModule"],

@@ -74,7 +74,7 @@ class TestProtocols(torch.nn.Module):
         super().__init__()
         self.base_sizes, self.novel_sizes = base_sizes, novel_sizes
         self.num_base = num_base = len(base_sizes)
-        self.base = HeadConfusion(1, num_base, num_base)
+        self.base = HeadConfusion(1, num_base, num_base + num_novel)
         self.novel = HeadConfusion(num_heads, len(novel_sizes), num_novel)
         self.joint = HeadConfusion(num_heads, num_base + len(novel_sizes), num_base + num_novel)
         self.is_agnostic = False

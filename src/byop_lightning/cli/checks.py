@@ -54,9 +54,10 @@ _RULES: dict[str, Rule] = {
 def check(config: Config) -> None:
     for key, (holds, expected) in _RULES.items():
         require(holds(config[key]), f"{key} must be {expected}, not {config[key]}.")
-    if (head_size := config["data"].get("head_size")) is not None:
-        holds, expected = _whole(1)
-        require(holds(head_size), f"data.head_size must be {expected}, not {head_size}.")
+    holds, expected = _whole(1)
+    for key in ("head_size", "test_size", "side"):
+        value = config["data"].get(key)
+        require(value is None or holds(value), f"data.{key} must be {expected}, not {value}.")
     require(
         config["batch_size"] % config["devices"] == 0,
         f"batch_size={config['batch_size']} is the total over devices={config['devices']}, so it "

@@ -3,6 +3,7 @@
 import copy
 import difflib
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -70,6 +71,7 @@ def compose(overrides: Sequence[str], config_dir: Path | None = None) -> Config:
     from omegaconf.errors import OmegaConfBaseException
 
     OmegaConf.register_new_resolver("by", _by_choice, replace=True)
+    OmegaConf.register_new_resolver("share", lambda s, n: math.ceil(round(s * n, 6)), replace=True)
     composed = [each for each in overrides if not _is_verbatim(each)]
     for key, _, value in (each.partition("=") for each in composed):
         if key in GROUPS and not value.startswith("_"):

@@ -33,6 +33,10 @@ class RunFolder:
         return (self.path / "metrics.json").exists()
 
     @property
+    def is_ours(self) -> bool:
+        return (self.path / RUN_MARKER).exists()
+
+    @property
     def resume_command(self) -> str:
         return f"python -m byop_lightning resume={shlex.quote(str(self.path))}"
 
@@ -88,6 +92,8 @@ class RunFolder:
             raise
         finally:
             lock.release()
+            with contextlib.suppress(OSError):
+                (self.path / RUN_MARKER).touch()  # Some systems delete a lock's file.
 
     def clear_results(self) -> None:
         for name in _RESULTS:

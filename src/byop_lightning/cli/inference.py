@@ -67,9 +67,8 @@ class TrainedRun:
         logits = []
         for batch in EvalBatches(inputs.to(self.device)):
             prediction = self.method.predict(self.method(batch.views))
-            logits.append(
-                final_logits(prediction, self.result["head"], open_pool)[batch.index >= 0]
-            )
+            final = final_logits(prediction, self.result["head"], self.method.num_base, open_pool)
+            logits.append(final[batch.index >= 0])
         confidences, columns = torch.cat(logits).softmax(dim=-1).cpu().max(dim=-1)
         return np.array(self.result["numbering"])[columns.numpy()], confidences.numpy()
 

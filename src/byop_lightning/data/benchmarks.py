@@ -49,6 +49,7 @@ class BenchmarkDataModule(DiscoveryDataModule):
         head_size: The size of the largest class, if not the benchmark's own.
         profile: How sizes fall: exponential, step, power or random.
         known_in_pool: The share of each base class that loses its labels.
+        test_size: How many test images of each class to keep, if not all.
         root: Where data sets live. By default, `datasets` in the cache.
         cache_dir: Where decoded images are kept.
         **kwargs: `batch_size`, over all ranks, and the `seed` of the order and augmentation.
@@ -61,6 +62,7 @@ class BenchmarkDataModule(DiscoveryDataModule):
         head_size: int | None = None,
         profile: str = "exponential",
         known_in_pool: float = 0,
+        test_size: int | None = None,
         root: str | Path | None = None,
         cache_dir: str | Path | None = None,
         **kwargs: Any,
@@ -84,6 +86,7 @@ class BenchmarkDataModule(DiscoveryDataModule):
             f"At ir={ir}, with {self.head_size} images in the largest class, the smallest would "
             "get none. Lower ir, or raise data.head_size.",
         )
+        self.test_size = test_size
         self.cache = cache_root(cache_dir)
         self.root = Path(root).expanduser() if root else self.cache / "datasets"
 
@@ -123,7 +126,7 @@ class BenchmarkDataModule(DiscoveryDataModule):
             take(source.train, {name: slice(cuts.get(name), sizes[name]) for name in sizes}),
             base,
             novel,
-            take(source.test, {name: slice(None) for name in sizes}),
+            take(source.test, {name: slice(self.test_size) for name in sizes}),
         )
 
     def _divide(self, names: list[str]) -> tuple[list[str], list[str]]:

@@ -32,7 +32,7 @@ class Prediction(NamedTuple):
     """Logits whose softmax is the method's belief, so any temperature is already applied."""
 
     base: Tensor
-    """[B, Cb], for an image known to be of a base class."""
+    """[B, Cb], for an image known to be of a base class. Any further columns count as wrong."""
     novel: Tensor
     """[H, B, Cn], for an image known to be of a novel class."""
     joint: Tensor | None
@@ -133,3 +133,14 @@ def check_fit(expected: dict[str, Tensor], given: dict[str, Tensor]) -> None:
 def one_hot(labels: Tensor, num_classes: int) -> Tensor:
     """[...] to float [..., num_classes]. A label of -1 gives a row of zeros."""
     return (labels[..., None] == torch.arange(num_classes, device=labels.device)).float()
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """The mean of `values` where `mask` is True, and 0 if it never is."""
+    return (values * mask).sum() / mask.expand_as(values).sum().clamp_min(1)
+
+
+def masked_cross_entropy(logits: Tensor, classes: Tensor, rows: Tensor) -> Tensor:
+    """Of `logits` [..., B, C] against `classes` [B], over the masked `rows` [B]."""
+    chosen = logits.log_softmax(dim=-1) * one_hot(classes, logits.shape[-1])
+    return -masked_mean(chosen.sum(dim=-1), rows)

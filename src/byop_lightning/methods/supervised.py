@@ -1,9 +1,9 @@
 """Pretraining on the labelled images."""
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from byop_lightning.losses import FixedTempCE
-from byop_lightning.methods.base import Loss, Objective, Outputs, one_hot
+from byop_lightning.methods.base import Loss, Objective, Outputs, masked_cross_entropy, one_hot
 from byop_lightning.networks.backbones import Backbone
 from byop_lightning.networks.heads import Prototypes, unit
 
@@ -22,3 +22,17 @@ class CosinePretraining(Objective):
     def loss(self, outputs: Outputs, labels: Tensor, index: Tensor | None = None) -> Loss:
         logits = outputs["base"]
         return Loss(self.criterion(logits, one_hot(labels, logits.shape[-1])))
+
+
+class LinearPretraining(Objective):
+    """Cross-entropy of a plain linear base head, as RS and NCL start."""
+
+    def __init__(self, backbone: Backbone, num_base: int) -> None:
+        super().__init__(backbone)
+        self.base_head = nn.Linear(backbone.feature_dim, num_base)
+
+    def forward(self, views: Tensor) -> Outputs:
+        return {"base": self.base_head(self.features(views))}
+
+    def loss(self, outputs: Outputs, labels: Tensor, index: Tensor | None = None) -> Loss:
+        return Loss(masked_cross_entropy(outputs["base"], labels, labels >= 0))

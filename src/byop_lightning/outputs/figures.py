@@ -118,7 +118,7 @@ def draw_map(axes: Axes, points: np.ndarray, groups: np.ndarray) -> None:
     for group in np.unique(groups[groups >= 0])[:50]:
         box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.75, "linewidth": 0}
         x, y = np.median(points[groups == group], axis=0)
-        axes.text(x, y, str(group), ha="center", va="center", size=8, bbox=box)
+        axes.text(x, y, str(group), ha="center", va="center", size=8, bbox=box, in_layout=False)
     axes.set_axis_off()
 
 

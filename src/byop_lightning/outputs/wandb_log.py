@@ -50,7 +50,7 @@ class WandbLog:
                 id=run_id,
                 name=folder.name,
                 group=group or None,
-                config=config,
+                config=config | {"experiment": config["choices"]["experiment"]},
                 dir=folder,
                 mode=mode,
                 resume="allow" if mode == "online" else None,

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from byop_lightning.data.batches import Batch
 from byop_lightning.data.module import DiscoveryDataModule
@@ -43,11 +44,11 @@ class Outcome:
     numbering: np.ndarray
 
 
-def final_logits(prediction: Prediction, head: int, open_pool: bool) -> Tensor:
+def final_logits(prediction: Prediction, head: int, num_base: int, open_pool: bool) -> Tensor:
     """The logits [B, Cb + Cn] behind an assignment. A closed pool rules the base classes out."""
     if open_pool and prediction.joint is not None:
         return prediction.joint[head]
-    return torch.cat([torch.full_like(prediction.base, -torch.inf), prediction.novel[head]], dim=-1)
+    return F.pad(prediction.novel[head], (num_base, 0), value=-torch.inf)
 
 
 class Evaluation:
@@ -79,7 +80,8 @@ class Evaluation:
 
     def add_unlabeled(self, prediction: Prediction, batch: Batch) -> None:
         is_real = batch.index >= 0
-        self.choices.update(final_logits(prediction, self.best_head, self.open_pool), batch.index)
+        logits = final_logits(prediction, self.best_head, self.data.num_base, self.open_pool)
+        self.choices.update(logits, batch.index)
         self.usage.update(prediction.novel, torch.where(is_real & (batch.labels < 0), 0, -1))
         novel_class = self.truth[batch.index] - self.data.num_base
         self.confusion.update(prediction.novel, torch.where(is_real, novel_class, -1))
