@@ -40,13 +40,15 @@ def run(plan: Plan, folder: RunFolder, group: str | None) -> None:
             for logger in loggers:
                 logger.log(rows)
 
-        training = _Training(plan, folder, Monitor(on_row))
+        training = Training(plan, folder, Monitor(on_row))
         module = training.run()
         if rank() == 0:
             write_results(plan, folder, module, training.monitor.rows, loggers)
 
 
-class _Training:
+class Training:
+    """Takes a plan through the stages that it has not yet finished."""
+
     def __init__(self, plan: Plan, folder: RunFolder, monitor: Monitor) -> None:
         self.plan, self.folder, self.monitor = plan, folder, monitor
         self.resumed_stage = plan.record["stage"] if plan.record else None

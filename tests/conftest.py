@@ -1,0 +1,65 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["WANDB_MODE"] = "offline"
+os.environ["WANDB_ERROR_REPORTING"] = "false"
+
+import pytest
+from helpers import SHARED, SHORT, paint_photos, run_command
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["BYOP_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def digits_run(tmp_path_factory, private_cache):
+    folder = tmp_path_factory.mktemp("digits") / "run"
+    assert run_command(*SHORT, f"hydra.run.dir={folder}") == 0
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The overrides for a small random image model in a local folder."""
+    import torch
+    from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
+
+    folder = tmp_path_factory.mktemp("model")
+    torch.manual_seed(0)
+    layout = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 8}
+    Dinov2Model(Dinov2Config(**layout, image_size=16, initializer_range=0.2)).save_pretrained(
+        folder
+    )
+    BitImageProcessor().save_pretrained(folder)
+    return [f"model.name={folder}", "model.side=16"]
+
+
+@pytest.fixture
+def photos(tmp_path):
+    return paint_photos(tmp_path / "Photos (2024) été=1")
+
+
+@pytest.fixture(scope="session")
+def messy_tree(tmp_path_factory):
+    script = SHARED / "messy_folder.py"
+    if not script.exists():
+        if os.environ.get("BYOP_REQUIRE_ALL"):
+            pytest.fail(f"{script} is missing")
+        pytest.skip("needs the shared folder beside the checkout")
+    folder = tmp_path_factory.mktemp("tree") / "out"
+    subprocess.run([sys.executable, script, folder], check=True)
+    return Path(folder)

@@ -1,0 +1,153 @@
+"""Two gloo ranks against one. A single pair of processes runs all the cases."""
+
+import os
+import socket
+
+import numpy as np
+import pytest
+import torch
+from helpers import EXPERIMENTS, plan_of, short
+from lightning.fabric.plugins.environments import TorchElasticEnvironment
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from byop_lightning import DynamicTempCE, PriorBootstrapCallback, SinkhornPseudoLabeler
+from byop_lightning.cli.stages import make_trainer
+from byop_lightning.functional.gathering import rank, world_size
+
+pytestmark = pytest.mark.xdist_group("ddp")
+
+
+class Recorder(Callback):
+    def __init__(self):
+        self.steps, self.had_no_unlabeled = [], False
+
+    def on_train_start(self, trainer, module):
+        self.labeler = module.objective.labeler
+        module.objective.epoch.fill_(5)
+        if self.labeler is not None:
+            self.labeler.register_forward_hook(lambda *hook: self.steps[-1].update(targets=hook[2]))
+
+    def on_train_batch_start(self, trainer, module, batch, batch_idx):
+        module.objective.eval().epoch.fill_(5)  # Batch norm is frozen, and all terms are active.
+        self.had_no_unlabeled |= bool((batch.labels >= 0).all())
+        self.steps.append({})
+
+    def on_before_optimizer_step(self, trainer, module, optimizer):
+        grads = {name: p.grad.clone() for name, p in module.named_parameters() if p.requires_grad}
+        self.steps[-1] |= grads
+
+    def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
+        self.steps[-1]["loss"] = outputs["total"]
+        if self.labeler is not None:
+            self.steps[-1]["prior"] = self.labeler.prior.clone()
+
+
+def record_training(experiment):
+    plan = plan_of(*short(experiment), "batch_size=6", "epochs=1")
+    plan.data.batching, recorder = plan.batching("discovery"), Recorder()
+    callbacks = [*filter(None, [plan.prior()]), recorder]
+    trainer = make_trainer(plan, "discovery", callbacks, limit_train_batches=10)
+    module = plan.module("discovery")
+    module.optimization.lr = 0.001
+    trainer.fit(module, datamodule=plan.data)
+    return recorder.steps, recorder.had_no_unlabeled
+
+
+def record_scores(num_images):
+    plan = plan_of(*short("uno"))
+    data = plan.data
+    data.inputs, data.labels = (
+        each[: data.num_labeled + num_images] for each in (data.inputs, data.labels)
+    )
+    data.unlabeled.classes = 5 + np.arange(num_images) % 5
+    data.test = data.test_inputs = None
+    module = plan.module("discovery")
+    make_trainer(plan, "discovery", []).validate(module, datamodule=data, verbose=False)
+    outcome = module.outcome
+    return outcome.scores, outcome.choices.tolist(), outcome.confidences.tolist()
+
+
+class SomeoneElsesModule(LightningModule):
+    """Passes on only its unlabelled rows, so ranks differ in shape, and one may have none."""
+
+    def __init__(self):
+        super().__init__()
+        self.head, self.labeler = torch.nn.Linear(4, 3), SinkhornPseudoLabeler(3)
+        self.targets = []
+
+    def training_step(self, batch, batch_idx):
+        inputs, unlabeled = (each.chunk(world_size())[rank()] for each in batch)
+        logits = self.head(inputs[unlabeled]).tanh()
+        self.targets.append(self.labeler(logits))
+        loss = DynamicTempCE()(logits, self.targets[-1], reduce=False).sum() * world_size()
+        return {"loss": loss, "novel_logits": logits.detach()}
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.001)
+
+
+def record_plugin():
+    torch.manual_seed(0)
+    batches = [(torch.randn(12, 4), torch.arange(12) < count) for count in (5, 9, 12, 8)]
+    module, callback = SomeoneElsesModule(), PriorBootstrapCallback(0.5, 10, 0)
+    ranks = {"strategy": "ddp", "plugins": [TorchElasticEnvironment()]} if world_size() > 1 else {}
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = Trainer(
+        accelerator="cpu",
+        devices=world_size(),
+        max_epochs=1,
+        callbacks=[callback],
+        **ranks,
+        **quiet,
+    )
+    trainer.fit(module, (batch for batch in batches))
+    return module.targets, module.labeler.prior
+
+
+def rank_main(number, port, folder):
+    os.environ.update(
+        RANK=str(number), LOCAL_RANK=str(number), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2"
+    )
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+    torch.distributed.init_process_group("gloo")
+    results = {name: record_training(name) for name in EXPERIMENTS}
+    results |= {count: record_scores(count) for count in (7, 1)} | {"plugin": record_plugin()}
+    torch.save(results, folder / f"{number}.pt")
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
+
+
+@pytest.fixture(scope="module")
+def ranks(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    torch.multiprocessing.spawn(rank_main, (port, folder), nprocs=2)
+    return [torch.load(folder / f"{number}.pt") for number in range(2)]
+
+
+@pytest.mark.parametrize("experiment", EXPERIMENTS)
+def test_two_ranks_train_as_one(ranks, experiment):
+    expected = record_training(experiment)[0]
+    assert len(expected) == 10
+    assert any(results[experiment][1] for results in ranks), "no rank lacked unlabelled images"
+    for results in ranks:
+        torch.testing.assert_close(results[experiment][0], expected, atol=1e-5, rtol=1e-5)
+    if "byop" in experiment:
+        assert expected[-1]["prior"].std() > 0
+
+
+@pytest.mark.parametrize("num_images", [7, 1])
+def test_scores_do_not_depend_on_the_ranks(ranks, num_images):
+    assert ranks[0][num_images] == ranks[1][num_images] == record_scores(num_images)
+
+
+def test_the_plugin_sees_all_ranks_in_someone_elses_module(ranks):
+    targets, prior = record_plugin()
+    assert len(ranks[1]["plugin"][0][0]) == 0
+    joined = [torch.cat(parts) for parts in zip(*(r["plugin"][0] for r in ranks), strict=True)]
+    torch.testing.assert_close(joined, targets, atol=1e-5, rtol=0)
+    assert prior.std() > 0
+    for results in ranks:
+        torch.testing.assert_close(results["plugin"][1], prior)

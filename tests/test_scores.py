@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+import torch
+from helpers import SHORT, plan_of, train
+
+from byop_lightning import Prediction
+from byop_lightning.functional.matching import total_variation
+from byop_lightning.metrics import TestProtocols, pool_scores
+from byop_lightning.training.evaluation import Evaluation
+
+
+def scores_of(columns, classes):
+    """Two base and two novel classes. Each head predicts its list of `columns`."""
+    joint = torch.eye(4)[torch.tensor(columns)]
+    protocols = TestProtocols(len(columns), 2, np.array([9, 3]), np.array([9, 3]))
+    protocols.update(Prediction(joint[-1, :, :2], joint[..., 2:], joint), torch.tensor(classes))
+    return protocols.compute(best_head=len(columns) - 1)
+
+
+def test_only_the_strict_score_refuses_a_base_column_for_a_novel_class():
+    scores = scores_of([[0, 1, 0, 0, 3, 3]], [0, 1, 2, 2, 3, 3])
+    assert (scores["agnostic/novel"], scores["agnostic/novel_strict"]) == (1, 0.5)
+    assert scores["agnostic/all_strict"] == pytest.approx(4 / 6)
+
+
+def test_novel_scores_are_a_mean_over_heads_and_base_ones_the_best_heads():
+    scores = scores_of([[2, 2, 2, 2, 2, 2], [0, 3, 3, 3, 2, 2]], [0, 1, 2, 2, 3, 3])
+    assert (scores["agnostic/novel"], scores["agnostic/base"]) == (0.75, 0.5)
+    assert scores["agnostic/all"] == pytest.approx((2 * 0.5 + 4 * 0.75) / 6)
+
+
+def test_one_cluster_scores_its_floor_and_the_macro_score_shows_it():
+    truth = np.repeat([0, 1], [9, 1])
+    scores = pool_scores(np.array([[[9, 0], [1, 0]]]), np.zeros(10, int), truth, num_base=0)
+    assert scores["traditional/novel"] == scores["traditional/one_cluster"] == 0.9
+    assert scores["traditional/novel_macro"] == scores["traditional/novel_final_macro"] == 0.5
+
+
+def test_total_variation_ignores_numbering_and_length():
+    assert total_variation(np.array([1, 3]), np.array([6, 2])) == 0
+    assert total_variation(np.array([1, 1]), np.array([2, 1, 1])) == 0.25
+
+
+def test_adjustment_gives_each_head_the_prior_by_its_own_ranks():
+    plan = plan_of(*SHORT, "heads.num_heads=2", "num_novel=2")
+    method = plan.module("discovery").objective
+    method.labeler.prior.copy_(torch.tensor([0.2, 0.8]))
+    base_prior = torch.tensor([0.6, 0.1, 0.1, 0.1, 0.1])
+    evaluation = Evaluation(method, plan.data, 0, base_prior, open_pool=False)
+    evaluation.usage.update(
+        torch.eye(2)[torch.tensor([[0, 0, 1], [1, 1, 0]])], torch.zeros(3).long()
+    )
+    adjusted = evaluation._adjust(Prediction(torch.zeros(1, 5), torch.zeros(2, 1, 2), None))
+    torch.testing.assert_close(adjusted.novel[:, 0], -torch.tensor([[0.8, 0.2], [0.2, 0.8]]).log())
+    torch.testing.assert_close(adjusted.base[0], -base_prior.log())
+
+
+def test_each_validation_scores_each_image_once():
+    plan = plan_of(*SHORT, "validate_every=2")
+    evaluation = train(plan)._evaluation
+    assert evaluation.confusion.numpy().sum(axis=(1, 2)).tolist() == [len(plan.data.truth)] * 4
+    assert evaluation.tests[""].joint.numpy().sum(axis=(1, 2)).tolist() == [100] * 4
