@@ -136,7 +136,8 @@ def test_the_wheel_runs_from_an_empty_folder(tmp_path):
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     zipfile.ZipFile(next((tmp_path / "dist").iterdir())).extractall(site := tmp_path / "site")
     code = (
-        f"import sys; sys.path.insert(0, {str(site)!r}); from byop_lightning.cli import config, main;"
+        f"import sys; sys.path.insert(0, {str(site)!r});"
+        "from byop_lightning.cli import config, main;"
         f"print(config.CONF); sys.exit(main.main({SHORT}))"
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

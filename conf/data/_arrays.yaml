@@ -2,7 +2,9 @@
 # For `byop_lightning.discover`, which supplies the images.
 defaults:
   - override /recipe: frozen
+  - override /experiment: adaptive
 
+num_novel: auto
 data:
   _target_: byop_lightning.ArrayDataModule
   side: ${oc.select:backbone.side,64}

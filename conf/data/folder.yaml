@@ -1,7 +1,9 @@
 # @package _global_
 defaults:
   - override /recipe: frozen
+  - override /experiment: adaptive
 
+num_novel: auto
 data:
   _target_: byop_lightning.FolderDataModule
   unlabeled: null

@@ -93,3 +93,24 @@ class SinkhornPseudoLabeler(PseudoLabeler):
 
     def marginal(self, num_rows: Tensor | int, num_columns: int) -> Tensor:
         return floored_marginal(super().marginal(num_rows, num_columns), num_rows)
+
+
+class PartitionLabeler(PseudoLabeler):
+    """Gives each image the cluster that a callback has written to `clusters`, whatever its logits.
+
+    Args:
+        num_images: In the training set, labelled ones included.
+    """
+
+    clusters: Tensor
+
+    def __init__(self, num_novel: int, num_images: int) -> None:
+        super().__init__(num_novel)
+        self.register_buffer("clusters", torch.full((num_images,), -1))
+
+    def assign(self, logits: Tensor, unlabeled: Tensor, index: Tensor | None) -> Tensor:
+        require(index is not None, "PartitionLabeler needs the index of each row.")
+        require(logits.shape[-1] == len(self.prior), "labeler=partition cannot over-cluster.")
+        columns = torch.arange(len(self.prior), device=logits.device)
+        targets = (self.clusters[index][:, None] == columns) & unlabeled[:, None]
+        return targets.float().expand_as(logits)

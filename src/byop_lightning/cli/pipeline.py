@@ -20,6 +20,7 @@ from byop_lightning.training.checkpoints import Checkpointer
 from byop_lightning.training.module import DiscoveryModule, PretrainingModule
 from byop_lightning.training.monitor import Monitor, Row
 from byop_lightning.training.runtime import StageProgress
+from byop_lightning.training.survey import survey
 
 log = logging.getLogger(__name__)
 Weights = dict[str, Tensor]
@@ -64,6 +65,10 @@ class Training:
         weights = plan.weights
         for stage in schedule[:-1]:
             weights = self._pretrain(stage, weights)
+        if plan.record and self.resumed_stage == plan.last_stage:
+            plan.settle(plan.record["findings"])
+        elif plan.facts["num_novel"] is None or plan.config["open_pool"]:
+            plan.settle(from_first_rank(lambda: self._survey(weights)))
         prior = plan.prior()
         module = self._fit(plan.last_stage, weights, [prior] if prior else [])
         assert isinstance(module, DiscoveryModule)
@@ -84,6 +89,16 @@ class Training:
             cache.store(trained, [row for row in self.monitor.rows if row["stage"] == stage])
         return trained
 
+    def _survey(self, weights: Weights | None) -> dict[str, Any]:
+        plan = self.plan
+        return survey(
+            plan.backbone(weights).to(plan.device),
+            plan.data,
+            plan.facts["num_novel"],
+            plan.config["open_pool"],
+            plan.seed(plan.last_stage, "survey"),
+        )
+
     def _fit(
         self, stage: str, weights: Weights | None, callbacks: list[Callback]
     ) -> PretrainingModule:
@@ -97,6 +112,7 @@ class Training:
             "stage": stage,
             "data": plan.identity,
             "facts": plan.facts,
+            "findings": plan.findings,
         }
         callbacks += [
             self.monitor,

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import Callback
 from torch import Tensor
@@ -16,10 +17,13 @@ from byop_lightning.data.module import DiscoveryDataModule
 from byop_lightning.data.views import ImageViews, NeighborViews
 from byop_lightning.errors import require
 from byop_lightning.hardware import choose_device, choose_precision
+from byop_lightning.labelers import PartitionLabeler
 from byop_lightning.methods.base import Objective
+from byop_lightning.networks.backbones import Backbone
 from byop_lightning.networks.pretrained import PretrainedBackbone
 from byop_lightning.storage import cache_root, check_writable
 from byop_lightning.training.checkpoints import RECORD, objective_weights, read_checkpoint
+from byop_lightning.training.feature_priors import KMeansPriorCallback
 from byop_lightning.training.module import DiscoveryModule, PretrainingModule
 from byop_lightning.training.optimization import Optimization
 from byop_lightning.training.priors import OraclePriorCallback, find_labeler
@@ -46,6 +50,7 @@ class Plan:
 
     def __init__(self, config: Config, images: dict[str, Any], checkpoint: Path | None) -> None:
         self.config = config
+        self.findings: dict[str, Any] = {}
         self.device = choose_device(config["accelerator"])
         self.precision = choose_precision(config["precision"], self.device)
         self._check_devices()
@@ -126,6 +131,21 @@ class Plan:
             return DiscoveryModule(objective, optimization, config["open_pool"], config["compile"])
         return PretrainingModule(objective, optimization, config["compile"])
 
+    def backbone(self, weights: dict[str, Tensor] | None = None) -> Backbone:
+        """The backbone as discovery starts with it, from the `weights` of the stage before."""
+        torch.manual_seed(self.seed(self.last_stage, "weights"))
+        objective = Objective(build(self.config["backbone"], **self.facts))
+        objective.inherit({k: v for k, v in (weights or {}).items() if k.startswith("backbone.")})
+        return objective.backbone
+
+    def settle(self, findings: dict[str, Any]) -> None:
+        """Take on the findings of a `survey`."""
+        self.findings = findings
+        if "labels" in findings:
+            self.data.labels = np.array(findings["labels"])
+        if "count" in findings:
+            self.facts["num_novel"] = findings["count"]["best"]
+
     def view_settings(self, stage: str) -> dict[str, Any]:
         settings = self.config["stages"][stage]
         if is_frozen(self.config):
@@ -142,19 +162,24 @@ class Plan:
     def prior(self) -> Callback | None:
         return build(self.config["prior"], seed=self.seed(self.last_stage, "prior"))
 
-    def pretrained_model_fingerprint(self) -> str | None:
-        """Of the weights that fine-tuning starts from."""
-        backbone = build(self.config["backbone"], **self.facts)
-        return backbone.fingerprint() if isinstance(backbone, PretrainedBackbone) else None
-
     def _try_stages(self) -> None:
         for stage in self.schedule:
             self.batching(stage)
             module = self.module(stage)
         if self.weights:
             module.objective.inherit(self.weights)
-        if self.prior() is not None:
+        prior = self.prior()
+        if prior is not None:
             find_labeler(module)
+        require(
+            isinstance(prior, KMeansPriorCallback)
+            or not any(isinstance(each, PartitionLabeler) for each in module.modules()),
+            "labeler=partition needs prior=graph or prior=kmeans, which find its clusters.",
+        )
+        require(
+            self.facts["num_base"] or not self.config["open_pool"],
+            "open_pool=true needs labelled images, which say what is known. Add some.",
+        )
         build(self.config["logger"])
 
     def _given_weights(self) -> dict[str, Tensor] | None:

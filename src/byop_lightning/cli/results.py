@@ -73,7 +73,8 @@ def write_results(
     if data.skipped:
         write_csv(path / "skipped.csv", ["id", "reason"], data.skipped.items())
     backbone = module.objective.backbone.to(plan.device)
-    write_report(path / "report.html", data, backbone, outcome, rows, _main_settings(plan))
+    settings, count = _main_settings(plan), plan.findings.get("count")
+    write_report(path / "report.html", data, backbone, outcome, rows, settings, count)
     if mode := plan.config["export"]:
         # An earlier export may have been sorted by hand since, so it stays.
         names = itertools.chain(["clusters"], (f"clusters-{n}" for n in itertools.count(2)))

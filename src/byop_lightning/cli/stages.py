@@ -17,6 +17,7 @@ from byop_lightning.cli.plan import Plan
 from byop_lightning.errors import InputError
 from byop_lightning.functional.gathering import world_size
 from byop_lightning.hardware import describe
+from byop_lightning.networks.pretrained import PretrainedBackbone
 from byop_lightning.storage import cache_root, digest
 from byop_lightning.training.checkpoints import (
     RECORD,
@@ -78,6 +79,7 @@ class StageCache:
         package = Path(__file__).parents[1]
         files = [Path(inspect.getfile(locate(name))) for name in targets(networks)]
         labeled_only = all(each["batching"].get("labeled_only") for each in settings.values())
+        start = plan.backbone()
         key = digest(
             networks,
             [plan.view_settings(each) for each in stages],
@@ -85,7 +87,7 @@ class StageCache:
             [plan.config["seed"], plan.config["compile"], plan.precision, world_size()],
             [describe(plan.device), torch.__version__],
             [file.read_bytes().hex() for file in [*files, *map(package.joinpath, _SHARED_CODE)]],
-            plan.pretrained_model_fingerprint(),
+            start.fingerprint() if isinstance(start, PretrainedBackbone) else None,
         )
         self.path = cache_root(plan.config["cache_dir"]) / "pretrained" / f"{key}.ckpt"
 

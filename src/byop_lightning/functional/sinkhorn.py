@@ -26,7 +26,11 @@ def deal_by_rank(values: Tensor, scores: Tensor) -> Tensor:
 
 
 def sinkhorn(
-    scores: Tensor, marginal: Tensor, rows: Tensor, iterations: int, column_power: float = 1.0
+    scores: Tensor,
+    marginal: Tensor,
+    rows: Tensor,
+    iterations: int,
+    column_power: Tensor | float = 1.0,
 ) -> Tensor:
     """Scale exp(scores) until rows sum to 1 and column sums are proportional to `marginal`.
 
@@ -38,7 +42,7 @@ def sinkhorn(
         marginal: Sums to 1, [C] or [..., C].
         rows: True for the rows that take part, [B].
         iterations: Each scales the columns, and then the rows.
-        column_power: Below 1, the column sums are only pulled towards `marginal`.
+        column_power: Below 1, the column sums are only pulled towards `marginal`. It may be [C, 1].
 
     Returns:
         The assignment, [..., B, C], zero outside `rows`.

@@ -31,8 +31,9 @@ def write_report(
     outcome: Outcome,
     rows: Sequence[Row],
     settings: dict[str, Any],
+    count: dict[str, Any] | None = None,
 ) -> None:
-    """`settings` are listed as they are, to say what ran."""
+    """`settings` say what ran, and `count` how the number of classes was estimated."""
     num_clusters = len(outcome.estimated_prior)
     clusters = (outcome.choices - data.num_base).clip(-1)
     features, known_centers = _features(data, backbone)
@@ -49,6 +50,8 @@ def write_report(
     known_counts = np.bincount(outcome.choices, minlength=data.num_base)
     page = _template().render(
         settings=settings,
+        count=count,
+        evidence=_as_images(figures.count_evidence(count) if count else {}),
         num_images=len(clusters),
         num_labeled=data.num_labeled,
         num_base=data.num_base,
@@ -66,11 +69,13 @@ def write_report(
 
 def _features(data: DiscoveryDataModule, backbone: Backbone) -> tuple[np.ndarray, np.ndarray]:
     """The pool's features and the known classes' means, centred and of unit length."""
-    features = extract_features(backbone, data.inputs[data.num_labeled :])
+    features = extract_features(
+        backbone, data.inputs, np.arange(data.num_labeled, len(data.labels))
+    )
     means = np.zeros((data.num_base, features.shape[1]), np.float32)
     for label in range(data.num_base):
         members = np.flatnonzero(data.labeled.classes == label)[:KNOWN_SAMPLE]
-        means[label] = extract_features(backbone, data.inputs[members]).mean(axis=0)
+        means[label] = extract_features(backbone, data.inputs, members).mean(axis=0)
     middle = features.mean(axis=0)
     features -= middle
     return normalize(features, copy=False), normalize(means - middle) if len(means) else means

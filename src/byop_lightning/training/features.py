@@ -4,20 +4,31 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from byop_lightning.data.module import DiscoveryDataModule
+from byop_lightning.functional.graph import whitened
 from byop_lightning.networks.backbones import Backbone
+
+WHITENING_SAMPLE = 20_000
 
 
 @torch.no_grad()
-def extract_features(backbone: Backbone, inputs: Tensor) -> np.ndarray:
-    """From uint8 images or cached features [N, ...] to float32 [N, D]. No other rank takes part."""
+def extract_features(backbone: Backbone, inputs: Tensor, rows: np.ndarray) -> np.ndarray:
+    """Float32 [len(rows), D], of uint8 images or cached features. No other rank takes part."""
     was_training, device = backbone.training, backbone.mean.device
     backbone.eval()
-    features = np.empty((len(inputs), backbone.feature_dim), np.float32)
+    features = np.empty((len(rows), backbone.feature_dim), np.float32)
     size = 256 if inputs[:1].numel() < 4096 else 32
     with torch.autocast(device.type, enabled=False):
-        for start in range(0, len(inputs), size):
-            rows = inputs[start : start + size].to(device)
-            rows = rows / 255 if rows.dtype == torch.uint8 else rows
-            features[start : start + size] = backbone(rows).cpu().numpy()
+        for start in range(0, len(rows), size):
+            batch = inputs[rows[start : start + size]].to(device)
+            batch = batch / 255 if batch.dtype == torch.uint8 else batch
+            features[start : start + size] = backbone(batch).cpu().numpy()
     backbone.train(was_training)
     return features
+
+
+def graph_points(backbone: Backbone, data: DiscoveryDataModule, rows: np.ndarray) -> np.ndarray:
+    """The features of the training images at `rows`, `whitened` by the labelled ones."""
+    known = np.arange(0, data.num_labeled, 1 + data.num_labeled // WHITENING_SAMPLE)
+    features, labeled = (extract_features(backbone, data.inputs, each) for each in (rows, known))
+    return whitened(features, labeled, data.labels[known])

@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - uno
+  - override /prior: graph
+  - override /labeler: partition

@@ -1,0 +1,2 @@
+_target_: byop_lightning.training.feature_priors.KMeansPriorCallback
+refresh_every: 10

@@ -1,0 +1,65 @@
+"""Callbacks that take the prior from the backbone's features, outside the heads."""
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from scipy.optimize import linear_sum_assignment
+
+from byop_lightning.data.module import DiscoveryDataModule
+from byop_lightning.errors import require
+from byop_lightning.functional.adaptive import partition
+from byop_lightning.functional.gathering import from_first_rank
+from byop_lightning.functional.graph import k_means, one_hot
+from byop_lightning.functional.neighbors import centered
+from byop_lightning.labelers import PartitionLabeler
+from byop_lightning.networks.backbones import Backbone
+from byop_lightning.training.features import extract_features, graph_points
+from byop_lightning.training.priors import data_of, find_labeler, shares
+
+
+class KMeansPriorCallback(Callback):
+    """BaCon's rule (Bai et al., NeurIPS 2023): the prior is the sizes of k-means clusters.
+
+    All that it finds is kept in the labeler's buffers, so it has no state of its own to save.
+
+    Args:
+        refresh_every: Epochs between two clusterings. Frozen features are clustered only once.
+    """
+
+    def __init__(self, refresh_every: int = 10, seed: int = 0) -> None:
+        require(refresh_every >= 1, f"refresh_every must be at least 1, not {refresh_every}.")
+        self.refresh_every, self.seed = refresh_every, seed
+
+    def cluster(
+        self, backbone: Backbone, data: DiscoveryDataModule, rows: np.ndarray, count: int
+    ) -> np.ndarray:
+        return k_means(centered(extract_features(backbone, data.inputs, rows)), count, self.seed)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        backbone, epoch = pl_module.get_submodule("objective.backbone"), trainer.current_epoch
+        assert isinstance(backbone, Backbone)
+        if epoch % self.refresh_every or (epoch and not list(backbone.parameters())):
+            return
+        data, labeler = data_of(trainer), find_labeler(pl_module)
+        rows, count = np.flatnonzero(data.labels < 0), len(labeler.prior)
+        clusters = from_first_rank(lambda: self.cluster(backbone, data, rows, count))
+        if isinstance(labeler, PartitionLabeler):
+            clusters = _renumbered(clusters, labeler.clusters.cpu().numpy()[rows], count)
+            labeler.clusters[rows] = torch.from_numpy(clusters).to(labeler.clusters)
+        labeler.prior.copy_(shares(np.bincount(clusters, minlength=count)))
+        pl_module.get_buffer("base_prior").copy_(shares(data.base_sizes))
+
+
+class GraphPriorCallback(KMeansPriorCallback):
+    """The adaptive rule: the clusters and their sizes come from the neighbour graph."""
+
+    def cluster(
+        self, backbone: Backbone, data: DiscoveryDataModule, rows: np.ndarray, count: int
+    ) -> np.ndarray:
+        return partition(graph_points(backbone, data, rows), count, self.seed)
+
+
+def _renumbered(clusters: np.ndarray, earlier: np.ndarray, count: int) -> np.ndarray:
+    """Number `clusters` like the `earlier` ones that they overlap, which the heads have learnt."""
+    overlap = (one_hot(clusters, count).T @ one_hot(earlier, count)).toarray()
+    return linear_sum_assignment(overlap, maximize=True)[1][clusters]

@@ -1,0 +1,181 @@
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import folder_overrides, paint_photos, plan_of, read_metrics, read_rows, run_command
+from PIL import Image
+
+from byop_lightning import discover, predict, predict_images
+from byop_lightning.data import encoders
+from byop_lightning.data.encoders import FeatureEncoder
+from byop_lightning.networks.pretrained import PretrainedBackbone
+
+pytestmark = pytest.mark.xdist_group("own")
+BRIEF = ["num_novel=3", "epochs=8", "pretrain_epochs=1"]
+
+
+def contents(root):
+    return {path: path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+
+def clusters(rows):
+    return [int(row["cluster"]) for row in rows]
+
+
+@pytest.fixture(scope="module")
+def own_run(tmp_path_factory, tiny_model):
+    home = tmp_path_factory.mktemp("own")
+    photos = paint_photos(home / "Photos [2024] été")
+    (photos / "unlabeled" / "<img src=x> damaged.jpg").write_bytes(b"")
+    before = contents(photos)
+    arguments = [*folder_overrides(photos), *tiny_model, *BRIEF, "export=links"]
+    assert run_command(*arguments, f"hydra.run.dir={home / 'run'}") == 0
+    assert contents(photos) == before
+    return home / "run", photos
+
+
+def test_a_folder_needs_no_truth(own_run):
+    run, _ = own_run
+    rows = read_rows(run / "assignments.csv")
+    pairs = {(Path(row["id"]).parent.name, row["cluster"]) for row in rows}
+    assert pairs == {("blue", "0"), ("yellow", "1"), ("dark", "2")}
+    assert read_metrics(run) == {}
+    assert list(read_rows(run / "prior.csv")[0]) == ["cluster", "estimated"]
+    for row in rows:
+        folder = run / "clusters" / f"cluster_00{row['cluster']}"
+        assert Path(row["id"]) in {link.readlink() for link in folder.iterdir()}
+
+
+def test_the_report_in_chromium(own_run, tmp_path):
+    if not (browser := shutil.which("chromium")):
+        assert not os.environ.get("BYOP_REQUIRE_ALL"), "chromium is missing"
+        pytest.skip("needs chromium on PATH")
+    shutil.copy(own_run[0] / "report.html", "report.html")
+    # The page itself allows no script, so a frame around it does the looking.
+    Path("frame.html").write_text("""<iframe src="report.html" width="1100" onload="
+      const page = this.contentDocument, all = (query) => [...page.querySelectorAll(query)];
+      document.body.textContent = ['',
+        all('img').length, all('img').filter((each) => each.naturalWidth > 0).length,
+        all('.size').map((each) => each.textContent), all('#skipped td')[1].textContent,
+        all('.known').every((each) => /^(=red <b>|V.gel .)$/.test(each.textContent)),
+        page.documentElement.scrollWidth <= 1100, ''].join('|')"></iframe>""")
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking "
+    flags += "disable-component-update disable-sync allow-file-access-from-files dump-dom"
+    flags += " no-sandbox" * (os.geteuid() == 0)
+    command = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path}/b"]
+    page = subprocess.run(
+        [*command, (tmp_path / "frame.html").as_uri()], capture_output=True, text=True, timeout=120
+    )
+    seen = page.stdout.split("|")[1:-1]
+    assert seen == [
+        "40",
+        "40",
+        "30 images,16 images,12 images",
+        "the file is empty",
+        "true",
+        "true",
+    ]
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [["recipe=frozen"], ["recipe=quick", "data.side=16"], ["recipe=quick", "backbone=pretrained"]],
+)
+def test_predict_repeats_the_run_from_its_folder_alone(
+    recipe, photos, tiny_model, tmp_path, monkeypatch
+):
+    model = shutil.copytree(tiny_model[0].partition("=")[2], tmp_path / "model")
+    arguments = [*folder_overrides(photos), *BRIEF, *recipe, f"model.name={model}", tiny_model[1]]
+    assert run_command(*arguments, "hydra.run.dir=old") == 0
+    (photos / "unlabeled").rename("moved")
+    Path("old").rename("run")
+    shutil.rmtree(photos), shutil.rmtree(model)
+    monkeypatch.setenv("BYOP_CACHE", str(tmp_path / "cold"))
+
+    assert predict.main(["run=run", "images=moved", "out=new/out.csv"]) == 0
+    rows, trained = read_rows("new/out.csv"), read_rows("run/assignments.csv")
+    assert [list(row.values())[1:] for row in rows] == [list(row.values())[1:] for row in trained]
+    order = np.random.default_rng(0).permutation(len(rows))[:7]
+    for chosen in (order, order[:1]):
+        found = predict_images("run", [rows[place]["id"] for place in chosen])
+        assert [(each.cluster, each.confidence) for each in found] == [
+            (int(rows[place]["cluster"]), float(rows[place]["confidence"])) for place in chosen
+        ]
+    assert predict.main(["run=run", "images=moved", "out=new/out.csv"]) == 2
+
+
+def test_a_known_class_stays_text_in_a_spreadsheet(own_run):
+    run, photos = own_run
+    images = photos / "labeled" / "=red <b>"
+    assert predict.main([f"run={run}", f"images={images}", "out=o.csv", "open_pool=true"]) == 0
+    assert {(row["cluster"], row["known_class"]) for row in read_rows("o.csv")} == {
+        ("", "'=red <b>")
+    }
+
+
+def test_arrays_without_any_labels(tiny_model):
+    shades = np.repeat([20, 120, 230], [20, 12, 8])
+    images = (shades[:, None, None] + np.random.default_rng(0).integers(0, 9, (40, 16, 16))).astype(
+        "u1"
+    )
+    run = discover(images, truth=shades, overrides=[*tiny_model, *BRIEF, "export=copies"])
+    assert read_metrics(run)["traditional/novel_final"] > 0.9
+    assert [each.cluster for each in predict_images(run, images)] == clusters(
+        read_rows(run / "assignments.csv")
+    )
+    assert np.array_equal(Image.open(next(run.glob("clusters/*/7.png"))), images[7])
+
+
+def test_only_new_images_are_embedded(photos, tiny_model, tmp_path, monkeypatch):
+    decoded, decode = [], encoders.decode
+    monkeypatch.setattr(
+        encoders, "decode", lambda image, side: decoded.append(image) or decode(image, side)
+    )
+    backbone = PretrainedBackbone(tiny_model[0].partition("=")[2], 16)
+    paths = sorted(photos.glob("unlabeled/blue/*"))
+
+    def embed(images):
+        decoded.clear()
+        return FeatureEncoder(backbone, tmp_path)(images).inputs
+
+    first = embed(paths[:9])
+    assert torch.equal(embed(paths[:10])[:9], first)
+    assert decoded == [paths[9]]
+    stamp = paths[0].stat()
+    shutil.copy(paths[20], paths[0])
+    os.utime(paths[0], ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    assert not torch.equal(embed(paths[:9])[0], first[0])
+    assert decoded == [paths[0]]
+    backbone.model.layernorm.bias.data += 1
+    assert not torch.equal(embed(paths[:9])[1], first[1])
+
+
+def test_a_model_that_cannot_be_loaded_is_named(photos, capsys):
+    assert run_command(*folder_overrides(photos), "num_novel=3", f"model.name={photos}") == 2
+    assert f"Cannot load the model {photos}" in capsys.readouterr().err
+
+
+def test_the_messy_tree_gives_the_inputs_of_its_clean_twin(messy_tree):
+    def by_stem(*overrides):
+        data = plan_of(
+            *overrides, "recipe=quick", "num_novel=3", f"data.truth={messy_tree}/truth.csv"
+        ).data
+        stems = [Path(name).stem for name in data.labeled.ids + data.unlabeled.ids]
+        order = np.argsort(stems)
+        return data, data.inputs[order].float(), np.r_[data.labeled.classes, data.truth][order]
+
+    _, clean_pixels, clean_classes = by_stem(*folder_overrides(messy_tree / "clean"))
+    table = ["data=table", f"data.file={messy_tree}/messy/labels.csv"]
+    for overrides in (table, folder_overrides(messy_tree / "messy")):
+        data, pixels, classes = by_stem(*overrides)
+        assert (pixels - clean_pixels).abs().mean(dim=(1, 2, 3)).max() < 3
+        assert np.array_equal(classes, clean_classes)
+    assert sorted(Path(name).stem for name in data.skipped) == [
+        "broken_empty",
+        "broken_half",
+        "broken_page",
+    ]

@@ -1,0 +1,158 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+from helpers import SHORT, read_metrics, read_rows, run_command, start_command
+
+from byop_lightning import dashboard, summarize
+from byop_lightning.cli.collect import Run, group_runs
+from byop_lightning.cli.config import compose
+from byop_lightning.outputs.summary_files import table
+from byop_lightning.training.monitor import Monitor
+
+pytestmark = pytest.mark.xdist_group("sweep")
+# The second value of lr passes every check, and then makes training diverge.
+SWEEP = ["-m", *SHORT, "logger=wandb", "lr=0.1,1e30,0.2"]
+
+
+def offline_records(folder):
+    command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", folder]
+    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def field(records, name):
+    return [record[name] for record in records if name in record]
+
+
+def history(records):
+    return [each["item"] for each in field(records, "history")]
+
+
+def group_is_alive(group):
+    listing = subprocess.check_output(["ps", "-A", "-o", "pgid=,stat="], text=True)
+    return any(
+        int(pgid) == group and stat[0] != "Z" for pgid, stat in map(str.split, listing.splitlines())
+    )
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    home = tmp_path_factory.mktemp("sweep")
+    without_key = {k: v for k, v in os.environ.items() if k not in ("WANDB_MODE", "WANDB_API_KEY")}
+    environment = without_key | {"NETRC": str(home / "none")}
+    process = start_command(*SWEEP, cwd=home, env=environment, start_new_session=True)
+    output = process.communicate()[0]
+    return home / "multirun" / "digits-lr", process, output
+
+
+def test_a_failed_job_is_named_and_stops_no_other(swept):
+    parent, process, output = swept
+    assert process.returncode != 0
+    assert "1 of 3 jobs failed" in output
+    assert "lr=1e+30" in output.splitlines()[-1]
+    assert "wandb sync" in output
+    assert (len(list(parent.iterdir())), len(list(parent.glob("*/metrics.json")))) == (3, 2)
+    time.sleep(2 * group_is_alive(process.pid))
+    assert not group_is_alive(process.pid)
+
+
+def test_a_sweep_skips_finished_jobs(swept, capsys):
+    assert run_command(*SWEEP, "lr=0.2,0.1", f"hydra.sweep.dir={swept[0]}") == 0
+    assert capsys.readouterr().out.count("has finished already") == 2
+
+
+def test_each_job_is_one_wandb_run_and_the_failed_one_is_marked(swept):
+    runs = [
+        offline_records(each)
+        for each in sorted(swept[0].glob("*/wandb/offline-run-*"), key=lambda p: p.name)
+    ]
+    assert len({field(each, "run")[0]["run_id"] for each in runs}) == 3
+    assert {field(each, "run")[0]["run_group"] for each in runs} == {"digits-lr"}
+    assert [field(each, "exit")[0].get("exit_code", 0) for each in runs] == [0, 1, 0]
+
+
+def test_wandb_holds_both_priors_and_all_that_the_dashboard_shows(swept):
+    folder = next(swept[0].glob("*/metrics.json")).parent
+    records = offline_records(offline := next(folder.glob("wandb/offline-run-*")))
+    rows = history(records)
+    for row in read_rows(folder / "prior.csv"):
+        for kind in ("estimated", "true"):
+            assert rows[-2][f"prior/{kind}_{row['cluster']}"] == pytest.approx(float(row[kind]))
+    for logged, kept in zip(rows, read_rows(folder / "history.csv"), strict=False):
+        numbers = {key: value for key, value in logged.items() if "/" in key}
+        assert numbers == pytest.approx({key: float(kept[key]) for key in numbers})
+    assert len(list(offline.glob("files/media/**/*.png"))) == 2
+
+    workspace, used = dashboard.build_workspace("team", "project"), []
+    for panel in (panel for section in workspace.sections for panel in section.panels):
+        for value in (getattr(panel, name, []) for name in ("x", "y", "media_keys")):
+            used += value if isinstance(value, list) else [value]
+    used = {getattr(each, "name", each) for each in used + workspace.runset_settings.groupby}
+    config = set(field(records, "run")[0]["config"]["update"])
+    assert {"ir", "mu", "prior/tv", "prior/bars"} <= used <= config.union(*rows)
+    assert dashboard.main(["entity=team", "out=layout.json"]) == 0
+    assert "prior/estimated_0" in Path("layout.json").read_text()
+
+
+def test_a_resumed_job_keeps_its_wandb_id(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Monitor, "_describe_discovery", None)
+        with pytest.raises(TypeError):
+            run_command(*SHORT, "logger=wandb", "hydra.run.dir=run")
+    time.sleep(1)  # W&B names its folders by the second.
+    assert run_command("resume=run") == 0
+    runs = [offline_records(each) for each in sorted(Path("run").glob("wandb/offline-run-*"))]
+    assert len({field(each, "run")[0]["run_id"] for each in runs}) == 1
+    assert [row["_step"] for each in runs for row in history(each)] == list(range(11))
+
+
+def fake_run(score, *overrides):
+    return Run(compose(overrides), {"traditional/novel": score}, Path("run"))
+
+
+def test_only_seeds_are_pooled():
+    runs = [fake_run(0.5, "seed=0"), fake_run(0.7, "seed=1"), fake_run(0.9, "labeler.epsilon=0.1")]
+    assert table(group_runs(runs), ["traditional/novel"]) == [
+        ["data", "recipe", "experiment", "ir", "labeler.epsilon", "runs", "traditional/novel"],
+        ["digits", "quick", "uno_byop", "10", "0.05", "2", "60.0 ± 14.1"],
+        ["digits", "quick", "uno_byop", "10", "0.1", "1", "90.0"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("override", "cell"),
+    [("devices=4", "50.0 (paper 59.3)"), ("epochs=199", "50.0"), ("recipe=quick", "50.0")],
+)
+def test_the_papers_figure_stands_only_beside_its_recipe(override, cell):
+    groups = group_runs([fake_run(0.5, "data=cifar10", "ir=100", override)])
+    assert table(groups, ["traditional/novel"])[1][-1] == cell
+
+
+def test_summarize_writes_tables_and_plots(digits_run, capsys):
+    for ir, mu in [(10, 0.9), (10, 0.99), (20, 0.9)]:
+        folder = shutil.copytree(digits_run, Path(f"runs/{ir}-{mu}"))
+        (folder / "config.yaml").write_text(yaml.safe_dump(compose([f"ir={ir}", f"mu={mu}"])))
+    shutil.copytree(digits_run, "runs/unfinished", ignore=shutil.ignore_patterns("metrics.json"))
+    assert summarize.main(["runs=runs"]) == 0
+    assert "unfinished, which has not finished" in capsys.readouterr().err
+    rows = read_rows("runs/summary.csv")
+    assert [(row["ir"], row["mu"]) for row in rows] == [
+        ("10", "0.9"),
+        ("10", "0.99"),
+        ("20", "0.9"),
+    ]
+    assert float(rows[0]["aware/base mean"]) == read_metrics(digits_run)["aware/base"]
+    assert r"uno\_byop" in Path("runs/summary.tex").read_text()
+    assert len(Path("runs/summary.md").read_text().splitlines()) == 5
+    assert {path.name for path in Path("runs").glob("*.png")} == {
+        "summary_ir.png",
+        "summary_mu.png",
+    }
+    assert summarize.main(["runs=runs/unfinished"]) == 2
