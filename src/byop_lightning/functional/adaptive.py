@@ -3,118 +3,119 @@
 docs/adaptive.md states each rule as maths. `points` are unit vectors, [N, D].
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from sklearn.metrics import silhouette_score
 from sklearn.preprocessing import normalize
 
 from byop_lightning.functional.graph import (
+    Cut,
     Graph,
-    agglomerate,
     diffuse,
     eigenvectors,
+    merged_to,
     merges,
     neighbor_graph,
     one_hot,
     spectral_parts,
-    stop_at,
 )
 
-NEIGHBORS = 15
+NEIGHBORS = 20
 FINENESS = (1, 1.2, 1.5, 1.75, 2, 2.5, 3, 3.5, 4)
 """Each candidate first cuts the graph into this many times the wanted parts."""
 SAMPLE_LIMIT = 20_000
 """The graph is cut on at most this many images. The others follow their neighbours."""
-LINK_RANGE = (0.04, 0.08)
-"""Parts with a weaker link than the first are surely two classes, and with a stronger, one."""
+PRICE = 10
+"""Of severed weight, in `Cut.quality`."""
+PRICE_RANGE = (7, 16)
+"""The counts that are best at these prices bound the plausible ones."""
 MAX_COUNT = 300
 
 
-def _graph(points: np.ndarray) -> Graph:
-    # In a tiny pool, the usual number of neighbours would span all its classes.
-    return neighbor_graph(points, min(NEIGHBORS, max(2, len(points) // 8)))
+def _graph(points: np.ndarray, count: int = 3) -> Graph:
+    """No image has more neighbours than a third of the mean size of `count` classes."""
+    return neighbor_graph(points, min(NEIGHBORS, max(2, len(points) // (3 * count))))
 
 
 def _sample(size: int, limit: int, seed: int) -> np.ndarray:
     return np.sort(np.random.default_rng(seed).permutation(size)[:limit])
 
 
+def _smoothed(graph: Graph, clusters: np.ndarray) -> np.ndarray:
+    """Let each image follow its neighbours. Those in cluster -1 have no say."""
+    moved = diffuse(graph, one_hot(clusters).toarray(), steps=3).argmax(axis=1)
+    return np.unique(moved, return_inverse=True)[1]
+
+
 def partition(points: np.ndarray, count: int, seed: int) -> np.ndarray:
     """The cluster [N] of each point.
 
     A cut into `count` parts splits large classes, and a much finer one finds the small classes but
-    may merge back wrongly. So cuts of many finenesses are each merged back, and then they vote.
+    may merge back wrongly. So cuts of many finenesses are each merged back, and the best is kept.
     """
     if count == 1 or len(points) <= count:
         return np.arange(len(points)) % count
     rows = _sample(len(points), SAMPLE_LIMIT, seed)
-    graph = _graph(points[rows])
+    graph = _graph(points[rows], count)
     sizes = [max(count, min(round(count * each), len(rows) // 4)) for each in FINENESS]
     vectors = eigenvectors(graph, sizes[-1], seed)
-    cuts = [spectral_parts(vectors, size, seed + number) for number, size in enumerate(sizes)]
-    candidates = [stop_at(count, merges(graph, parts))[parts] for parts in cuts]
+    cuts = (spectral_parts(vectors, size, seed + number) for number, size in enumerate(sizes))
+    candidates = (_smoothed(graph, merged_to(count, graph, parts, PRICE)) for parts in cuts)
+    best = max(candidates, key=lambda parts: next(merges(graph, parts, PRICE)).quality(PRICE))
+    if len(rows) == len(points):
+        return best
     clusters = np.full(len(points), -1)
-    clusters[rows] = _consensus(candidates, cuts[-1], count)
-    whole = graph if len(rows) == len(points) else _graph(points)
-    return diffuse(whole, one_hot(clusters, count).toarray(), steps=3).argmax(axis=1)
-
-
-def _consensus(candidates: list[np.ndarray], atoms: np.ndarray, count: int) -> np.ndarray:
-    """Average linkage of `atoms` by how often the candidates put their images together."""
-    votes = sparse.hstack([one_hot(each) for each in candidates], format="csr")
-    shared = one_hot(atoms).T @ votes
-    steps = agglomerate((shared @ shared.T).toarray(), np.bincount(atoms), power=1)
-    clusters = stop_at(count, steps)[atoms]
-    for _ in range(3):
-        profiles = normalize((one_hot(clusters).T @ votes).toarray(), "l1")
-        clusters = (votes @ profiles.T).argmax(axis=1)
-    return clusters
+    clusters[rows] = best
+    return _smoothed(_graph(points), clusters)
 
 
 class CountEstimate(NamedTuple):
-    """The likeliest number of classes, its plausible range, and the evidence for each of `counts`."""
+    """The likeliest number of classes, its plausible range, and the evidence at `counts`."""
 
     best: int
     low: int
     high: int
     counts: list[int]
-    links: list[float]
+    qualities: list[float]
     silhouettes: list[float]
 
 
 def estimate_count(points: np.ndarray, seed: int) -> CountEstimate:
-    """Cut finely and merge back. The links bound the count, and the silhouette picks it."""
+    """Cut finely and merge back. The quality bounds the count, and the silhouette picks it."""
     points = points[_sample(len(points), SAMPLE_LIMIT // 2, seed)]
     graph, most = _graph(points), max(2, min(2 * MAX_COUNT, len(points) // 6))
     size = min(most, 16)
     while True:
         vectors = eigenvectors(graph, size, seed)
-        cuts = [spectral_parts(vectors, max(2, round(size * s)), seed) for s in (1, 0.9, 0.8)]
-        histories = [list(merges(graph, parts))[::-1] for parts in cuts]
-        depth = min(map(len, histories))
-        links = np.median([[link for _, link in steps[:depth]] for steps in histories], axis=0)
-        low, high = (int(np.flatnonzero(links < bound)[-1]) + 1 for bound in LINK_RANGE)
+        starts = [spectral_parts(vectors, max(2, round(size * s)), seed) for s in (1, 0.9, 0.8)]
+        histories = [list(merges(graph, parts, PRICE))[::-1] for parts in starts]
+        cuts = dict(enumerate(zip(*histories, strict=False), start=1))
+        high, low = (int(_qualities(cuts.values(), price).argmax()) + 1 for price in PRICE_RANGE)
         if size == most or size >= 2 * high:
             break
         size = min(most, max(round(2.2 * high), size + 8))
+
     rows = _sample(len(points), 2000, seed)
     distances = (1 - points[rows] @ points[rows].T).clip(0)
     np.fill_diagonal(distances, 0)
-    counts = range(max(1, low * 2 // 3), min(depth, high * 4 // 3 + 2) + 1)
-    silhouettes = {
-        count: np.mean(
-            [
-                _silhouette(distances, steps[count - 1][0][parts[rows]])
-                for parts, steps in zip(cuts, histories, strict=True)
-            ]
-        )
-        for count in counts
-    }
-    best = max(range(low, high + 1), key=lambda count: silhouettes[count])
-    evidence = [max(0.0, float(links[count - 1])) for count in counts]
-    return CountEstimate(best, low, high, [*counts], evidence, [*map(float, silhouettes.values())])
+
+    def silhouette(count: int) -> float:
+        labelings = [
+            cut.owners[parts[rows]] for cut, parts in zip(cuts[count], starts, strict=True)
+        ]
+        return float(np.mean([_silhouette(distances, each) for each in labelings]))
+
+    counts = list(range(max(1, low * 2 // 3), min(len(cuts), high * 4 // 3 + 2) + 1))
+    silhouettes = {count: silhouette(count) for count in counts}
+    best = max(range(low, high + 1), key=silhouettes.__getitem__)
+    qualities = _qualities(map(cuts.__getitem__, counts), PRICE).tolist()
+    return CountEstimate(best, low, high, counts, qualities, list(silhouettes.values()))
+
+
+def _qualities(cuts: Iterable[tuple[Cut, ...]], price: float) -> np.ndarray:
+    return np.array([np.mean([cut.quality(price) for cut in alike]) for alike in cuts])
 
 
 def _silhouette(distances: np.ndarray, clusters: np.ndarray) -> float:

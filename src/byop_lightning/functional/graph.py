@@ -5,9 +5,11 @@ Axes: N images, D features, K parts. A graph is a symmetric sparse matrix of wei
 
 import warnings
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import entr
 from sklearn.cluster import KMeans
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
@@ -83,37 +85,51 @@ def spectral_parts(vectors: np.ndarray, count: int, seed: int) -> np.ndarray:
     return k_means(normalize(vectors[:, :count]), count, seed)
 
 
-def agglomerate(
-    between: np.ndarray, masses: np.ndarray, power: float
-) -> Iterator[tuple[np.ndarray, float]]:
-    """Keep joining the two parts with the strongest link, between / (mass x mass) ** power.
+class Cut(NamedTuple):
+    """A division of a graph into parts, each of which holds a share of the graph's weight."""
+
+    owners: np.ndarray
+    """The part that each of the first parts has joined."""
+    entropy: float
+    """Of the shares."""
+    severed: float
+    """The share of the weight that lies between parts."""
+
+    def quality(self, price: float) -> float:
+        """Halving a part gains in proportion to its size, and so does the cost. Large and small
+        classes are thus held to one standard."""
+        return self.entropy - price * self.severed
+
+
+def merges(graph: Graph, parts: np.ndarray, price: float) -> Iterator[Cut]:
+    """Yield cuts into K, K - 1, ... 1 parts, each time joining the two that leave the best quality.
 
     Args:
-        between: Symmetric, [K, K]. It adds up as parts join, and so do `masses` [K].
-
-    Yields:
-        For K, K - 1, ... 1 parts: the part that each first part is in, and the strongest link left.
+        parts: The first part of each image, numbered without gaps, [N].
     """
-    between, masses, owners = between.astype(float), masses.astype(float), np.arange(len(masses))
-    links = between / np.outer(masses, masses) ** power
-    np.fill_diagonal(links, -1)
-    for _ in range(len(masses)):
-        kept, gone = np.unravel_index(links.argmax(), links.shape)
-        yield np.unique(owners, return_inverse=True)[1], float(links[kept, gone])
+    members = one_hot(parts)
+    between = (members.T @ graph @ members).toarray().astype(float)
+    between /= between.sum()
+    shares, severed, owners = between.sum(axis=1), 1 - between.trace(), np.arange(len(between))
+
+    def gains_of(part: int) -> np.ndarray:
+        lost = entr(shares[part]) + entr(shares) - entr(shares[part] + shares)
+        is_other = (shares > 0) & (np.arange(len(shares)) != part)
+        return np.where(is_other, 2 * price * between[part] - lost, -np.inf)
+
+    gains = np.array([gains_of(part) for part in owners])
+    for _ in range(len(gains)):
+        yield Cut(np.unique(owners, return_inverse=True)[1], entr(shares).sum(), severed)
+        kept, gone = divmod(int(gains.argmax()), len(gains))
+        severed -= 2 * between[kept, gone]
         owners[owners == gone] = kept
         between[kept] = between[:, kept] = between[kept] + between[gone]
-        masses[kept] += masses[gone]
-        fresh = between[kept] / (masses[kept] * masses) ** power
-        links[kept] = links[:, kept] = np.where(owners == np.arange(len(owners)), fresh, -1)
-        links[gone] = links[:, gone] = links[kept, kept] = -1
+        shares[kept], shares[gone] = shares[kept] + shares[gone], 0
+        gains[kept] = gains[:, kept] = gains_of(kept)
+        gains[gone] = gains[:, gone] = -np.inf
 
 
-def merges(graph: Graph, parts: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
-    """`agglomerate` the `parts` [N] of a graph, with the link cut / sqrt(volume x volume)."""
-    members = one_hot(parts)
-    cuts = (members.T @ graph @ members).toarray()
-    return agglomerate(cuts, cuts.sum(axis=1), power=0.5)
-
-
-def stop_at(count: int, steps: Iterator[tuple[np.ndarray, float]]) -> np.ndarray:
-    return next(owners for owners, _ in steps if owners.max() < count)
+def merged_to(count: int, graph: Graph, parts: np.ndarray, price: float) -> np.ndarray:
+    return next(cut for cut in merges(graph, parts, price) if cut.owners.max() < count).owners[
+        parts
+    ]

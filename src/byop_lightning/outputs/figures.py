@@ -104,7 +104,7 @@ def count_evidence(count: dict[str, Any]) -> dict[str, Figure]:
     """By title, from the fields of a `CountEstimate`."""
     titled = {}
     for title, key in [
-        ("Strongest link between two clusters", "links"),
+        ("Quality of the graph's cut", "qualities"),
         ("Silhouette", "silhouettes"),
     ]:
         titled[title] = figure = new_figure(height=2.6)
