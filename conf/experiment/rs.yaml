@@ -9,13 +9,13 @@ method:
   _target_: byop_lightning.RS
   top_k: 5
   consistency: ${by:recipe,{paper:${by:data,{cifar10:5,else:50}},else:5}}
-  ramp_epochs: ${by:recipe,{paper:${by:data,{cifar10:50,else:150}},else:${share:0.25,${epochs}}}}
+  ramp_epochs: ${by:recipe,{paper:${by:data,{cifar10:50,else:80}},else:${share:0.25,${epochs}}}}
 variant: {padded_shortcuts: true, adapter_dim: 256}
 
 batch_size: 128
 lr: 0.1
-rotation_epochs: ${by:recipe,{paper:200,else:${by:data,{digits:20,else:5}}}}
-pretrain_epochs: ${by:recipe,{paper:100,frozen:5,else:${by:data,{digits:20,else:15}}}}
+rotation_epochs: ${by:recipe,{paper:200,else:${by:data,{digits:20,else:2}}}}
+pretrain_epochs: ${by:recipe,{paper:100,frozen:5,else:${by:data,{digits:20,else:8}}}}
 augment: {min_area: null, jitter_odds: 0, grey_odds: 0}
 
 schedule: ${by:backbone,{features:[pretraining,discovery],else:[rotation,pretraining,discovery]}}

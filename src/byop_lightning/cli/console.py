@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 
+from byop_lightning.allocator import keep_freed_memory
 from byop_lightning.errors import InputError, require
 from byop_lightning.interrupts import Interrupted, interruptible
 
@@ -40,6 +41,7 @@ def quiet_lightning() -> None:
 def exit_code_of(command: Callable[[], object]) -> int:
     """Run `command`. What the user can put right becomes one message, with no traceback."""
     start_logging()
+    keep_freed_memory()
     try:
         with interruptible():
             command()

@@ -15,6 +15,7 @@ import torch
 from torch import distributed as dist
 from torch import multiprocessing
 
+from byop_lightning.allocator import keep_freed_memory
 from byop_lightning.cli.console import start_logging
 from byop_lightning.cli.launch import Job
 from byop_lightning.cli.pipeline import run
@@ -68,6 +69,7 @@ def _rank_main(rank: int, job: Job, port: int, threads: int, errors: Any) -> Non
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
     torch.set_num_threads(threads)
     start_logging()
+    keep_freed_memory()
     try:
         with interruptible():
             run_as_rank(job)

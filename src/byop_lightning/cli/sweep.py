@@ -24,7 +24,7 @@ def sweep(overrides: Sequence[str], parent: Path | None, config_dir: Path | None
     failed = []
     for number, (job_overrides, config) in enumerate(grid, start=1):
         label = " ".join(each for each in job_overrides if each.partition("=")[0] in swept)
-        heading = f"Job {number} of {len(grid)}: {label}"
+        heading = f"Job {number} of {len(grid)}" + f": {label}" * bool(label)
         try:
             check(config)
         except InputError as error:

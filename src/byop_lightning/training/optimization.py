@@ -55,5 +55,10 @@ class Optimization:
             {"params": backbone, "lr_scale": objective.backbone.lr_scale},
         ]
         return torch.optim.SGD(
-            groups, self.lr, self.momentum, weight_decay=self.weight_decay, nesterov=self.nesterov
+            groups,
+            self.lr,
+            self.momentum,
+            weight_decay=self.weight_decay,
+            nesterov=self.nesterov,
+            fused=True,
         )

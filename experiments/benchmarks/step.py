@@ -1,0 +1,191 @@
+"""A training step beside its floor and beside plain research code, interleaved in one run.
+
+python -m experiments.benchmarks.step [--recipes paper quick] [--steps N] [key=value ...]
+"""
+
+import argparse
+import copy
+import itertools
+import statistics
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from tabulate import tabulate
+
+from byop_lightning.allocator import keep_freed_memory
+from byop_lightning.cli.config import compose
+from byop_lightning.cli.console import quiet_lightning
+from byop_lightning.cli.plan import Plan
+from byop_lightning.cli.stages import make_trainer
+from byop_lightning.hardware import choose_device, choose_precision, describe
+from byop_lightning.training.monitor import Monitor
+from byop_lightning.training.runtime import StageProgress
+from experiments.benchmarks import measure
+from experiments.benchmarks.plain import PlainUNO, augment_one_by_one
+
+WARM_UP_STEPS = 2
+Work = Callable[[], object]
+
+
+def make_plan(recipe: str, experiment: str, overrides: list[str], steps: int) -> Plan:
+    """CIFAR-10's settings, on random images of its shape."""
+    settings = [f"recipe={recipe}", f"experiment={experiment}", "prior.warmup_epochs=0", "epochs=1"]
+    config = compose(
+        ["data=cifar10", "num_novel=5", "prior.queue_size=6000", *settings, *overrides]
+    )
+    config["data"] = {"_target_": "byop_lightning.ArrayDataModule", "side": 32}
+    count = config["batch_size"] * (steps + WARM_UP_STEPS + 1) // 2
+    pixels = np.random.default_rng(0).integers(0, 256, (count, 32, 32, 3), np.uint8)
+    return Plan(
+        config, {"unlabeled": pixels, "labeled": pixels, "labels": np.arange(count) % 5}, None
+    )
+
+
+def floor_of(plan: Plan) -> tuple[Work, str]:
+    """The bare backbone's forward and backward pass, in the fastest precision and layout."""
+
+    def bare(precision: str, layout: torch.memory_format, rows: int) -> Work:
+        stages: Any = plan.backbone().stages.to(plan.device, memory_format=layout)
+        batch = torch.randn(rows, 3, 32, 32, device=plan.device).contiguous(memory_format=layout)
+
+        def step() -> None:
+            stages.zero_grad()
+            with torch.autocast(plan.device.type, torch.bfloat16, precision == "bfloat16"):
+                features = torch.nn.functional.adaptive_avg_pool2d(stages(batch), 1)
+            features.sum().backward()
+
+        return step
+
+    rows = 2 * plan.config["batch_size"]
+    trial_rows = rows if plan.device.type == "cuda" else min(rows, 256)
+    tries = 2 if plan.config["choices"]["recipe"] == "paper" else 9
+    layouts = torch.channels_last, torch.contiguous_format
+    choices = itertools.product({"float32", choose_precision("auto", plan.device)}, layouts)
+    trials = {choice: bare(*choice, trial_rows) for choice in choices}
+    best = min(
+        trials, key=lambda choice: min(measure.seconds(trials[choice]) for _ in range(tries))
+    )
+    return bare(*best, rows), f"{best[0]}, {str(best[1]).removeprefix('torch.')}"
+
+
+def plain_of(plan: Plan) -> Work:
+    backbone, heads = plan.backbone(), plan.config["heads"]
+    shape = backbone.feature_dim, heads["hidden_dim"], heads["projection_dim"]
+    model = PlainUNO(copy.deepcopy(backbone.stages), *shape).to(plan.device)
+    size = plan.config["batch_size"]
+    images, labels = plan.data.inputs[:size].cpu(), torch.arange(size) % 10 - 5
+    return lambda: model.step(images, labels)
+
+
+class Stopwatch(Callback):
+    """Times the Trainer's steps part by part, and runs each rival once between any two."""
+
+    def __init__(self, rivals: dict[str, Work]) -> None:
+        self.rivals, self.times, self.parts = rivals, defaultdict(list), defaultdict(list)
+        self.peaks: dict[str, float] = {}
+        self._step_began = self._part_began = measure.now()
+
+    def lap(self, part: str) -> None:
+        now = measure.now()
+        self.parts[part].append(now - self._part_began)
+        self._part_began = now
+
+    def on_fit_start(self, trainer: Trainer, module: Any) -> None:
+        def after_backbone(_: Any, __: Any, features: torch.Tensor) -> None:
+            self.lap("backbone, forward")
+            features.register_hook(lambda _: self.lap("heads and loss, backward"))
+
+        if not module._compile:  # A hook would break the compiled graph.
+            module.objective.backbone.register_forward_hook(after_backbone)
+            module.objective.labeler.register_forward_pre_hook(
+                lambda *_: self.lap("heads, forward")
+            )
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        self.lap("batch and augmentation")
+
+    def on_before_backward(self, *_: Any) -> None:
+        self.lap("Sinkhorn and loss")
+
+    def on_before_optimizer_step(self, *_: Any) -> None:
+        self.lap("backbone, backward")
+
+    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
+        self.lap("optimiser, prior and logging")
+        self.times["ours"].append(measure.now() - self._step_began)
+        self.peaks["ours"] = measure.take_peak_gigabytes()
+        for name, work in self.rivals.items():
+            self.times[name].append(measure.seconds(work))
+            self.peaks[name] = measure.take_peak_gigabytes()
+        self._step_began = self._part_began = measure.now()
+
+
+def compare(recipe: str, overrides: list[str], steps: int) -> None:
+    rows, parts = [], defaultdict(list)
+    for experiment in ("uno_byop", "comex_byop"):
+        plan = make_plan(recipe, experiment, overrides, steps)
+        floor, form = floor_of(plan)
+        watch = Stopwatch({"floor": floor} | ({} if rows else {"plain": plain_of(plan)}))
+        plan.data.batching = plan.batching("discovery")
+        callbacks: Any = [plan.prior(), Monitor(), StageProgress(experiment), watch]
+        limits = {"limit_train_batches": WARM_UP_STEPS + steps, "limit_val_batches": 0}
+        trainer = make_trainer(plan, "discovery", callbacks, **limits)
+        trainer.fit(plan.module("discovery"), datamodule=plan.data)
+        times = {name: each[WARM_UP_STEPS:] for name, each in watch.times.items()}
+        names = {"ours": f"{experiment} ({plan.precision})", "floor": f"floor ({form})"}
+        for name, each in times.items():
+            ratios = [measure.median_ratio(each, times[other]) for other in ("floor", "ours")]
+            rows.append(
+                [names.get(name, name), measure.median_and_range(each), *ratios, watch.peaks[name]]
+            )
+        for part, each in watch.parts.items():
+            parts[part].append(1000 * statistics.median(each[WARM_UP_STEPS:]))
+    print(f"\nrecipe={recipe}, batch {plan.config['batch_size']}, {steps} steps each\n")
+    headers = ["Step", "Median ms (range)", "/ floor", "/ ours", "Peak GB"]
+    print(tabulate(rows, headers, "github", floatfmt=".2f"), end="\n\n")
+    breakdown = [[part, *each] for part, each in parts.items()]
+    print(
+        tabulate(breakdown, ["Part, median ms", "uno_byop", "comex_byop"], "github", floatfmt=".1f")
+    )
+
+
+def compare_augmentation(overrides: list[str]) -> None:
+    plan = make_plan("paper", "uno_byop", overrides, steps=1)
+    views, images = plan.batching("discovery").views, plan.data.inputs[:256]
+    on_device, random = images.to(plan.device), np.random.default_rng(0)
+
+    def batched() -> None:
+        views(on_device, np.arange(256), random.random((2, 256, views.noise_width), np.float32))
+
+    pairs = [
+        (measure.seconds(batched), measure.seconds(lambda: augment_one_by_one(images)))
+        for _ in range(9)
+    ]
+    ours, theirs = zip(*pairs[2:], strict=True)
+    print(
+        f"\nTwo views of 256 images: batched {measure.median_and_range(ours)} ms, image by image "
+        f"{measure.median_and_range(theirs)} ms, ratio {measure.median_ratio(theirs, ours):.1f}"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--recipes", nargs="+", default=["quick", "paper"])
+    parser.add_argument("--steps", type=int, help="by default 30, or 3 for paper on a CPU")
+    parser.add_argument("overrides", nargs="*")
+    arguments, device = parser.parse_args(), choose_device()
+    quiet_lightning()
+    keep_freed_memory()
+    print(f"{describe(device)}, torch {torch.__version__}")
+    compare_augmentation(arguments.overrides)
+    for recipe in arguments.recipes:
+        steps = arguments.steps or (3 if recipe == "paper" and device.type == "cpu" else 30)
+        compare(recipe, arguments.overrides, steps)
+
+
+if __name__ == "__main__":
+    main()
