@@ -22,7 +22,7 @@ from byop_lightning.training.monitor import Monitor
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 PAPER_EXPERIMENTS = ["uno", "uno_byop", "comex", "comex_byop"]
-EXPERIMENTS = [*PAPER_EXPERIMENTS, "rs", "rs_plus", "ncl"]
+EXPERIMENTS = [*PAPER_EXPERIMENTS, "rs", "rs_plus", "ncl", "adaptive"]
 SMALL = [
     *("data.head_size=30", "data.test_size=10", "batch_size=32", "precision=float32"),
     *("accelerator=cpu", "heads.hidden_dim=32", "heads.projection_dim=16"),
@@ -42,6 +42,7 @@ def short(experiment):
     extra = {
         "comex": ["method.queue_size=10"],
         "byop": ["prior.warmup_epochs=0", "prior.queue_size=10"],
+        "adaptive": ["prior.refresh_every=3", "num_novel=auto", "open_pool=true"],
         "rs": ["rotation_epochs=1"],
         "ncl": ["rotation_epochs=1", "method.queue_size=60"],
     }

@@ -43,7 +43,7 @@ class Recorder(Callback):
 
 
 def record_training(experiment):
-    plan = plan_of(*short(experiment), "batch_size=6", "epochs=1")
+    plan = plan_of(*short(experiment), "batch_size=6", "epochs=1", "num_novel=5")
     plan.data.batching, recorder = plan.batching("discovery"), Recorder()
     callbacks = [*filter(None, [plan.prior()]), recorder]
     trainer = make_trainer(plan, "discovery", callbacks, limit_train_batches=10)

@@ -83,5 +83,5 @@ def test_the_docs_example_finds_the_long_tail():
     names = {"__name__": "example"}
     exec(code, names)
     found = names["byop"].prior.sort(descending=True).values
-    torch.testing.assert_close(found, torch.tensor([0.6, 0.3, 0.1]), atol=0.07, rtol=0)
+    torch.testing.assert_close(found, torch.tensor([0.8, 0.2]), atol=0.05, rtol=0)
     torch.testing.assert_close(names["model"].labeler.prior, names["byop"].prior)

@@ -162,7 +162,7 @@ class HostReads(Callback):
 
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
 def test_a_step_reads_nothing_from_the_device(experiment):
-    fit_discovery(plan_of(*short(experiment), "epochs=2"), reads := HostReads())
+    fit_discovery(plan_of(*short(experiment), "epochs=2", "num_novel=5"), reads := HostReads())
     assert reads.seen == []
 
 

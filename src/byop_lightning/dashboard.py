@@ -47,7 +47,7 @@ def build_workspace(entity: str, project: str) -> Any:
             for axis in ("ir", "mu")
         ),
     ]
-    grouping = [workspaces.Config(key) for key in ("experiment", "ir", "mu")]
+    grouping: list[Any] = [workspaces.Config(key) for key in ("experiment", "ir", "mu")]
     return workspaces.Workspace(
         entity=entity,
         project=project,

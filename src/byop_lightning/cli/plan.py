@@ -191,7 +191,7 @@ class Plan:
         return {key: weights[key] for key in weights if key.split(".")[0] in Objective.handed_on}
 
     def _check_devices(self) -> None:
-        wanted = int(os.environ.get("LOCAL_WORLD_SIZE", self.config["devices"]))
+        wanted = int(os.environ.get("LOCAL_WORLD_SIZE") or self.config["devices"])
         require(
             self.device.type != "cuda" or wanted <= torch.cuda.device_count(),
             f"This needs {wanted} GPUs, and there are {torch.cuda.device_count()}. Lower devices.",

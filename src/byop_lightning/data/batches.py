@@ -20,7 +20,7 @@ class Batch(NamedTuple):
     """Images in [0, 1], [V, B, channels, side, side], or cached features, [V, B, D]."""
     labels: Tensor
     """The base class, or -1 for an unlabelled image, [B]."""
-    index: Tensor
+    index: Tensor  # type: ignore[assignment]
     """Each image's place in its set, [B]. In evaluation, -1 marks padding."""
 
 

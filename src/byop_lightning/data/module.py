@@ -71,6 +71,8 @@ class DiscoveryDataModule(LightningDataModule):
         self.encoder: PixelEncoder | FeatureEncoder = PixelEncoder(side, channels)
         self.batching = Batching(ImageViews(), batch_size, seed)
         self.skipped: dict[str, str] = {}
+        self.test: ImageSet | None = None
+        self.test_inputs: Tensor | None = None
         self._is_set_up = False
 
     def catalog(self) -> Catalog:
@@ -98,7 +100,8 @@ class DiscoveryDataModule(LightningDataModule):
                 f"Discovery needs at least 2 unlabelled images, and {len(unlabeled_inputs)} could "
                 "be read. Check the path, and any files named above."
             )
-        self.test, self.test_inputs = self._encode(catalog.test) if catalog.test else (None, None)
+        if catalog.test:
+            self.test, self.test_inputs = self._encode(catalog.test)
         self._number_classes(catalog)
         self.inputs = torch.cat([labeled_inputs, unlabeled_inputs])
         self.labels = np.concatenate([self.labeled.classes, np.full(len(unlabeled_inputs), -1)])

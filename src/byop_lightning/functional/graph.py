@@ -5,7 +5,7 @@ Axes: N images, D features, K parts. A graph is a symmetric sparse matrix of wei
 
 import warnings
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -16,7 +16,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from byop_lightning.functional.neighbors import centered, nearest_neighbors
 
-Graph = sparse.csr_array
+Graph: TypeAlias = sparse.csr_array
 
 
 def whitened(features: np.ndarray, labeled: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -117,7 +117,7 @@ def merges(graph: Graph, parts: np.ndarray, price: float) -> Iterator[Cut]:
         is_other = (shares > 0) & (np.arange(len(shares)) != part)
         return np.where(is_other, 2 * price * between[part] - lost, -np.inf)
 
-    gains = np.array([gains_of(part) for part in owners])
+    gains = np.array([gains_of(part) for part in range(len(owners))])
     for _ in range(len(gains)):
         yield Cut(np.unique(owners, return_inverse=True)[1], entr(shares).sum(), severed)
         kept, gone = divmod(int(gains.argmax()), len(gains))

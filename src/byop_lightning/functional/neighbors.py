@@ -1,5 +1,7 @@
 """Nearest neighbours by cosine similarity, without a table of all pairs."""
 
+from typing import Any
+
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
@@ -24,7 +26,9 @@ def nearest_neighbors(points: np.ndarray, count: int) -> np.ndarray:
     import faiss
 
     cells = int(np.sqrt(len(points)))
-    index = faiss.index_factory(points.shape[1], f"IVF{cells},Flat", faiss.METRIC_INNER_PRODUCT)
+    index: Any = faiss.index_factory(
+        points.shape[1], f"IVF{cells},Flat", faiss.METRIC_INNER_PRODUCT
+    )
     index.cp.max_points_per_centroid = 64
     index.nprobe = 8
     index.train(points)

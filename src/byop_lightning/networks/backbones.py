@@ -47,7 +47,7 @@ class StagedBackbone(Backbone):
         super().__init__(mean, std)
         self.stages = nn.Sequential(*stages)
         self.feature_dim = feature_dim
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> Tensor:
         return F.adaptive_avg_pool2d(self.stages(self.standardize(images)), 1).flatten(1)

@@ -35,7 +35,7 @@ class PretrainedBackbone(Backbone):
         super().__init__(layout["mean"], layout["std"])
         self.name, self.side, self.architecture = name, side, architecture
         self.lr_scale = lr_scale
-        self.model = getattr(model, "vision_model", model)
+        self.model: Any = getattr(model, "vision_model", model)
         self.pooled = layout["pooled"]
         if not self.pooled:
             self.model.pooler = None

@@ -129,7 +129,9 @@ def embed_in_plane(features: np.ndarray) -> np.ndarray:
 def draw_map(axes: Axes, points: np.ndarray, groups: np.ndarray) -> None:
     """Scatter `points` [N, 2], coloured and numbered by group. Group -1 is grey."""
     colors = np.where(groups[:, None] < 0, (0.8, 0.8, 0.8, 1), color_of(groups))
-    axes.scatter(*points.T, c=colors, s=min(30, max(5, 6000 / len(points))), linewidths=0)
+    axes.scatter(
+        points[:, 0], points[:, 1], c=colors, s=min(30, max(5, 6000 / len(points))), linewidths=0
+    )
     for group in np.unique(groups[groups >= 0])[:50]:
         box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.75, "linewidth": 0}
         x, y = np.median(points[groups == group], axis=0)

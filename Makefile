@@ -1,0 +1,51 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+RECIPE ?= paper
+
+help:  ## List the targets
+	@grep -E '^[a-z-]+:.*##' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+install: $(READY)  ## Set up .venv
+
+demo: $(READY)  ## Discover five digits, in about a minute
+	$(BIN)/python -m byop_lightning
+
+test: $(READY)  ## Run the tests
+	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+
+lint: $(READY)  ## Run ruff on all code, and mypy on the source
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(READY)  ## Time a training step beside its floor and beside plain research code
+	$(BIN)/python -m experiments.benchmarks.step $(ARGS)
+
+bench-scale: $(READY)  ## Time and memory at ten times the images and the classes
+	$(BIN)/python -m experiments.benchmarks.scale
+
+bench-embed: $(READY)  ## Images a second of embedding, beside a bare loop
+	$(BIN)/python -m experiments.benchmarks.embedding
+
+sweep: $(READY)  ## Run experiments/sweeps/NAME.txt, with more settings in ARGS
+	$(BIN)/python -m byop_lightning -m @experiments/sweeps/$(NAME).txt hydra.sweep.dir=multirun/$(NAME) $(ARGS)
+
+comparison ablation adjustment figures: $(READY)
+	$(MAKE) sweep NAME=$@ ARGS="recipe=$(RECIPE) $(ARGS)"
+	$(if $(filter figures,$@),$(BIN)/python -m experiments.figures multirun/figures docs/images)
+
+paper: comparison ablation adjustment figures  ## Run these four sweeps, at RECIPE, and make results
+	$(MAKE) results
+
+results: $(READY)  ## Record the runs in multirun, and write the tables in docs
+	$(BIN)/python -m experiments.record multirun
+	$(BIN)/python -m experiments.pages
+
+.PHONY: help install demo test lint bench bench-scale bench-embed sweep paper results
+.PHONY: comparison ablation adjustment figures

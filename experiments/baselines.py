@@ -1,0 +1,69 @@
+"""k-means and spectral clustering of a run's frozen features, as results/baselines.json.
+
+python -m experiments.baselines [key=value ...]
+"""
+
+import json
+import sys
+import warnings
+
+import numpy as np
+from sklearn.cluster import KMeans, SpectralClustering
+
+from byop_lightning.cli.config import compose
+from byop_lightning.cli.plan import Plan
+from byop_lightning.cli.results import source_commit
+from byop_lightning.functional.graph import neighbor_graph
+from byop_lightning.functional.matching import accuracies, matched_hits
+from byop_lightning.functional.neighbors import centered
+from byop_lightning.hardware import describe
+from experiments.record import RESULTS
+from experiments.splits import FROZEN_HELD_OUT, OPEN_POOL, TUNED
+
+FILE = RESULTS / "baselines.json"
+
+
+def score(classes: np.ndarray, clusters: np.ndarray) -> dict[str, float]:
+    """On the novel images alone, whose `classes` are from 0 up."""
+    confusion = np.zeros((classes.max() + 1, clusters.max() + 1))
+    np.add.at(confusion, (classes[classes >= 0], clusters[classes >= 0]), 1)
+    sizes = confusion.sum(axis=1)
+    scores = accuracies(matched_hits(confusion), sizes, sizes)
+    return {f"traditional/novel_final{key}": round(scores[key], 4) for key in ("", "_macro")}
+
+
+def main(overrides: list[str]) -> None:
+    warnings.filterwarnings("ignore", "Graph is not fully connected")
+    results = {}
+    for split in [*TUNED.values(), *FROZEN_HELD_OUT.values(), OPEN_POOL]:
+        plan = Plan(compose([*split.split(), *overrides]), {}, None)
+        data = plan.data
+        points = centered(data.inputs[data.num_labeled :].numpy())
+        count, classes = len(np.unique(data.truth)), data.truth - data.num_base
+        runs = {
+            "k-means": [
+                KMeans(count, n_init=3, random_state=s).fit_predict(points) for s in range(3)
+            ]
+        }
+        if split != OPEN_POOL:
+            graph = neighbor_graph(points, 15)
+            graph.indices, graph.indptr = graph.indices.astype("i4"), graph.indptr.astype("i4")
+            options = {
+                "affinity": "precomputed",
+                "eigen_solver": "lobpcg",
+                "eigen_tol": 1e-4,
+                "n_init": 3,
+            }
+            runs["spectral"] = [
+                SpectralClustering(count, random_state=s, **options).fit_predict(graph)
+                for s in range(3)
+            ]
+        results[split] = {
+            name: [score(classes, each) for each in seeds] for name, seeds in runs.items()
+        }
+    source = {"commit": source_commit(), "hardware": describe(plan.device), "seeds": [0, 1, 2]}
+    FILE.write_text(json.dumps(source | {"splits": results}, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

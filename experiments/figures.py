@@ -1,0 +1,75 @@
+"""The paper's figures, from the four runs of sweeps/figures.txt.
+
+python -m experiments.figures RUNS_DIR OUT_DIR
+"""
+
+import csv
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from byop_lightning.cli.collect import find_runs
+from byop_lightning.cli.inference import TrainedRun
+from byop_lightning.cli.plan import Plan
+from byop_lightning.data.batches import EvalBatches
+from byop_lightning.networks.heads import unit
+from byop_lightning.outputs import figures
+
+SAMPLE = 1500
+UNO, BYOP, FIXED = ("uniform", "fixed"), ("estimated", "dynamic"), ("estimated", "fixed")
+
+
+@torch.no_grad()
+def look_inside(run: Path, inputs: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """The best head's projections [N, P] and its probabilities over the novel classes [N, Cn]."""
+    trained, projections, logits = TrainedRun(run), [], []
+    method, head = trained.method, trained.result["head"]
+    for batch in EvalBatches(inputs.to(trained.device)):
+        cosines, z = (x[0, head] for x in method.heads["novel"](method.features(batch.views)))
+        projections.append(unit(z)[batch.index >= 0])
+        logits.append(cosines[batch.index >= 0] / method.temperature)
+    return torch.cat(projections).cpu().numpy(), torch.cat(logits).softmax(-1).cpu().numpy()
+
+
+def main(parent: Path, out: Path) -> None:
+    runs = {
+        (run.config["choices"]["prior"], run.config["choices"]["loss"]): run
+        for run in find_runs(parent)
+        if run.config["method"]["_target_"].endswith("UNO") and run.config["seed"] == 0
+    }
+    data = Plan(runs[BYOP].config, {}, None).data
+    rows = np.random.default_rng(0).permutation(len(data.truth))[:SAMPLE]
+    inputs, truth = data.inputs[data.num_labeled + rows], data.truth[rows] - data.num_base
+    inside = {key: look_inside(runs[key].path, inputs) for key in (UNO, BYOP, FIXED)}
+    out.mkdir(parents=True, exist_ok=True)
+
+    figure = figures.new_figure(9, 4)
+    for place, (key, title) in enumerate([(UNO, "UNO"), (BYOP, "UNO + BYOP")], start=1):
+        axes = figure.add_subplot(1, 2, place, title=title)
+        figures.draw_map(axes, figures.embed_in_plane(inside[key][0]), truth)
+    figure.savefig(out / "tsne.png")
+
+    with (runs[BYOP].path / "prior.csv").open() as file:
+        prior = np.array([[row["estimated"], row["true"]] for row in csv.DictReader(file)], float)
+    figures.prior_bars(*prior.T).savefig(out / "prior.png")
+
+    figure = figures.new_figure(9, 3.2)
+    confidence = figures.add_axes(figure, 1, 2, 1, xlabel="Confidence (%)", ylabel="Images")
+    ranks = figures.add_axes(figure, 1, 2, 2, xlabel="Rank", ylabel="Mean probability")
+    for key, name, color, shift in [
+        (FIXED, "Fixed", figures.GREY, -0.2),
+        (BYOP, "Dynamic", figures.BLUE, 0.2),
+    ]:
+        ranked = -np.sort(-inside[key][1], axis=1)
+        bins = np.linspace(0, 100, 26)
+        confidence.hist(100 * ranked[:, 0], bins, histtype="step", color=color, linewidth=2)
+        means = ranked.mean(axis=0)[:10]
+        ranks.bar(np.arange(1, len(means) + 1) + shift, means, 0.4, color=color, label=name)
+    ranks.legend(frameon=False, title="Temperature")
+    figure.savefig(out / "temperature.png")
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

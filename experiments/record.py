@@ -1,0 +1,45 @@
+"""Copy finished runs into experiments/results, one line of JSON for each.
+
+python -m experiments.record DIR ...
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from byop_lightning.cli.collect import find_runs
+from byop_lightning.cli.config import HOUSEKEEPING, config_hash, without
+
+RESULTS = Path(__file__).parent / "results"
+Record = dict[str, Any]
+
+
+def read_records(pattern: str = "*.jsonl") -> list[Record]:
+    files = sorted(RESULTS.glob(pattern))
+    return [json.loads(line) for file in files for line in file.read_text().splitlines()]
+
+
+def record(parent: Path) -> None:
+    for config, scores, path in find_runs(parent):
+        if "name" not in config["data"]:
+            continue  # Someone's own images.
+        environment = json.loads((path / "environment.json").read_text())
+        fresh = {
+            "id": config_hash(config),
+            "seed": config["seed"],
+            **{key: environment[key] for key in ("commit", "hardware", "ranks", "precision")},
+            "num_clusters": len((path / "prior.csv").read_text().splitlines()) - 1,
+            "scores": {key: round(value, 4) for key, value in scores.items()},
+            "config": without(config, HOUSEKEEPING),
+        }
+        choices = config["choices"]
+        file = RESULTS / f"{choices['data']}-{choices['recipe']}.jsonl"
+        by_id = {each["id"]: each for each in [*read_records(file.name), fresh]}
+        lines = [json.dumps(by_id[key], separators=(",", ":")) for key in sorted(by_id)]
+        file.write_text("\n".join(lines) + "\n")
+
+
+if __name__ == "__main__":
+    for argument in sys.argv[1:]:
+        record(Path(argument))

@@ -1,0 +1,60 @@
+"""The splits on which rules for the unknown prior are compared, as overrides by name.
+
+python -m experiments.splits [key=value ...] runs every comparison of docs/adaptive.md.
+"""
+
+import sys
+
+from byop_lightning.cli.main import main
+
+
+def _cifar100(name: str) -> dict[str, str]:
+    sizes = {1: " data.head_size=50", 10: "", 100: ""}
+    title = name.upper().replace("_", "-")
+    return {
+        f"{title}, {ir}": f"data={name} recipe=frozen ir={ir}{size}" for ir, size in sizes.items()
+    }
+
+
+TUNED = _cifar100("cifar100_20")
+_SMALL = "recipe=frozen data.head_size=200 data.test_size=10"
+FROZEN_HELD_OUT = {
+    **_cifar100("cifar100_50"),
+    **{
+        f"{title}, {ir}": f"data={name} {_SMALL} ir={ir}"
+        for title, name in [("CIFAR-10", "cifar10"), ("Fashion-MNIST", "fashion_mnist")]
+        for ir in (1, 10)
+    },
+    **{
+        f"CIFAR100-50, {profile}": "data=cifar100_50 recipe=frozen ir=10 data.head_size=100 "
+        f"data.profile={profile}"
+        for profile in ("step", "power", "random")
+    },
+}
+DIGITS = {f"Digits from scratch, {ir}": f"data=digits ir={ir}" for ir in (1, 10)}
+COUNTED = TUNED | _cifar100("cifar100_50")
+OPEN_POOL = "data=cifar100_20 recipe=frozen ir=10 data.known_in_pool=0.5"
+RULES = {
+    "uno": "experiment=uno",
+    "uno_byop": "experiment=uno_byop",
+    "parametric tail": "experiment=uno labeler=parametric",
+    "relaxed marginal": "experiment=uno labeler=relaxed",
+    "cluster sizes": "experiment=uno prior=kmeans",
+    "adaptive": "experiment=adaptive",
+}
+MAIN_RULES = ("uno", "uno_byop", "adaptive")
+
+
+def commands() -> list[str]:
+    others = (FROZEN_HELD_OUT | DIGITS).values()
+    return [
+        *(f"{split} {rule}" for split in TUNED.values() for rule in RULES.values()),
+        *(f"{split} {RULES[name]}" for split in others for name in MAIN_RULES),
+        *(f"{split} experiment=adaptive num_novel=auto" for split in COUNTED.values()),
+        f"{OPEN_POOL} experiment=adaptive open_pool=true",
+    ]
+
+
+if __name__ == "__main__":
+    sweep = ["-m", "seed=0,1,2", "hydra.sweep.dir=multirun/rules"]
+    sys.exit(max([main([*sweep, *each.split(), *sys.argv[1:]]) for each in commands()]))

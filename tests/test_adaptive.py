@@ -1,0 +1,137 @@
+import numpy as np
+import pytest
+import torch
+from helpers import SHORT, folder_overrides, plan_of, read_rows, run_command, train
+from sklearn.metrics import adjusted_rand_score
+
+from byop_lightning.functional import adaptive, neighbors
+from byop_lightning.functional.graph import merges, neighbor_graph, whitened
+from byop_lightning.functional.neighbors import centered, nearest_neighbors
+from byop_lightning.published_labelers import ParametricTailLabeler, RelaxedLabeler
+from byop_lightning.training.feature_priors import _renumbered
+
+SIZES = [[60] * 6, [400, 150, 60, 30, 20, 15], [200, 200, 200, 25, 25, 25]]
+
+
+def blobs(sizes):
+    random, classes = np.random.default_rng(0), np.repeat(range(len(sizes)), sizes)
+    features = np.eye(32)[classes] + random.normal(0, 0.15, (len(classes), 32))
+    return centered(features.astype(np.float32)), classes
+
+
+@pytest.mark.parametrize("sizes", SIZES)
+def test_one_setting_finds_the_classes_and_their_count(sizes):
+    points, classes = blobs(sizes)
+    assert adjusted_rand_score(classes, adaptive.partition(points, 6, seed=0)) > 0.97
+    count = adaptive.estimate_count(points, seed=0)
+    assert count.low <= count.best == 6 <= count.high
+
+
+def test_a_large_pool_is_cut_on_a_sample_and_searched_approximately(monkeypatch):
+    points, classes = blobs([900, 400, 200])
+    exact = nearest_neighbors(points, 5)
+    monkeypatch.setattr(adaptive, "SAMPLE_LIMIT", 400)
+    monkeypatch.setattr(neighbors, "EXACT_LIMIT", 400)
+    assert (nearest_neighbors(points, 5)[:, 0] == exact[:, 0]).mean() > 0.7
+    assert adjusted_rand_score(classes, adaptive.partition(points, 3, seed=0)) > 0.97
+
+
+@pytest.mark.parametrize("size", [2, 3, 7, 40])
+def test_tiny_and_identical_pools_give_an_answer(size):
+    for points in (blobs([size])[0], np.zeros((size, 4), np.float32)):
+        assert set(adaptive.partition(points, 2, seed=0)) <= {0, 1}
+        assert 1 <= adaptive.estimate_count(points, seed=0).best <= size
+
+
+def test_each_merge_is_the_best_of_all_pairs():
+    graph, parts = neighbor_graph(blobs([30, 20, 10])[0], 12), np.arange(60) // 9
+    dense = graph.toarray() / graph.sum()
+
+    def quality(clusters):
+        shares = np.array([dense[clusters == each].sum() for each in set(clusters)])
+        return -(shares * np.log(shares)).sum() - 10 * dense[clusters[:, None] != clusters].sum()
+
+    best = quality(parts)
+    for cut in merges(graph, parts, price=10):
+        clusters = cut.owners[parts]
+        assert (cut.quality(10), quality(clusters)) == pytest.approx((best, best), abs=1e-5)
+        joined = [np.where(clusters == a, b, clusters) for a in set(clusters) for b in range(a)]
+        best = max(map(quality, joined), default=None)
+
+
+def test_whitening_removes_what_varies_within_known_classes():
+    random = np.random.default_rng(0)
+    classes = np.repeat(range(4), 60)
+    features = np.eye(64)[classes] + random.normal(0, 0.02, (240, 64))
+    features[:, -1] += random.choice([-2, 2], 240)
+    for labeled, is_found in [(slice(120), True), (slice(0), False)]:
+        points = whitened(features[120:], features[labeled], classes[labeled])
+        same = classes[120:][nearest_neighbors(points, 50)] == classes[120:, None]
+        assert (same.mean() > 0.95) == is_found
+
+
+def test_known_images_are_found_in_the_pool():
+    points, classes = blobs([120, 40, 100, 30])
+    labels = np.where((classes < 2) & (np.arange(len(classes)) % 2 == 0), classes, -1)
+    assert (adaptive.find_known(points, labels) == np.where(classes < 2, classes, -1)).mean() > 0.98
+
+
+def test_a_refresh_keeps_the_numbers_that_the_heads_have_learnt():
+    earlier = np.array([2, 2, 0, 0, 1, 1])
+    assert _renumbered(np.array([0, 0, 1, 1, 1, 2]), earlier, 3).tolist() == [2, 2, 0, 0, 0, 1]
+
+
+@pytest.mark.parametrize(("sizes", "ratios"), [([90, 30, 10], (4, 12)), ([40, 40, 40], (1, 1.2))])
+def test_the_parametric_tail_follows_the_logits(sizes, ratios):
+    torch.manual_seed(0)
+    labeler = ParametricTailLabeler(3, epsilon=0.05, iterations=20, buffer_size=130, lr=3)
+    logits = torch.eye(3)[np.repeat(range(3), sizes)] * 0.3 + 0.03 * torch.randn(sum(sizes), 3)
+    for _ in range(30):
+        labeler(logits)
+    first, second, third = labeler.prior.tolist()
+    assert ratios[0] <= first / third <= ratios[1]
+    assert first / second == pytest.approx(second / third, rel=1e-4)
+
+
+def test_the_relaxed_marginal_assigns_its_share_and_prefers_sure_rows():
+    logits = (
+        torch.eye(3)[[0] * 20 + [1] * 6 + [2] * 4] * torch.tensor([0.4, 0.02]).repeat(15)[:, None]
+    )
+    labeler = RelaxedLabeler(3, iterations=500)
+    weights = labeler(logits).sum(dim=-1)
+    assert float(weights.mean()) == pytest.approx(0.1 + 0.9 * np.exp(-5), abs=0.002)
+    assert weights[0::2].min() > weights[1::2].max()
+    labeler.progress.fill_(1)
+    sizes = labeler(logits).sum(dim=0)
+    assert float(sizes.sum()) == pytest.approx(30, abs=0.01)
+    assert 11 < sizes[0] < 20
+
+
+@pytest.mark.parametrize("rule", ["labeler=parametric", "labeler=relaxed", "prior=kmeans"])
+def test_a_published_rule_is_one_override(rule):
+    module = train(plan_of(*SHORT, "experiment=uno", "epochs=3", rule))
+    assert module.objective.labeler.prior.std() > 0
+    assert module.head_losses.isfinite().all()
+
+
+def test_two_paths_are_the_whole_command_and_an_open_pool_names_known_images(photos, tiny_model):
+    for number in range(4):
+        (photos / f"labeled/=red <b>/{number}.png").rename(photos / f"unlabeled/red{number}.png")
+    arguments = [*folder_overrides(photos), *tiny_model, "epochs=8", "open_pool=true"]
+    assert run_command(*arguments, "hydra.run.dir=run") == 0
+    found = {
+        (
+            row["id"].split("unlabeled")[-1][1:].rstrip("0123456789.png"),
+            row["cluster"],
+            row["known_class"],
+        )
+        for row in read_rows("run/assignments.csv")
+    }
+    assert found == {
+        ("blue/", "0", ""),
+        ("more/yellow/", "1", ""),
+        ("more/dark/", "2", ""),
+        ("red", "", "'=red <b>"),
+    }
+    assert len(read_rows("run/prior.csv")) == 3
+    assert "The estimate is 3" in (photos.parent / "run/report.html").read_text()
