@@ -3,12 +3,12 @@ defaults:
   - override /backbone: features
 
 pretrain_epochs: 5
-recipe_epochs: 40
+recipe_epochs: 25
 batch_size: 256
-lr: 0.2
+lr: 0.3
 mu: 0.95
-validate_every: 40
-heads: {num_heads: 4, hidden_dim: 256, projection_dim: 128}
+validate_every: 25
+heads: {num_heads: 4, hidden_dim: 128, projection_dim: 64}
 stages:
   pretraining:
     batching: {min_steps: 10}
@@ -17,4 +17,4 @@ stages:
     # With fixed features, labelled images teach the novel heads little, and a batch that they
     # crowd leaves Sinkhorn too few rows to follow a long tail.
     batching: {min_steps: 10, max_labeled_share: 0.2}
-    optimization: {warmup_epochs: 3}
+    optimization: {warmup_epochs: 3, weight_decay: 3.0e-3}

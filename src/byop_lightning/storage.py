@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import tempfile
 import uuid
@@ -50,6 +51,23 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def waiting_for(lock_file: Path, work: str) -> Iterator[None]:
+    """Hold a lock that another process may keep for long, and say so if it does."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(lock_file)
+    try:
+        lock.acquire(timeout=5)
+    except Timeout:
+        logging.getLogger(__name__).info("Waiting for another process to finish %s.", work)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -10,14 +10,13 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
-from filelock import FileLock
 from torch import Tensor
 
 from byop_lightning.data.decoding import ImageSource, UnreadableImage, content_key, decode
 from byop_lightning.hardware import choose_device, choose_precision
 from byop_lightning.networks.pretrained import PretrainedBackbone
 from byop_lightning.progress import progress_bar
-from byop_lightning.storage import cache_root
+from byop_lightning.storage import cache_root, waiting_for
 
 Images = Sequence[ImageSource] | np.ndarray
 Result = TypeVar("Result")
@@ -86,7 +85,7 @@ class FeatureEncoder:
             cache.execute("CREATE TABLE IF NOT EXISTS features (key TEXT PRIMARY KEY, value BLOB)")
             if missing := _fill_from(cache, keys, features):
                 # Other jobs and ranks wait here, and then find the work done.
-                with FileLock(self.cache_file.with_suffix(".lock")):
+                with waiting_for(self.cache_file.with_suffix(".lock"), "embedding"):
                     missing = _fill_from(cache, missing, features)
                     for done in self._embed(images, list(missing), features, failures):
                         entries = [(keys[row], features[row].tobytes()) for row in done]

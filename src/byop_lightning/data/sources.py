@@ -14,7 +14,7 @@ from byop_lightning.data.decoding import UnreadableImage, decode
 from byop_lightning.data.walking import find_classes, find_images
 from byop_lightning.errors import InputError, require
 from byop_lightning.progress import progress_bar
-from byop_lightning.storage import digest, replacing
+from byop_lightning.storage import digest, replacing, waiting_for
 
 TINY_IMAGENET_URL = "https://cs231n.stanford.edu/tiny-imagenet-200.zip"
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
@@ -166,7 +166,7 @@ def _download(name: str, root: Path, fetch: Callable[[Path], object]) -> None:
     socket.setdefaulttimeout(30)  # torchvision sets none, and would wait for ever.
     try:
         root.mkdir(parents=True, exist_ok=True)
-        with FileLock(root / ".download.lock"):
+        with waiting_for(root / ".download.lock", "downloading"):
             fetch(root)
     except (OSError, RuntimeError, HTTPException) as error:
         reason = str(error).strip().partition("\n")[0]
