@@ -84,9 +84,9 @@ def test_a_refresh_keeps_the_numbers_that_the_heads_have_learnt():
 @pytest.mark.parametrize(("sizes", "ratios"), [([90, 30, 10], (4, 12)), ([40, 40, 40], (1, 1.2))])
 def test_the_parametric_tail_follows_the_logits(sizes, ratios):
     torch.manual_seed(0)
-    labeler = ParametricTailLabeler(3, epsilon=0.05, iterations=20, buffer_size=130, lr=3)
+    labeler = ParametricTailLabeler(3, epsilon=0.05, iterations=20, buffer_size=130)
     logits = torch.eye(3)[np.repeat(range(3), sizes)] * 0.3 + 0.03 * torch.randn(sum(sizes), 3)
-    for _ in range(30):
+    for _ in range(90):
         labeler(logits)
     first, second, third = labeler.prior.tolist()
     assert ratios[0] <= first / third <= ratios[1]

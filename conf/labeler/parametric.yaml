@@ -2,5 +2,5 @@ _target_: byop_lightning.published_labelers.ParametricTailLabeler
 epsilon: 0.01
 buffer_size: 2048
 steps: 10
-lr: 1.0
-pull: 0.1
+lr: 3000
+pull: 0.002

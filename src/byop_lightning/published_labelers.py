@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from byop_lightning.errors import require
 from byop_lightning.fifo import Fifo
-from byop_lightning.functional.sinkhorn import column_mass, deal_by_rank, sinkhorn
+from byop_lightning.functional.sinkhorn import deal_by_rank, sinkhorn
 from byop_lightning.labelers import PseudoLabeler
 
 
@@ -31,8 +31,8 @@ class ParametricTailLabeler(PseudoLabeler):
         iterations: int = 3,
         buffer_size: int = 2048,
         steps: int = 10,
-        lr: float = 1.0,
-        pull: float = 0.1,
+        lr: float = 3000,
+        pull: float = 0.002,
     ) -> None:
         super().__init__(num_novel)
         require(epsilon > 0, f"epsilon must be above 0, not {epsilon}.")
@@ -46,9 +46,10 @@ class ParametricTailLabeler(PseudoLabeler):
         return (depths * F.logsigmoid(theta)).log_softmax(dim=0)
 
     def transport(self, logits: Tensor, marginal: Tensor, rows: Tensor) -> Tensor:
-        scores = logits / self.epsilon
-        marginal = deal_by_rank(marginal, column_mass(scores, rows))
-        return sinkhorn(scores, marginal, rows, self.iterations)
+        # Clusters rank by their images. At so small an epsilon, mass would follow the surest one.
+        wins = (logits == logits.amax(dim=-1, keepdim=True)) & rows[:, None]
+        marginal = deal_by_rank(marginal, wins.sum(dim=-2))
+        return sinkhorn(logits / self.epsilon, marginal, rows, self.iterations)
 
     def assign(self, logits: Tensor, unlabeled: Tensor, index: Tensor | None) -> Tensor:
         if logits.shape[-1] == len(self.prior):
@@ -67,7 +68,8 @@ class ParametricTailLabeler(PseudoLabeler):
                 cost = -(plan * logits).sum() / rows.sum().clamp_min(1)
                 divergence = tail.exp() @ (tail - start)
                 (gradient,) = torch.autograd.grad(cost + self.pull * divergence, theta)
-            self.theta -= self.lr * gradient
+            # The sigmoid starts nearly flat and gets 40 times steeper, so steps are capped.
+            self.theta -= (self.lr * gradient).clamp(-0.01, 0.01)
         self.prior.copy_(self.log_tail(self.theta).exp())
 
 

@@ -132,6 +132,6 @@ def find_known(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
     centers = normalize(one_hot(labels).T @ points)
     nearest = (points @ centers.T).argmax(axis=1)
     around = (graph @ is_labeled.astype(np.float32) / graph.sum(axis=1))[:, None]
-    share = diffuse(graph, around, steps=6)[:, 0]
+    share = diffuse(graph, around, steps=2)[:, 0]
     usual = np.array([np.median(share[labels == label]) for label in range(len(centers))])
-    return np.where(is_labeled, labels, np.where(share > usual[nearest] / 2, nearest, -1))
+    return np.where(is_labeled, labels, np.where(share > usual[nearest] * 2 / 3, nearest, -1))
