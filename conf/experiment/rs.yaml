@@ -9,7 +9,7 @@ method:
   _target_: byop_lightning.RS
   top_k: 5
   consistency: ${by:recipe,{paper:${by:data,{cifar10:5,else:50}},else:5}}
-  ramp_epochs: ${by:recipe,{paper:${by:data,{cifar10:50,else:80}},else:${share:0.25,${epochs}}}}
+  ramp_epochs: ${by:recipe,{paper:${by:data,{cifar10:50,else:150}},else:${share:0.25,${epochs}}}}
 variant: {padded_shortcuts: true, adapter_dim: 256}
 
 batch_size: 128
