@@ -17,10 +17,8 @@ from byop_lightning.functional.graph import neighbor_graph
 from byop_lightning.functional.matching import accuracies, matched_hits
 from byop_lightning.functional.neighbors import centered
 from byop_lightning.hardware import describe
-from experiments.record import RESULTS
+from experiments.record import BASELINES
 from experiments.splits import FROZEN_HELD_OUT, OPEN_POOL, TUNED
-
-FILE = RESULTS / "baselines.json"
 
 
 def score(classes: np.ndarray, clusters: np.ndarray) -> dict[str, float]:
@@ -62,7 +60,7 @@ def main(overrides: list[str]) -> None:
             name: [score(classes, each) for each in seeds] for name, seeds in runs.items()
         }
     source = {"commit": source_commit(), "hardware": describe(plan.device), "seeds": [0, 1, 2]}
-    FILE.write_text(json.dumps(source | {"splits": results}, indent=1) + "\n")
+    BASELINES.write_text(json.dumps(source | {"splits": results}, indent=1) + "\n")
 
 
 if __name__ == "__main__":

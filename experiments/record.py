@@ -12,6 +12,7 @@ from byop_lightning.cli.collect import find_runs
 from byop_lightning.cli.config import HOUSEKEEPING, config_hash, without
 
 RESULTS = Path(__file__).parent / "results"
+BASELINES = RESULTS / "baselines.json"
 Record = dict[str, Any]
 
 

@@ -96,7 +96,8 @@ def test_wandb_holds_both_priors_and_all_that_the_dashboard_shows(swept):
             used += value if isinstance(value, list) else [value]
     used = {getattr(each, "name", each) for each in used + workspace.runset_settings.groupby}
     config = set(field(records, "run")[0]["config"]["update"])
-    assert {"ir", "mu", "prior/tv", "prior/bars"} <= used <= config.union(*rows)
+    pictures = {key.removesuffix(".path") for key in rows[-1] if key.endswith(".path")}
+    assert {"ir", "mu", "prior/tv", "prior/bars"} <= used <= config.union(pictures, *rows)
     assert dashboard.main(["entity=team", "out=layout.json"]) == 0
     assert "prior/estimated_0" in Path("layout.json").read_text()
 
@@ -105,7 +106,7 @@ def test_a_resumed_job_keeps_its_wandb_id(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Monitor, "_describe_discovery", None)
         with pytest.raises(TypeError):
-            run_command(*SHORT, "logger=wandb", "hydra.run.dir=run")
+            run_command(*SHORT, "logger=wandb", "hydra.run.dir=run", "cache_dir=empty")
     time.sleep(1)  # W&B names its folders by the second.
     assert run_command("resume=run") == 0
     runs = [offline_records(each) for each in sorted(Path("run").glob("wandb/offline-run-*"))]

@@ -1,0 +1,38 @@
+"""Write the tables in README.md and docs from experiments/results.
+
+python -m experiments.pages
+
+A page asks for a table with `<!-- table NAME ARGUMENTS -->`, followed by `<!-- end -->`.
+"""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from experiments.tables import methods, rules
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TABLES: dict[str, Callable[..., str]] = {
+    "headline": methods.headline,
+    "comparison": methods.comparison,
+    "ablation": methods.ablation,
+    "adjustment": methods.adjustment,
+    "sweep": methods.sweep,
+    "rules": rules.comparison,
+    "counts": rules.counts,
+    "open_pool": rules.open_pool,
+}
+
+
+def filled(text: str) -> str:
+    def fill(match: re.Match[str]) -> str:
+        name, *arguments = match[1].split()
+        return f"<!-- table {match[1]} -->\n{TABLES[name](*arguments)}\n<!-- end -->"
+
+    return re.sub(r"<!-- table ([^>]*) -->\n.*?<!-- end -->", fill, text, flags=re.DOTALL)
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(filled(page.read_text(encoding="utf-8")), encoding="utf-8")

@@ -1,0 +1,121 @@
+"""The paper's tables, at its recipe or a cheaper one."""
+
+import csv
+import shlex
+from pathlib import Path
+
+from byop_lightning.cli.config import jobs
+from byop_lightning.outputs.summary import Group, paper_scores
+from experiments.lookup import runs_of
+from experiments.tables.markdown import NOT_RUN, table, with_source
+
+EXPERIMENTS = Path(__file__).parents[1]
+METHODS = ("rs", "rs_plus", "ncl", "uno", "uno_byop", "comex", "comex_byop")
+TRADITIONAL = {
+    "Traditional": "traditional/novel",
+    "Class-averaged": "traditional/novel_macro",
+    "One cluster": "traditional/one_cluster",
+}
+ON_TEST = {
+    f"{protocol.title()} {part}": f"{protocol}/{part}"
+    for protocol in ("aware", "agnostic")
+    for part in ("base", "novel", "all")
+}
+# By the prefix of their columns in paper_breakdown.csv.
+PARTS = {
+    "train_novel": ("Novel, training images", "traditional/novel"),
+    "test_base": ("Base, test images", "aware/base"),
+    "test_novel": ("Novel, test images", "aware/novel"),
+}
+SHOTS = {"many": "_many", "medium": "_medium", "few": "_few", "all": ""}
+
+
+def _cell(runs: Group, key: str, paper: str = "") -> str:
+    if key == "traditional/one_cluster":  # It is the same for every seed.
+        return runs.text(key).partition(" ±")[0]
+    ours = runs.text(key) or ("–" if runs.scores else "")  # noqa: RUF001
+    return f"{ours} [{paper}]".strip() if paper else ours
+
+
+def _each_seed(runs: Group, key: str = "traditional/novel") -> str:
+    return ", ".join(f"{100 * scores[key]:.1f}" for scores in runs.scores.values()) or NOT_RUN
+
+
+def headline() -> str:
+    commands = {e: f"data=cifar10 ir=10 recipe=quick experiment={e}" for e in ("uno", "uno_byop")}
+    columns = TRADITIONAL | {"Base classes": "aware/base", "Prior error": "prior/tv"}
+    rows = [
+        [f"`{name}`", *(_cell(runs_of(command), key) or NOT_RUN for key in columns.values())]
+        for name, command in commands.items()
+    ]
+    return table(["Percent", *columns], rows)
+
+
+def comparison(data: str, recipe: str, *ratios: str) -> str:
+    columns, rows, commands = TRADITIONAL | ON_TEST, [], []
+    for ir in ratios:
+        for method in METHODS:
+            commands.append(f"data={data} recipe={recipe} ir={ir} experiment={method}")
+            runs = runs_of(commands[-1])
+            paper = paper_scores(data, int(ir), method) if recipe == "paper" else {}
+            quoted = {key: f"{100 * value:.1f}" for key, value in paper.items()}
+            cells = [_cell(runs, key, quoted.get(key, "")) for key in columns.values()]
+            rows.append([ir, f"`{method}`", _each_seed(runs), *cells])
+    return with_source(table(["Ratio", "Method", "Each seed", *columns], rows), commands)
+
+
+def _breakdown(recipe: str) -> list[tuple[dict[str, str], str, dict[str, str]]]:
+    """Each row of the paper's breakdown, our command for it, and the figures to quote."""
+    rows = csv.DictReader((EXPERIMENTS / "paper_breakdown.csv").read_text().splitlines())
+    command = "data={data} ir={ir} experiment=uno prior={prior} loss={temperature} recipe="
+    return [(row, command.format(**row) + recipe, row if recipe == "paper" else {}) for row in rows]
+
+
+def _by_shots(runs: Group, part: str, paper: dict[str, str], ending: str = "") -> list[str]:
+    return [
+        _cell(runs, PARTS[part][1] + suffix + ending, paper.get(f"{part}_{shot}", ""))
+        for shot, suffix in SHOTS.items()
+    ]
+
+
+def ablation(recipe: str) -> str:
+    settings = [each for each in _breakdown(recipe) if each[0]["logit_adjustment"] == "no"]
+    tables = []
+    for part, (title, key) in PARTS.items():
+        companions = dict(list(TRADITIONAL.items())[1:]) if part == "train_novel" else {}
+        rows = [
+            [
+                f"{row['prior']}, {row['temperature']}",
+                _each_seed(runs := runs_of(command), key),
+                *_by_shots(runs, part, paper),
+                *(_cell(runs, each) for each in companions.values()),
+            ]
+            for row, command, paper in settings
+        ]
+        tables.append(table([title, "Each seed", *map(str.title, SHOTS), *companions], rows))
+    return with_source("\n\n".join(tables), [command for _, command, _ in settings])
+
+
+def adjustment(recipe: str) -> str:
+    settings, rows = _breakdown(recipe)[-2:], []
+    for part in ("test_base", "test_novel"):
+        for row, command, paper in settings:
+            runs, (title, key) = runs_of(command), PARTS[part]
+            ending = "_adjusted" * (row["logit_adjustment"] == "yes")
+            cells = _each_seed(runs, key + ending), *_by_shots(runs, part, paper, ending)
+            rows.append([title, row["logit_adjustment"], *cells])
+    header = ["Classes", "Adjusted", "Each seed", *map(str.title, SHOTS)]
+    return with_source(table(header, rows), [settings[0][1]])
+
+
+def sweep(name: str, *keys: str) -> str:
+    """The jobs of sweeps/`name`.txt, pooled over seeds and named by `keys`."""
+    words = shlex.split((EXPERIMENTS / "sweeps" / f"{name}.txt").read_text(), comments=True)
+    grid = jobs([word for word in words if not word.startswith("seed=")])
+    columns, rows = TRADITIONAL | {"Prior error": "prior/tv"}, []
+    for job in grid:
+        runs, values = runs_of(" ".join(job)), dict(each.split("=") for each in job)
+        cells = [_cell(runs, key) for key in columns.values()]
+        rows.append([*(values[key] for key in keys), _each_seed(runs), *cells])
+    header = [*(f"`{key}`" for key in keys), "Each seed", *columns]
+    return with_source(table(header, rows), map(" ".join, grid))

@@ -1,0 +1,82 @@
+"""The tables of docs/adaptive.md."""
+
+import json
+
+from byop_lightning.outputs.summary import Group
+from experiments import splits
+from experiments.lookup import records_of, runs_of
+from experiments.record import BASELINES
+from experiments.tables.markdown import NOT_RUN, table, with_source
+
+NOVEL, KNOWN = "traditional/novel_final", "traditional/known_final"
+SCORES = (NOVEL, f"{NOVEL}_macro")
+
+
+def _baseline(split: str, name: str) -> Group:
+    recorded = json.loads(BASELINES.read_text())["splits"] if BASELINES.exists() else {}
+    return Group({}, dict(enumerate(recorded.get(split, {}).get(name, []))), {})
+
+
+def _percent(runs: Group, key: str) -> float:
+    return 100 * (runs.mean(key) or 0)
+
+
+def _pair(runs: Group, key: str = NOVEL) -> str:
+    """Accuracy, with class-averaged accuracy in brackets."""
+    if not runs.scores:
+        return NOT_RUN
+    return f"{_percent(runs, key):.1f} ({_percent(runs, key + '_macro'):.1f})"
+
+
+def _lead(ours: Group, rivals: list[Group]) -> str:
+    if not all(each.scores for each in (ours, *rivals)):
+        return NOT_RUN
+    leads = (_percent(ours, key) - max(_percent(each, key) for each in rivals) for key in SCORES)
+    return "{:+.1f} ({:+.1f})".format(*leads)
+
+
+def comparison() -> str:
+    rows = []
+    for title, split in (splits.TUNED | splits.FROZEN_HELD_OUT | splits.DIGITS).items():
+        runs = {name: runs_of(f"{split} {rule}") for name, rule in splits.RULES.items()}
+        runs = {name: _baseline(split, name) for name in ("k-means", "spectral")} | runs
+        best = max(runs.values(), key=lambda each: _percent(each, NOVEL))
+        cells = [
+            f"**{_pair(each)}**" if each is best and each.scores else _pair(each)
+            for each in runs.values()
+        ]
+        rows.append([title, *cells, _lead(runs["adaptive"], [runs["uno"], runs["uno_byop"]])])
+    return with_source(table(["Split, ratio", *runs, "Lead"], rows), splits.commands())
+
+
+def counts() -> str:
+    rows, commands = [], []
+    for title, split in splits.COUNTED.items():
+        given, estimated = (f"{split} experiment=adaptive{end}" for end in ("", " num_novel=auto"))
+        true, found = (
+            [str(record["num_clusters"]) for record in records_of(command)]
+            for command in (given, estimated)
+        )
+        scores = _pair(runs_of(given)), _pair(runs_of(estimated))
+        lead = _lead(runs_of(estimated), [runs_of(given)])
+        rows.append([title, "".join(true[:1]), ", ".join(found) or NOT_RUN, *scores, lead])
+        commands += [given, estimated]
+    header = ["Split, ratio", "Classes", "Each seed's estimate", "Count given", "`auto`", "Change"]
+    return with_source(table(header, rows), commands)
+
+
+def open_pool() -> str:
+    opened = f"{splits.OPEN_POOL} experiment=adaptive open_pool=true"
+    closed = f"{splits.TUNED['CIFAR100-20, 10']} experiment=adaptive"
+    rows = [
+        ["k-means, told the total count", _pair(_baseline(splits.OPEN_POOL, "k-means")), "", ""],
+        [
+            "`open_pool=true`",
+            _pair(runs_of(opened)),
+            _pair(runs_of(opened), KNOWN),
+            runs_of(opened).text("agnostic/base"),
+        ],
+        ["A closed pool", _pair(runs_of(closed)), "", runs_of(closed).text("agnostic/base")],
+    ]
+    header = ["", "Novel images in the pool", "Known images in the pool", "`agnostic/base`"]
+    return with_source(table(header, rows), [opened, closed])

@@ -1,0 +1,55 @@
+import os
+import re
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, SHORT, read_metrics, start_command
+
+from byop_lightning.cli.config import GROUPS, compose, flatten, options
+from experiments import pages
+
+
+def block(page, language):
+    return re.search(rf"```{language}\n(.*?)```", page, re.DOTALL)[1]
+
+
+def test_the_docs_own_method_trains_with_byop():
+    page = (ROOT / "docs/extending.md").read_text()
+    Path("my_method.py").write_text(block(page, "python"))
+    Path("my_conf/experiment").mkdir(parents=True)
+    Path("my_conf/experiment/one_layer.yaml").write_text(block(page, "yaml"))
+    command = re.search(r"^python -m byop_lightning (.*)$", page, re.MULTILINE)[1].split()
+    process = start_command(*command, *SHORT, "hydra.run.dir=run", env=os.environ)
+    output = process.communicate()[0]
+    assert process.returncode == 0, output
+    scores = read_metrics("run")
+    assert scores["aware/base"] > 0.5
+    assert scores["traditional/novel_nmi"] > 0.2
+
+
+def test_the_settings_page_lists_real_keys_and_every_option():
+    page = (ROOT / "docs/config.md").read_text()
+    keys = {*GROUPS, *options("data"), "resume", "hydra.run.dir"}
+    keys |= {*flatten(compose(["logger=wandb"])), *flatten(compose(["experiment=rs"]))}
+    first_cells = re.findall(r"^\| (`.*?) \|", page, re.MULTILINE)
+    assert set(re.findall(r"`(.*?)`", " ".join(first_cells))) <= keys
+    for group in GROUPS:
+        assert all(f"`{option}`" in page for option in options(group))
+
+
+@pytest.mark.xdist_group("pages")
+@pytest.mark.parametrize("page", pages.PAGES, ids=lambda page: page.name)
+def test_a_pages_tables_are_those_of_the_recorded_runs(page):
+    text = page.read_text(encoding="utf-8")
+    assert pages.filled(text) == text, "Run make results."
+
+
+@pytest.mark.parametrize("page", pages.PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\(((?!http)[^)]*)\)", page.read_text(encoding="utf-8")):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
