@@ -144,6 +144,11 @@ def test_an_ambiguous_table_is_named(content, message):
         set_up(TableDataModule("t.csv"))
 
 
+def test_labels_that_look_alike_are_one_class():
+    Path("t.csv").write_text("path,label\na,grey h\xe9ron\nb,grey\xa0he\u0301ron\n", "utf-8")
+    assert {entry.label for entry in read_table(Path("t.csv"))} == {"grey h\xe9ron"}
+
+
 def test_a_truth_names_images_by_any_unique_ending(tmp_path):
     images = [tmp_path / name for name in ("x/a.png", "y/a.png", "y/b.1.png", "y/c.png")]
     Path("t.csv").write_text("stem,class\nx/a.png,one\nb.1,two\nother,three\n")

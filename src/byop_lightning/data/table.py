@@ -76,8 +76,8 @@ def _read_rows(
 
 
 def normal_name(name: str) -> str:
-    """Some systems store an accented letter as two characters."""
-    return unicodedata.normalize("NFC", name)
+    """Some systems store an accented letter as two characters, or a space as a no-break one."""
+    return unicodedata.normalize("NFC", name).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def locate(entry: Entry, file: Path) -> Path:
