@@ -50,9 +50,10 @@ def prior_bars(
 def prior_over_time(rows: Sequence[Row]) -> Figure:
     rows = [row for row in rows if "prior/estimated_0" in row]
     figure = new_figure()
-    axes = add_axes(figure, xlabel="Epoch", ylabel="Estimated share (dotted: true)")
     shares = np.array([profile(row, "prior/estimated") for row in rows])
     true = profile(rows[-1], "prior/true")
+    label = "Estimated share" + " (dotted: true)" * bool(true)
+    axes = add_axes(figure, xlabel="Epoch", ylabel=label)
     # With many classes, ten ranks from head to tail show the same as all would.
     for rank in np.unique(np.linspace(0, shares.shape[1] - 1, 10).round().astype(int)):
         epochs, style = [row["epoch"] for row in rows], "o" if len(rows) == 1 else "-"

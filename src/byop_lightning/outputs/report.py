@@ -68,17 +68,22 @@ def write_report(
 
 
 def _features(data: DiscoveryDataModule, backbone: Backbone) -> tuple[np.ndarray, np.ndarray]:
-    """The pool's features and the known classes' means, centred and of unit length."""
-    features = extract_features(
-        backbone, data.inputs, np.arange(data.num_labeled, len(data.labels))
-    )
+    """The pool's features and the known classes' means, of unit length.
+
+    They are not centred: the mean lies near the largest class, which would then resemble nothing.
+    """
+
+    def features_of(rows: np.ndarray) -> np.ndarray:
+        if data.inputs.dim() == 2:
+            return data.inputs[rows].cpu().numpy()
+        return extract_features(backbone, data.inputs, rows)
+
+    features = features_of(np.arange(data.num_labeled, len(data.labels)))
     means = np.zeros((data.num_base, features.shape[1]), np.float32)
     for label in range(data.num_base):
         members = np.flatnonzero(data.labeled.classes == label)[:KNOWN_SAMPLE]
-        means[label] = extract_features(backbone, data.inputs, members).mean(axis=0)
-    middle = features.mean(axis=0)
-    features -= middle
-    return normalize(features, copy=False), normalize(means - middle) if len(means) else means
+        means[label] = features_of(members).mean(axis=0)
+    return normalize(features, copy=False), normalize(means) if len(means) else means
 
 
 def _details(

@@ -39,5 +39,6 @@ def survey(
     if num_novel is None:
         count = estimate_count(graph_points(backbone, data, np.flatnonzero(labels < 0)), seed)
         findings["count"] = count._asdict()
-        log.info("Estimated %d novel classes; %d to %d are plausible.", *count[:3])
+        span = f" {count.low} to {count.high} are plausible." * (count.low < count.high)
+        log.info("The estimated number of novel classes is %d.%s", count.best, span)
     return findings
