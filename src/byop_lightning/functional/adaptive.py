@@ -29,7 +29,7 @@ SAMPLE_LIMIT = 20_000
 """The graph is cut on at most this many images. The others follow their neighbours."""
 PRICE = 10
 """Of severed weight, in `Cut.quality`."""
-PRICE_RANGE = (7, 16)
+PRICE_RANGE = (7, 11)
 """The counts that are best at these prices bound the plausible ones."""
 MAX_COUNT = 300
 
