@@ -67,6 +67,7 @@ def main(parent: Path, out: Path) -> None:
         confidence.hist(100 * ranked[:, 0], bins, histtype="step", color=color, linewidth=2)
         means = ranked.mean(axis=0)[:10]
         ranks.bar(np.arange(1, len(means) + 1) + shift, means, 0.4, color=color, label=name)
+    confidence.set_xticks(range(0, 101, 20))
     ranks.legend(frameon=False, title="Temperature")
     figure.savefig(out / "temperature.png")
 

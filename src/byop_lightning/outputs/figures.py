@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.optimize import linear_sum_assignment
 
@@ -133,10 +134,12 @@ def draw_map(axes: Axes, points: np.ndarray, groups: np.ndarray) -> None:
     axes.scatter(
         points[:, 0], points[:, 1], c=colors, s=min(30, max(5, 6000 / len(points))), linewidths=0
     )
+    outline = withStroke(linewidth=2, foreground="white")
+    style: dict[str, Any] = {"size": 8, "path_effects": [outline], "in_layout": False}
     for group in np.unique(groups[groups >= 0])[:50]:
-        box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.75, "linewidth": 0}
         x, y = np.median(points[groups == group], axis=0)
-        axes.text(x, y, str(group), ha="center", va="center", size=8, bbox=box, in_layout=False)
+        # Beside the middle, since a small group would vanish under its number.
+        axes.annotate(str(group), (x, y), (4, 4), textcoords="offset points", **style)
     axes.set_axis_off()
 
 
