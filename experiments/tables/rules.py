@@ -10,6 +10,7 @@ from experiments.tables.markdown import NOT_RUN, table, with_source
 
 NOVEL, KNOWN = "traditional/novel_final", "traditional/known_final"
 SCORES = (NOVEL, f"{NOVEL}_macro")
+CLASSIC = ("k-means", "spectral")
 
 
 def _baseline(split: str, name: str) -> Group:
@@ -36,17 +37,17 @@ def _lead(ours: Group, rivals: list[Group]) -> str:
 
 
 def comparison() -> str:
-    rows = []
+    rows, planned, columns = [], splits.commands(), [*CLASSIC, *splits.RULES]
     for title, split in (splits.TUNED | splits.FROZEN_HELD_OUT | splits.DIGITS).items():
-        runs = {name: runs_of(f"{split} {rule}") for name, rule in splits.RULES.items()}
-        runs = {name: _baseline(split, name) for name in ("k-means", "spectral")} | runs
-        best = max(runs.values(), key=lambda each: _percent(each, NOVEL))
-        cells = [
-            f"**{_pair(each)}**" if each is best and each.scores else _pair(each)
-            for each in runs.values()
-        ]
-        rows.append([title, *cells, _lead(runs["adaptive"], [runs["uno"], runs["uno_byop"]])])
-    return with_source(table(["Split, ratio", *runs, "Lead"], rows), splits.commands())
+        commands = {name: f"{split} {rule}" for name, rule in splits.RULES.items()}
+        runs = {name: runs_of(each) for name, each in commands.items() if each in planned}
+        runs |= {name: _baseline(split, name) for name in CLASSIC if title not in splits.DIGITS}
+        cells = {name: _pair(each) for name, each in runs.items()}
+        if runs[best := max(runs, key=lambda name: _percent(runs[name], NOVEL))].scores:
+            cells[best] = f"**{cells[best]}**"
+        lead = _lead(runs["adaptive"], [runs["uno"], runs["uno_byop"]])
+        rows.append([title, *(cells.get(name, "") for name in columns), lead])
+    return with_source(table(["Split, ratio", *columns, "Lead"], rows), planned)
 
 
 def counts() -> str:
