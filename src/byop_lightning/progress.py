@@ -2,8 +2,12 @@
 
 import os
 import sys
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from tqdm import tqdm
+
+Item = TypeVar("Item")
 
 
 def progress_bar(description: str, total: int, unit: str, initial: int = 0) -> tqdm:
@@ -19,3 +23,10 @@ def progress_bar(description: str, total: int, unit: str, initial: int = 0) -> t
         maxinterval=60,
         dynamic_ncols=True,
     )
+
+
+def tracked(items: Iterable[Item], description: str, total: int, unit: str) -> Iterator[Item]:
+    with progress_bar(description, total, unit) as bar:
+        for item in items:
+            yield item
+            bar.update()

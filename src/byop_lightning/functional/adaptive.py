@@ -21,6 +21,7 @@ from byop_lightning.functional.graph import (
     one_hot,
     spectral_parts,
 )
+from byop_lightning.progress import tracked
 
 NEIGHBORS = 20
 FINENESS = (1, 1.2, 1.5, 1.75, 2, 2.5, 3, 3.5, 4)
@@ -63,7 +64,10 @@ def partition(points: np.ndarray, count: int, seed: int) -> np.ndarray:
     vectors = eigenvectors(graph, sizes[-1], seed)
     cuts = (spectral_parts(vectors, size, seed + number) for number, size in enumerate(sizes))
     candidates = (_smoothed(graph, merged_to(count, graph, parts, PRICE)) for parts in cuts)
-    best = max(candidates, key=lambda parts: next(merges(graph, parts, PRICE)).quality(PRICE))
+    best = max(
+        tracked(candidates, "Cutting the graph", len(sizes), "cut"),
+        key=lambda parts: next(merges(graph, parts, PRICE)).quality(PRICE),
+    )
     if len(rows) == len(points):
         return best
     clusters = np.full(len(points), -1)

@@ -37,6 +37,7 @@ def survey(
             "discover classes in. Lower num_novel, or use open_pool=false.",
         )
     if num_novel is None:
+        log.info("Estimating the number of classes.")
         count = estimate_count(graph_points(backbone, data, np.flatnonzero(labels < 0)), seed)
         findings["count"] = count._asdict()
         span = f" {count.low} to {count.high} are plausible." * (count.low < count.high)
