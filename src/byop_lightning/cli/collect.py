@@ -13,7 +13,7 @@ from byop_lightning.outputs.summary import Group, distinguishing_keys, paper_sco
 
 log = logging.getLogger(__name__)
 _NAMING_KEYS = ("choices.data", "choices.recipe", "choices.experiment")
-_HOW_NOT_WHAT = ("seed", "devices", "accelerator", "precision", "compile")
+HOW_NOT_WHAT = ("seed", "devices", "accelerator", "precision", "compile")
 
 
 class Run(NamedTuple):
@@ -47,7 +47,7 @@ def _read_scores(folder: Path) -> dict[str, float]:
 def group_runs(runs: Sequence[Run]) -> list[Group]:
     alike: dict[str, list[Run]] = {}
     for run in runs:
-        alike.setdefault(json.dumps(_settings(run.config), sort_keys=True), []).append(run)
+        alike.setdefault(json.dumps(settings_except(run.config), sort_keys=True), []).append(run)
     settings = [json.loads(each) for each in alike]
     named = [*_NAMING_KEYS, *["ir"] * any("data.ir" in each for each in settings)]
     if len({each["mu"] for each in settings}) > 1:
@@ -65,7 +65,7 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
     return sorted(groups, key=lambda group: [_sortable(value) for value in group.label.values()])
 
 
-def _settings(config: Config, ignored: Sequence[str] = ("seed",)) -> Config:
+def settings_except(config: Config, ignored: Sequence[str] = ("seed",)) -> Config:
     return {key: value for key, value in settings_of(config).items() if key not in ignored}
 
 
@@ -84,4 +84,5 @@ def paper_figures(config: Config) -> dict[str, float]:
     ):
         return {}
     recipe = compose([f"data={data}", f"experiment={experiment}", f"ir={ir}"])
-    return scores if _settings(recipe, _HOW_NOT_WHAT) == _settings(config, _HOW_NOT_WHAT) else {}
+    is_same = settings_except(recipe, HOW_NOT_WHAT) == settings_except(config, HOW_NOT_WHAT)
+    return scores if is_same else {}
