@@ -62,13 +62,13 @@ def floor_of(plan: Plan) -> tuple[Work, str]:
 
     rows = 2 * plan.config["batch_size"]
     trial_rows = rows if plan.device.type == "cuda" else min(rows, 256)
-    tries = 2 if plan.config["choices"]["recipe"] == "paper" else 9
+    tries = 2 if plan.config["choices"]["recipe"] == "paper" else 15
     layouts = torch.channels_last, torch.contiguous_format
     choices = itertools.product({"float32", choose_precision("auto", plan.device)}, layouts)
     trials = {choice: bare(*choice, trial_rows) for choice in choices}
-    best = min(
-        trials, key=lambda choice: min(measure.seconds(trials[choice]) for _ in range(tries))
-    )
+    # In turns, or a slow spell of the machine would pick the winner. The first round warms up.
+    rounds = [[measure.seconds(each) for each in trials.values()] for _ in range(1 + tries)]
+    best = list(trials)[np.median(rounds[1:], axis=0).argmin()]
     return bare(*best, rows), f"{best[0]}, {str(best[1]).removeprefix('torch.')}"
 
 
@@ -126,9 +126,9 @@ class Stopwatch(Callback):
 
 def compare(recipe: str, overrides: list[str], steps: int) -> None:
     rows, parts = [], defaultdict(list)
+    floor, form = floor_of(make_plan(recipe, "uno_byop", overrides, steps))
     for experiment in ("uno_byop", "comex_byop"):
         plan = make_plan(recipe, experiment, overrides, steps)
-        floor, form = floor_of(plan)
         watch = Stopwatch({"floor": floor} | ({} if rows else {"plain": plain_of(plan)}))
         plan.data.batching = plan.batching("discovery")
         callbacks: Any = [plan.prior(), Monitor(), StageProgress(experiment), watch]

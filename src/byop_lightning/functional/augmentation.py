@@ -79,12 +79,12 @@ def shift_hue(images: Tensor, shifts: np.ndarray) -> Tensor:
     """Turn each image's hue by `shifts` [N] of the colour circle."""
     red, green, blue = images.split(1, dim=1)
     value = images.amax(dim=1, keepdim=True)
-    chroma = value - images.amin(dim=1, keepdim=True)
-    sector = torch.where(
-        value == red,
-        green - blue,
-        torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma),
-    ).div_(chroma.clamp_min(1e-12))
+    least = images.amin(dim=1, keepdim=True)
+    chroma = value - least
+    # Along the colour hexagon, the way from red is 1 - r + g + b sectors long, with the channels
+    # scaled to span [0, 1]. It runs backwards when there is more blue than green.
+    way = (green - red).add_(blue - least).div_(chroma.clamp_min(1e-12)).add_(1)
+    sector = way.copysign_(green - blue)
     # A channel is full within one sector of its own hue, and has faded out at two.
     offsets = on_device(6 * shifts[:, None] - np.array([0, 2, 4]), images)[..., None, None]
     turns = (sector + offsets).div_(6)

@@ -53,7 +53,7 @@ def sinkhorn(
     scores = scores.transpose(-1, -2).contiguous()
     plan, column_scale = scores, torch.zeros_like(log_sums)
     for _ in range(iterations):
-        step = log_sums - (plan + absent).logsumexp(dim=-1, keepdim=True)
+        step = log_sums - _logsumexp(plan + absent).unsqueeze(-1)
         column_scale = column_power * (column_scale + step)
         plan = (scores + column_scale).log_softmax(dim=-2)
     return (plan.exp() * rows).transpose(-1, -2)
@@ -61,4 +61,10 @@ def sinkhorn(
 
 def column_mass(scores: Tensor, rows: Tensor) -> Tensor:
     """The logarithm of each column's sum of exp(scores) over `rows`: [..., B, C] to [..., C]."""
-    return (scores.transpose(-1, -2) + torch.where(rows, 0.0, _ABSENT)).logsumexp(dim=-1)
+    return _logsumexp(scores.transpose(-1, -2) + torch.where(rows, 0.0, _ABSENT))
+
+
+def _logsumexp(values: Tensor) -> Tensor:
+    """Over the last axis. On a CPU, torch's own is several times slower with absent rows."""
+    peak, place = values.max(dim=-1, keepdim=True)
+    return (peak - values.log_softmax(dim=-1).gather(-1, place)).squeeze(-1)
