@@ -8,12 +8,12 @@ import sys
 import warnings
 
 import numpy as np
-from sklearn.cluster import KMeans, SpectralClustering
+from sklearn.cluster import SpectralClustering
 
 from byop_lightning.cli.config import compose
 from byop_lightning.cli.plan import Plan
 from byop_lightning.cli.results import source_commit
-from byop_lightning.functional.graph import neighbor_graph
+from byop_lightning.functional.graph import k_means, neighbor_graph
 from byop_lightning.functional.matching import accuracies, matched_hits
 from byop_lightning.functional.neighbors import centered
 from byop_lightning.hardware import describe
@@ -38,11 +38,7 @@ def main(overrides: list[str]) -> None:
         data = plan.data
         points = centered(data.inputs[data.num_labeled :].numpy())
         count, classes = len(np.unique(data.truth)), data.truth - data.num_base
-        runs = {
-            "k-means": [
-                KMeans(count, n_init=3, random_state=s).fit_predict(points) for s in range(3)
-            ]
-        }
+        runs = {"k-means": [k_means(points, count, seed) for seed in range(3)]}
         if split != OPEN_POOL:
             graph = neighbor_graph(points, 15)
             graph.indices, graph.indptr = graph.indices.astype("i4"), graph.indptr.astype("i4")

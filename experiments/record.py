@@ -5,6 +5,7 @@ python -m experiments.record DIR ...
 
 import json
 import sys
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ def read_records(pattern: str = "*.jsonl") -> list[Record]:
 
 
 def record(parent: Path) -> None:
+    by_file: dict[str, list[Record]] = defaultdict(list)
     for config, scores, path in find_runs(parent):
         if "name" not in config["data"]:
             continue  # Someone's own images.
@@ -34,11 +36,11 @@ def record(parent: Path) -> None:
             "scores": {key: round(value, 4) for key, value in scores.items()},
             "config": without(config, HOUSEKEEPING),
         }
-        choices = config["choices"]
-        file = RESULTS / f"{choices['data']}-{choices['recipe']}.jsonl"
-        by_id = {each["id"]: each for each in [*read_records(file.name), fresh]}
+        by_file["{data}-{recipe}.jsonl".format(**config["choices"])].append(fresh)
+    for name, records in by_file.items():
+        by_id = {each["id"]: each for each in [*read_records(name), *records]}
         lines = [json.dumps(by_id[key], separators=(",", ":")) for key in sorted(by_id)]
-        file.write_text("\n".join(lines) + "\n")
+        (RESULTS / name).write_text("\n".join(lines) + "\n")
 
 
 if __name__ == "__main__":

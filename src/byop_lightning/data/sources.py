@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from filelock import FileLock
 
 from byop_lightning.data.decoding import UnreadableImage, decode
 from byop_lightning.data.walking import find_classes, find_images
@@ -84,7 +83,7 @@ def _decode_once(paths: list[Path], side: int, channels: int, cache: Path) -> np
     states = [(str(p), (s := p.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for p in paths]
     file = cache / "decoded" / f"{digest(states, side, channels)}.npy"
     file.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(file.parent / ".lock"):
+    with waiting_for(file.parent / ".lock", "decoding"):
         if not file.exists():
             pixels = np.empty((len(paths), side, side, channels), np.uint8)
             for row, path in enumerate(paths):
