@@ -175,7 +175,7 @@ def compare_augmentation(overrides: list[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--recipes", nargs="+", default=["quick", "paper"])
-    parser.add_argument("--steps", type=int, help="by default 30, or 3 for paper on a CPU")
+    parser.add_argument("--steps", type=int, help="by default 30, or 8 for paper on a CPU")
     parser.add_argument("overrides", nargs="*")
     arguments, device = parser.parse_args(), choose_device()
     quiet_lightning()
@@ -183,7 +183,7 @@ def main() -> None:
     print(f"{describe(device)}, torch {torch.__version__}")
     compare_augmentation(arguments.overrides)
     for recipe in arguments.recipes:
-        steps = arguments.steps or (3 if recipe == "paper" and device.type == "cpu" else 30)
+        steps = arguments.steps or (8 if recipe == "paper" and device.type == "cpu" else 30)
         compare(recipe, arguments.overrides, steps)
 
 
