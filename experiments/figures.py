@@ -3,7 +3,6 @@
 python -m experiments.figures RUNS_DIR OUT_DIR
 """
 
-import csv
 import sys
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from byop_lightning.cli.plan import Plan
 from byop_lightning.data.batches import EvalBatches
 from byop_lightning.networks.heads import unit
 from byop_lightning.outputs import figures
+from experiments.prior_figure import draw_prior
 
 SAMPLE = 1500
 UNO, BYOP, FIXED = ("uniform", "fixed"), ("estimated", "dynamic"), ("estimated", "fixed")
@@ -51,9 +51,7 @@ def main(parent: Path, out: Path) -> None:
         figures.draw_map(axes, figures.embed_in_plane(inside[key][0]), truth)
     figure.savefig(out / "tsne.png")
 
-    with (runs[BYOP].path / "prior.csv").open() as file:
-        prior = np.array([[row["estimated"], row["true"]] for row in csv.DictReader(file)], float)
-    figures.prior_bars(*prior.T).savefig(out / "prior.png")
+    draw_prior(runs[BYOP].path, out / "prior.png")
 
     figure = figures.new_figure(9, 3.2)
     confidence = figures.add_axes(figure, 1, 2, 1, xlabel="Confidence (%)", ylabel="Images")
