@@ -54,11 +54,9 @@ def run_command(*arguments):
     return main([str(each) for each in arguments])
 
 
-def start_command(*arguments, module="byop_lightning", **options):
+def start_command(*arguments, module="byop_lightning", stdout=subprocess.PIPE, **options):
     command = [sys.executable, "-m", module, *map(str, arguments)]
-    return subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
-    )
+    return subprocess.Popen(command, stdout=stdout, stderr=subprocess.STDOUT, text=True, **options)
 
 
 def wait_for(condition, process, seconds=240):

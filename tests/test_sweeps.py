@@ -35,11 +35,13 @@ def history(records):
     return [each["item"] for each in field(records, "history")]
 
 
-def group_is_alive(group):
-    listing = subprocess.check_output(["ps", "-A", "-o", "pgid=,stat="], text=True)
-    return any(
-        int(pgid) == group and stat[0] != "Z" for pgid, stat in map(str.split, listing.splitlines())
-    )
+def commands_in_group(group):
+    listing = subprocess.check_output(["ps", "-Aww", "-o", "pgid=,stat=,args="], text=True)
+    return [
+        command
+        for pgid, stat, command in (line.split(maxsplit=2) for line in listing.splitlines())
+        if int(pgid) == group and stat[0] != "Z"
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -47,20 +49,29 @@ def swept(tmp_path_factory):
     home = tmp_path_factory.mktemp("sweep")
     without_key = {k: v for k, v in os.environ.items() if k not in ("WANDB_MODE", "WANDB_API_KEY")}
     environment = without_key | {"NETRC": str(home / "none")}
-    process = start_command(*SWEEP, cwd=home, env=environment, start_new_session=True)
-    output = process.communicate()[0]
-    return home / "multirun" / "digits-lr", process, output
+    # Not a pipe: reading one to its end would wait for whatever the command leaves behind.
+    with (home / "output").open("w") as output:
+        options = {"cwd": home, "env": environment, "stdout": output, "start_new_session": True}
+        (process := start_command(*SWEEP, **options)).wait()
+    left = commands_in_group(process.pid)
+    return home / "multirun" / "digits-lr", process, (home / "output").read_text(), left
 
 
 def test_a_failed_job_is_named_and_stops_no_other(swept):
-    parent, process, output = swept
+    parent, process, output, _ = swept
     assert process.returncode != 0
     assert "1 of 3 jobs failed" in output
     assert "lr=1e+30" in output.splitlines()[-1]
     assert "wandb sync" in output
     assert (len(list(parent.iterdir())), len(list(parent.glob("*/metrics.json")))) == (3, 2)
-    time.sleep(2 * group_is_alive(process.pid))
-    assert not group_is_alive(process.pid)
+
+
+def test_a_sweep_leaves_no_process(swept):
+    _, process, _, left_at_exit = swept
+    assert not [command for command in left_at_exit if "forkserver" in command]
+    # Python's resource tracker can only end after its parent.
+    time.sleep(2 * bool(commands_in_group(process.pid)))
+    assert not commands_in_group(process.pid)
 
 
 def test_a_sweep_skips_finished_jobs(swept, capsys):

@@ -1,6 +1,6 @@
 """Sweeps. Each job is a process of its own, so that none can harm or join the next."""
 
-import multiprocessing
+import multiprocessing.forkserver
 import re
 import sys
 from collections.abc import Sequence
@@ -38,6 +38,8 @@ def sweep(overrides: Sequence[str], parent: Path | None, config_dir: Path | None
         log.info("%s", heading)
         if _run_apart(Job(config, folder, group=parent.name)) != 0:
             failed.append(f"{label} ({folder.path})")
+    # Left alone, the server outlives the command by the time that torch takes to unload.
+    multiprocessing.forkserver._forkserver._stop()  # type: ignore[attr-defined]
     summary = f"{len(failed)} of {len(grid)} jobs failed. Run the sweep again to retry them."
     require(not failed, "\n  ".join([summary, *failed]))
     log.info("To compare them: python -m byop_lightning.summarize runs=%s", parent)
