@@ -1,4 +1,6 @@
+import itertools
 import logging
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import byop_lightning as byop
 from byop_lightning.cli.stages import StageCache, make_trainer
+from byop_lightning.training import runtime
 from byop_lightning.training.monitor import Monitor, has_collapsed
 
 
@@ -108,6 +111,22 @@ def test_collapse_gives_a_warning(caplog, monkeypatch):
     fit_discovery(plan, module=module)
     assert "collapsed" in caplog.text
     assert not has_collapsed(np.array([[5000, 1581, 500, 158, 50]]))
+
+
+@pytest.mark.parametrize(("step_seconds", "unit"), [(60, ".0 minutes"), (3600, " hours")])
+def test_the_papers_recipe_tells_its_duration_on_a_cpu(
+    step_seconds, unit, caplog, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(logging.getLogger("byop_lightning"), "propagate", True)
+    caplog.set_level(logging.INFO, "byop_lightning")
+    clock = itertools.count(step=step_seconds)
+    monkeypatch.setattr(runtime, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    steps = []
+    monkeypatch.setattr(Monitor, "on_train_batch_start", lambda *_: steps.append(1))
+    cut_short = ["backbone=small", "pretrain_epochs=4", "epochs=2", f"cache_dir={tmp_path}"]
+    train(plan_of(*SHORT, "recipe=paper", *cut_short))
+    (message,) = {each for each in caplog.messages if "recipe=quick" in each}
+    assert f"about {len(steps) - 3}{unit}." in message
 
 
 def test_the_exported_parts_work_with_a_plain_trainer():

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -65,11 +64,11 @@ class StageProgress(Callback):
             self._first_steps.append(time.monotonic())
             if len(self._first_steps) == 3:
                 steps = self._bar.total - self._bar.n + self.later_steps
-                seconds = steps * (self._first_steps[2] - self._first_steps[0]) / 2
+                minutes = steps * (self._first_steps[2] - self._first_steps[0]) / 2 / 60
                 self._bar.clear()
                 log.info(
-                    "On this CPU, training will take about %s. For minutes, use recipe=quick.",
-                    timedelta(seconds=round(seconds)),
+                    "On this CPU, training will take about %s. recipe=quick is much faster.",
+                    f"{minutes / 60:.0f} hours" if minutes >= 120 else f"{minutes:.1f} minutes",
                 )
                 self.later_steps = None
 
