@@ -135,7 +135,7 @@ def pool_scores(
         both = (truth >= num_base) & (choices >= num_base)
         final = np.zeros_like(confusions[0])
         np.add.at(final, (truth[both] - num_base, choices[both] - num_base), 1)
-        assigned = accuracies(matched_hits(final), sizes, sizes)
+        assigned = accuracies(matched_hits(final, sizes), sizes, sizes)
         scores = {
             **prefixed("traditional/novel", mean_over_heads(confusions, sizes)),
             "traditional/novel_final": assigned[""],

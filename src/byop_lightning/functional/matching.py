@@ -5,9 +5,21 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 
-def matched_hits(confusion: np.ndarray) -> np.ndarray:
-    """Each class's correct images under the best one-to-one matching of columns to classes."""
-    columns, classes = linear_sum_assignment(confusion.T, maximize=True)
+def matched_hits(confusion: np.ndarray, sizes: np.ndarray | None = None) -> np.ndarray:
+    """Each class's correct images under the best one-to-one matching of columns to classes.
+
+    Among matchings with as many correct images, the best class average wins. The result is the
+    same under any order of the columns.
+
+    Args:
+        sizes: The images of each class, if `confusion` leaves some of them out.
+    """
+    sizes = confusion.sum(axis=1) if sizes is None else sizes
+    # Any tie that remains is then decided by the columns' contents, not by their numbers.
+    confusion = confusion[:, np.lexsort(confusion)]
+    # Summed over a matching this stays below 1, so it never outweighs a correct image.
+    tie_break = confusion / sizes.clip(1)[:, None] / (len(sizes) + 1)
+    classes, columns = linear_sum_assignment(confusion + tie_break, maximize=True)
     hits = np.zeros(len(confusion))
     hits[classes] = confusion[classes, columns]
     return hits
