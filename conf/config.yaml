@@ -11,6 +11,12 @@ defaults:
   - recipe: quick
   - experiment: uno_byop
   - data: digits
+  - override hydra/hydra_logging: none
+
+# Left empty, a folder is named after its settings.
+hydra:
+  run: {dir: ""}
+  sweep: {dir: ""}
 
 seed: 0
 epochs: ${recipe_epochs}

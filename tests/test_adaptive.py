@@ -31,12 +31,16 @@ def test_the_count_has_every_class_that_is_larger_than_a_neighbourhood(sizes):
     assert count.low <= count.best == 6 <= count.high
 
 
-def test_a_large_pool_is_cut_on_a_sample_and_searched_approximately(monkeypatch):
+def test_neighbours_are_exact_across_blocks(monkeypatch):
+    points = neighbors.centered(np.random.default_rng(0).normal(size=(103, 7)))
+    monkeypatch.setattr(neighbors, "BLOCK_ENTRIES", 1030)
+    by_similarity = np.argsort(-points @ points.T, axis=1)
+    assert np.array_equal(nearest_neighbors(points, 5), by_similarity[:, 1:6])
+
+
+def test_a_large_pool_is_cut_on_a_sample(monkeypatch):
     points, classes = blobs([900, 400, 200])
-    exact = nearest_neighbors(points, 5)
     monkeypatch.setattr(adaptive, "SAMPLE_LIMIT", 400)
-    monkeypatch.setattr(neighbors, "EXACT_LIMIT", 400)
-    assert (nearest_neighbors(points, 5)[:, 0] == exact[:, 0]).mean() > 0.7
     assert adjusted_rand_score(classes, adaptive.partition(points, 3, seed=0)) > 0.97
 
 

@@ -112,7 +112,7 @@ def test_a_failed_download_names_the_remedy(tmp_path, monkeypatch):
     def offline(*args, **kwargs):
         raise URLError("no route")
 
-    monkeypatch.setattr("torchvision.datasets.CIFAR10", offline)
+    monkeypatch.setattr("torchvision.datasets.CIFAR10.download", offline)
     with pytest.raises(InputError, match=r"download failed .*no route.* Set data\.root"):
         set_up("cifar10", root=tmp_path)
 

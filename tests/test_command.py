@@ -10,7 +10,7 @@ from filelock import FileLock
 from helpers import ROOT, SHORT, plan_of, read_metrics, read_rows, run_command, train
 
 from byop_lightning.cli.config import compose, config_hash
-from byop_lightning.cli.launch import Job
+from byop_lightning.cli.job import Job
 from byop_lightning.functional.matching import matched_hits
 from byop_lightning.storage import RUN_MARKER
 

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import byop_lightning as byop
 from byop_lightning.cli.stages import StageCache, make_trainer
 from byop_lightning.training import runtime
-from byop_lightning.training.monitor import Monitor, has_collapsed
+from byop_lightning.training.monitor import Monitor
 
 
 def fit_discovery(plan, *callbacks, module=None):
@@ -110,7 +110,6 @@ def test_collapse_gives_a_warning(caplog, monkeypatch):
     module.objective.heads["novel"].register_forward_hook(lambda _, __, out: (out[0] * 0, out[1]))
     fit_discovery(plan, module=module)
     assert "collapsed" in caplog.text
-    assert not has_collapsed(np.array([[5000, 1581, 500, 158, 50]]))
 
 
 @pytest.mark.parametrize(("step_seconds", "unit"), [(60, ".0 minutes"), (3600, " hours")])

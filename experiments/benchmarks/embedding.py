@@ -51,7 +51,7 @@ def main() -> None:
                 model(pixel_values=batch)
 
         def ours(paths: list[Path]) -> None:
-            encoder.cache_file.unlink(missing_ok=True)
+            encoder.cache.file.unlink(missing_ok=True)
             encoder(paths)
 
         large = write_photos(Path(scratch), (4000, 3000), count)

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from byop_lightning.cli.launch import Job, launch
+from byop_lightning.cli.job import Job
+from byop_lightning.cli.launch import launch
+from byop_lightning.process_state import left_as_found
 from byop_lightning.storage import absolute
 
 
@@ -19,7 +21,8 @@ def discover(
 ) -> Path:
     """Do what the command does, on images in memory. Returns the run's folder.
 
-    The first four arguments are those of `ArrayDataModule`.
+    The first four arguments are those of `ArrayDataModule`. The process keeps its random state,
+    logging, signal handlers and Hydra app.
 
     Args:
         overrides: Settings as on the command line, such as `["num_novel=3", "recipe=quick"]`.
@@ -27,5 +30,6 @@ def discover(
     """
     job = Job.of(["data=_arrays", *overrides], absolute(run_dir) if run_dir else None)
     job.images = {"unlabeled": unlabeled, "labeled": labeled, "labels": labels, "truth": truth}
-    launch(job)
+    with left_as_found():
+        launch(job)
     return job.folder.path

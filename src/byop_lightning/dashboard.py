@@ -81,7 +81,11 @@ def _publish(arguments: Sequence[str]) -> None:
         layout = workspace._to_model().spec.model_dump_json(
             by_alias=True, exclude_none=True, indent=2
         )
-        write_text(absolute(pairs["out"]), layout + "\n")
+        out = absolute(pairs["out"])
+        is_layout = out.is_file() and b'"panelBankConfig"' in out.read_bytes()
+        is_free = not out.exists() or (out.is_file() and out.stat().st_size == 0)
+        require(is_free or is_layout, f"{out} exists, and is no layout. Choose another out.")
+        write_text(out, layout + "\n")
         log.info("Wrote %s", pairs["out"])
         return
     require(

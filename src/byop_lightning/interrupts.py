@@ -29,13 +29,20 @@ def raise_on_signals() -> None:
 
 
 @contextmanager
-def interruptible() -> Iterator[None]:
-    """Within this block, either signal raises `Interrupted`."""
+def handlers_restored() -> Iterator[None]:
+    """After this block, both signals do what they did before it."""
     before = {number: signal.getsignal(number) for number in SIGNALS}
-    raise_on_signals()
     try:
         yield
     finally:
         for number, handler in before.items():
             if signal.getsignal(number) != handler:
                 signal.signal(number, handler)
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Within this block, either signal raises `Interrupted`."""
+    with handlers_restored():
+        raise_on_signals()
+        yield

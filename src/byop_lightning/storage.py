@@ -4,10 +4,12 @@ import hashlib
 import json
 import logging
 import os
+import shutil
 import tempfile
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,19 +40,44 @@ def check_writable(folder: Path, key: str) -> None:
         ) from error
 
 
+def draft_of(path: Path) -> Path:
+    """A new hidden name beside `path`, because a rename is atomic only within one file system."""
+    return path.with_name(f".byop-draft-{uuid.uuid4().hex[:8]}{path.suffix}")
+
+
+def remove_drafts(folder: Path) -> None:
+    """Delete what a killed process was writing in `folder`."""
+    for draft in folder.glob(".byop-draft-" + "[0-9a-f]" * 8 + "*"):
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        else:
+            draft.unlink()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` only once it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    # Beside the target, because a rename is atomic only within one file system.
-    draft = path.with_name(f".{uuid.uuid4().hex[:8]}.draft{path.suffix}")
+    draft = draft_of(path)
     try:
         yield draft
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
-        draft.replace(path)
+        _rename(draft, path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _rename(draft: Path, path: Path) -> None:
+    # On Windows, a virus scanner or an indexer holds a new file for a moment.
+    for pause in (0.05, 0.2, 0.5):
+        with suppress(PermissionError):
+            draft.replace(path)
+            return
+        time.sleep(pause)
+    draft.replace(path)
 
 
 @contextmanager

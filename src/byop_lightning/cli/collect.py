@@ -47,10 +47,13 @@ def _read_scores(folder: Path) -> dict[str, float]:
 def group_runs(runs: Sequence[Run]) -> list[Group]:
     alike: dict[str, list[Run]] = {}
     for run in runs:
-        alike.setdefault(json.dumps(settings_except(run.config), sort_keys=True), []).append(run)
+        chosen = settings_except(run.config)
+        if "prior.mu" not in chosen:  # Only an estimated prior reads it.
+            chosen["mu"] = None
+        alike.setdefault(json.dumps(chosen, sort_keys=True), []).append(run)
     settings = [json.loads(each) for each in alike]
     named = [*_NAMING_KEYS, *["ir"] * any("data.ir" in each for each in settings)]
-    if len({each["mu"] for each in settings}) > 1:
+    if len({each["mu"] for each in settings} - {None}) > 1:
         named.append("mu")
     keys = distinguishing_keys(settings, named)
     groups = []

@@ -3,12 +3,13 @@
 import copy
 import difflib
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from byop_lightning.cli.checks import check_values
 from byop_lightning.cli.console import unquoted
+from byop_lightning.cli.hydra_state import own_hydra
 from byop_lightning.errors import InputError, require
 from byop_lightning.storage import absolute, digest
 
@@ -39,9 +40,18 @@ def _is_verbatim(override: str) -> bool:
     return key in PATH_KEYS or (key == "model.name" and absolute(unquoted(value)).is_dir())
 
 
-def expand(overrides: Sequence[str]) -> list[list[str]]:
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def is_for_hydra(override: str) -> bool:
+    return key_of(override).startswith(("hydra.", "hydra/"))
+
+
+def expand(overrides: Sequence[str], config_dir: Path | None = None) -> list[list[str]]:
     """The values that each override sweeps over, as overrides. A later key wins."""
     from hydra.core.override_parser.overrides_parser import OverridesParser
+    from hydra.core.override_parser.types import Glob
     from hydra.errors import HydraException
 
     axes = {}
@@ -52,56 +62,93 @@ def expand(overrides: Sequence[str]) -> list[list[str]]:
             continue
         try:
             parsed = OverridesParser.create().parse_override(override)
-            if parsed.is_sweep_override():
+            if isinstance(pattern := parsed.value(), Glob):
+                axes[key] = [f"{key}={x}" for x in pattern.filter(options(key_of(key), config_dir))]
+            elif parsed.is_sweep_override():
                 axes[key] = [f"{key}={value}" for value in parsed.sweep_string_iterator()]
         except HydraException as error:
             raise InputError(f"Cannot read the setting {override}. Write key=value.") from error
+        require(axes[key], f"{override} gives no value.")
     return list(axes.values())
 
 
-def jobs(overrides: Sequence[str]) -> list[list[str]]:
-    return [list(job) for job in itertools.product(*expand(overrides))]
+def jobs(overrides: Sequence[str], config_dir: Path | None = None) -> list[list[str]]:
+    return [list(job) for job in itertools.product(*expand(overrides, config_dir))]
+
+
+class HydraSettings(NamedTuple):
+    """What a config or its overrides say under `hydra` about where and how often to run."""
+
+    is_multirun: bool
+    sweeper_params: list[str]
+    run_dir: Path | None
+    sweep_dir: Path | None
+
+
+class Composed(NamedTuple):
+    config: Config
+    unresolved: Config
+    hydra: HydraSettings
 
 
 def compose(overrides: Sequence[str], config_dir: Path | None = None) -> Config:
     """Compose and resolve. `choices` is added, with the option taken in each group."""
+    return compose_all(overrides, config_dir).config
+
+
+def for_composing(overrides: Sequence[str], config_dir: Path | None = None) -> list[str]:
+    """The overrides to give Hydra: all but paths, and where to find the user's options."""
+    search = [f"hydra.searchpath=['file://{config_dir}']"] if config_dir else []
+    return [*search, *(each for each in overrides if not _is_verbatim(each))]
+
+
+def compose_all(overrides: Sequence[str], config_dir: Path | None = None) -> Composed:
     import hydra
     from hydra.errors import HydraException
     from omegaconf import OmegaConf, open_dict
     from omegaconf.errors import OmegaConfBaseException
 
-    OmegaConf.register_new_resolver("by", _by_choice, replace=True)
-    OmegaConf.register_new_resolver("share", lambda s, n: math.ceil(round(s * n, 6)), replace=True)
-    composed = [each for each in overrides if not _is_verbatim(each)]
-    for key, _, value in (each.partition("=") for each in composed):
+    for key, _, value in (each.partition("=") for each in overrides):
         if key in GROUPS and not value.startswith("_"):
             known = options(key, config_dir)
             require(value in known, f"Unknown {key} {value}. Choose from {', '.join(known)}.")
-    search = [f"hydra.searchpath=['file://{config_dir}']"] if config_dir else []
+    unresolved: Any = {}
     try:
-        with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-            tree = hydra.compose("config", [*search, *composed], return_hydra_config=True)
-        with open_dict(tree):
-            tree.choices = {group: tree.hydra.runtime.choices[group] for group in GROUPS}
-            del tree["hydra"]
-        for key, _, value in (each.partition("=") for each in overrides if _is_verbatim(each)):
-            if OmegaConf.select(tree, key, default=...) is ...:
-                raise InputError(f"data={tree.choices.data} has no setting {key}. Choose another.")
-            path = None if value in ("", "null") else str(absolute(unquoted(value)))
-            OmegaConf.update(tree, key, path and path.replace("${", r"\${"))
-        config: Any = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)
+        with own_hydra(CONF):
+            composed = for_composing(overrides, config_dir)
+            tree = hydra.compose("config", composed, return_hydra_config=True)
+            with open_dict(tree):
+                tree.choices = {group: tree.hydra.runtime.choices[group] for group in GROUPS}
+                settings = _hydra_settings(tree.hydra)
+                del tree["hydra"]
+            for key, _, value in (each.partition("=") for each in filter(_is_verbatim, overrides)):
+                require(
+                    OmegaConf.select(tree, key, default=...) is not ...,
+                    f"data={tree.choices.data} has no setting {key}. Choose another.",
+                )
+                path = None if value in ("", "null") else str(absolute(unquoted(value)))
+                OmegaConf.update(tree, key, path and path.replace("${", r"\${"))
+            unresolved = OmegaConf.to_container(tree)
+            config: Any = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)
     except (HydraException, OmegaConfBaseException) as error:
-        raise InputError(_explain(error, composed, config_dir)) from error
-    return config
+        check_values(unresolved)  # A bad value fails in whichever setting is made from it.
+        raise InputError(_explain(error, overrides, config_dir)) from error
+    return Composed(config, unresolved, settings)
 
 
-def _by_choice(group: str, values: dict[str, Any], *, _root_: Any) -> Any:
-    choice = _root_.choices[group]
-    return values[choice if choice in values else "else"]
+def _hydra_settings(node: Any) -> HydraSettings:
+    params = node.sweeper.get("params") or {}
+    return HydraSettings(
+        node.mode is not None and node.mode.name == "MULTIRUN",
+        [f"{key}={value}" for key, value in params.items()],
+        *(absolute(folder) if folder else None for folder in (node.run.dir, node.sweep.dir)),
+    )
 
 
 def _explain(error: Exception, overrides: Sequence[str], config_dir: Path | None) -> str:
     reason = str(error).strip().partition("\n")[0]
+    if known := getattr(error, "options", None):
+        return f"{reason}. Choose from {', '.join(known)}, or install its plugin."
     if not reason.startswith("Could not override"):
         return f"Cannot compose the config: {reason}"
     key = reason.split("'")[1]

@@ -11,6 +11,7 @@ from byop_lightning.errors import InputError, require
 from byop_lightning.interrupts import Interrupted, interruptible
 
 log = logging.getLogger("byop_lightning")
+LIGHTNING_LOGGERS = ("lightning", "lightning.pytorch", "lightning.fabric")
 
 
 class _Printer(logging.Handler):
@@ -33,7 +34,7 @@ def start_logging() -> None:
 
 def quiet_lightning() -> None:
     """Lightning advises on a Trainer that the user of a command has not written."""
-    for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
+    for name in LIGHTNING_LOGGERS:
         logging.getLogger(name).setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module=r"lightning\.")
 

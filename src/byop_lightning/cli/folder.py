@@ -2,23 +2,26 @@
 
 import contextlib
 import itertools
+import os
 import re
 import shlex
-import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import yaml
 from filelock import FileLock, Timeout
 
-from byop_lightning.cli.config import HOUSEKEEPING, PATH_KEYS, Config, config_hash
-from byop_lightning.errors import InputError, require
-from byop_lightning.storage import RUN_MARKER, write_text
-
-_RESULTS = (
-    *("metrics.json", "assignments.csv", "prior.csv", "history.csv", "report.html"),
-    *("skipped.csv", "environment.json", "wandb_id.txt", "checkpoints/last.ckpt"),
+from byop_lightning.cli.config import (
+    HOUSEKEEPING,
+    PATH_KEYS,
+    Config,
+    config_hash,
+    flatten,
+    is_for_hydra,
 )
+from byop_lightning.errors import InputError, require
+from byop_lightning.ownership import EXPORT, RESULT_FILES, RUN_NAMES, holds_run
+from byop_lightning.storage import RUN_MARKER, remove_drafts, write_text
 
 
 class RunFolder:
@@ -34,7 +37,7 @@ class RunFolder:
 
     @property
     def is_ours(self) -> bool:
-        return (self.path / RUN_MARKER).exists()
+        return holds_run(self.path)
 
     @property
     def resume_command(self) -> str:
@@ -53,8 +56,45 @@ class RunFolder:
     def write_config(self, config: Config) -> None:
         write_text(self.config_file, yaml.safe_dump(config, sort_keys=False))
 
-    def check_free_for(self, config: Config) -> None:
-        """Refuse to put `config` where it would destroy other work."""
+    def check_spares_files_of_user(self, config: Config) -> None:
+        """Refuse a folder where a run would replace the user's files, or lie among their images."""
+        remedy = "Choose another hydra.run.dir."
+        if self.is_ours:
+            replaced = {(self.path / name).resolve() for name in (".", *RUN_NAMES)}
+            for key in ("pretrained", "data.file", "data.truth"):
+                value = flatten(config).get(key)
+                require(
+                    not value or Path(value).resolve() not in replaced,
+                    f"{key} names a part of the run that this one would replace. {remedy}",
+                )
+            return
+        for path in (self.path / name for name in RUN_NAMES):
+            require(
+                not os.path.lexists(path), f"{path} is in the way, and no run made it. {remedy}"
+            )
+        for key in ("labeled", "unlabeled"):
+            images = config["data"].get(key)
+            if images and self.path.is_dir() and _lies_in(self.path, Path(images)):
+                from byop_lightning.data.walking import find_images
+
+                require(
+                    not find_images(self.path), f"{self.path} holds images of data.{key}. {remedy}"
+                )
+
+    def check_spares_images(self, images: Iterable[object]) -> None:
+        """Refuse to read images from this folder's export, which is about to be replaced."""
+        export = self.path / EXPORT
+        if export.exists():
+            files = [each for each in images if isinstance(each, Path)]
+            places = {each.parent for each in files} | {each for each in files if each.is_symlink()}
+            require(
+                not any(_lies_in(place, export) for place in places),
+                f"This run reads images from {export}, which it would replace. Move that folder, "
+                "or choose another hydra.run.dir.",
+            )
+
+    def check_spares_other_run(self, config: Config) -> None:
+        """Refuse to put `config` where it would destroy another run, unless it says so."""
         stored = self.read_config() if self.config_file.exists() else None
         remedy = "Choose another hydra.run.dir, or add overwrite=true."
         if config["overwrite"]:
@@ -67,7 +107,8 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Hold the folder. One that is new is taken away again if the input proves bad."""
+        """Hold the folder. If the input proves bad before any work, it is left as it was found."""
+        was_ours = self.is_ours
         created = [each for each in (self.path, *self.path.parents) if not each.exists()]
         lock = FileLock(self.path / RUN_MARKER, timeout=0)
         try:
@@ -79,25 +120,34 @@ class RunFolder:
             raise InputError(
                 f"Cannot write to {self.path}: {error.strerror}. Choose another hydra.run.dir."
             ) from error
+        is_abandoned = False
         try:
-            for draft in [*self.path.glob(".*.draft*"), *self.path.glob("checkpoints/.*.draft*")]:
-                draft.unlink()
+            remove_drafts(self.path)
+            remove_drafts(self.checkpoint.parent)
             yield
         except InputError:
-            if created and {p.name for p in self.path.iterdir()} <= {RUN_MARKER, "config.yaml"}:
-                shutil.rmtree(self.path)
-                with contextlib.suppress(OSError):
-                    for parent in created[1:]:
-                        parent.rmdir()
+            has_begun = any((self.path / name).exists() for name in RESULT_FILES)
+            if is_abandoned := not (was_ours or has_begun):
+                self.config_file.unlink(missing_ok=True)
             raise
         finally:
+            # Windows and NFS cannot remove a folder while a file in it is open.
             lock.release()
             with contextlib.suppress(OSError):
-                (self.path / RUN_MARKER).touch()  # Some systems delete a lock's file.
+                if is_abandoned:
+                    (self.path / RUN_MARKER).unlink(missing_ok=True)
+                    for folder in created:
+                        folder.rmdir()
+                else:
+                    (self.path / RUN_MARKER).touch()  # Some systems delete a lock's file.
 
     def clear_results(self) -> None:
-        for name in _RESULTS:
+        for name in RESULT_FILES:
             (self.path / name).unlink(missing_ok=True)
+
+
+def _lies_in(path: Path, folder: Path) -> bool:
+    return path.is_relative_to(folder) or path.resolve().is_relative_to(folder.resolve())
 
 
 def folder_for(config: Config, overrides: Sequence[str], parent: Path) -> RunFolder:
@@ -110,7 +160,7 @@ def folder_for(config: Config, overrides: Sequence[str], parent: Path) -> RunFol
     words += [f"ir{config['ir']:g}"] * ("ir" in config["data"]) + [f"mu{config['mu']:g}"]
     named = {"experiment", "data", "recipe", "ir", "mu", "seed", *HOUSEKEEPING, *PATH_KEYS}
     for key, _, value in (each.lstrip("+").partition("=") for each in overrides):
-        if key not in named and not key.startswith("logger."):
+        if key not in named and not key.startswith("logger.") and not is_for_hydra(key):
             words.append(f"{key.rpartition('.')[2]}_{value.rpartition('/')[2]}")
     name = re.sub(r"[^\w.-]+", "_", "-".join(words), flags=re.ASCII)[:100]
     return RunFolder(parent / f"{name}-seed{config['seed']}-{ending}")

@@ -2,94 +2,57 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
 
-from byop_lightning.cli.checks import check
-from byop_lightning.cli.config import Config, compose, expand
-from byop_lightning.cli.console import log
-from byop_lightning.cli.folder import RunFolder, first_unfinished, folder_for
-from byop_lightning.errors import require
+from byop_lightning.cli.job import Job
 from byop_lightning.interrupts import Interrupted
-from byop_lightning.storage import absolute
 
 
-@dataclass
-class Job:
-    """One run.
-
-    Attributes:
-        group: The sweep that it belongs to.
-        images: Arguments of the data module that a config cannot hold.
-    """
-
-    config: Config
-    folder: RunFolder
-    is_resumed: bool = False
-    group: str | None = None
-    images: dict[str, Any] = field(default_factory=dict)
-
-    @classmethod
-    def of(
-        cls, overrides: Sequence[str], run_dir: Path | None = None, config_dir: Path | None = None
-    ) -> "Job":
-        axes = expand(overrides)
-        for axis in axes:
-            require(len(axis) == 1, f"{axis[0].partition('=')[0]} has several values. Add -m.")
-        config = compose([axis[0] for axis in axes], config_dir)
-        check(config)
-        if run_dir:
-            return cls(config, RunFolder(run_dir))
-        folder = folder_for(config, overrides, absolute("outputs"))
-        return cls(config, folder if config["overwrite"] else first_unfinished(folder))
+def is_torchrun() -> bool:
+    return "LOCAL_WORLD_SIZE" in os.environ
 
 
 def launch(job: Job) -> None:
-    is_torchrun = "LOCAL_WORLD_SIZE" in os.environ
-    if is_torchrun and os.environ["RANK"] != "0":
-        from byop_lightning.cli.ranks import run_as_rank
-
-        run_as_rank(job)
+    # torch takes seconds to import, and a kill in them must find the config. Hence late imports.
+    if is_torchrun():
+        _launch_as_rank(job)
         return
-    with _claimed(job) as keeps_old_run:
-        # Only now, since torch takes seconds to import and a kill in them must find the config.
+    with _claimed(job):
         from byop_lightning.cli.pipeline import run
-        from byop_lightning.cli.plan import Plan
-        from byop_lightning.cli.ranks import run_as_rank, spawn_ranks
+        from byop_lightning.cli.ranks import spawn_ranks
 
-        def prepare() -> Plan:
-            plan = Plan(job.config, job.images, None if keeps_old_run else job.folder.checkpoint)
-            if keeps_old_run:
-                job.folder.clear_results()
-                job.folder.write_config(job.config)
-            log.info("Run folder: %s", job.folder.path)
-            return plan
-
-        if is_torchrun:
-            run_as_rank(job, prepare)
-        elif job.config["devices"] > 1:
-            prepare()
+        if job.config["devices"] > 1:
             spawn_ranks(job)
         else:
-            run(prepare(), job.folder, job.group)
+            run(job)
+
+
+def _launch_as_rank(job: Job) -> None:
+    """Only the first rank touches the run's folder, so machines need share no file."""
+    from byop_lightning.cli.pipeline import run
+    from byop_lightning.cli.ranks import joined
+    from byop_lightning.functional.gathering import from_first_rank
+
+    with joined(job.config["accelerator"]), contextlib.ExitStack() as stack:
+        from_first_rank(lambda: stack.enter_context(_claimed(job)))
+        run(job)
 
 
 @contextlib.contextmanager
-def _claimed(job: Job) -> Iterator[bool]:
-    """Hold the job's folder. Yields whether an old run must stay until the input is checked."""
+def _claimed(job: Job) -> Iterator[None]:
+    """Hold the job's folder, and put the config there unless an old run must stay for now."""
     folder = job.folder
+    if not job.is_resumed:
+        folder.check_spares_files_of_user(job.config)
     with folder.locked():
-        keeps_old_run = job.config["overwrite"] and (
-            folder.is_finished or folder.checkpoint.exists()
-        )
         if not job.is_resumed:
-            folder.check_free_for(job.config)
-            if not keeps_old_run:
+            folder.check_spares_other_run(job.config)
+            has_results = folder.is_finished or folder.checkpoint.exists()
+            job.replaces_run = job.config["overwrite"] and has_results
+            if not job.replaces_run:
                 folder.write_config(job.config)
         try:
-            yield keeps_old_run
+            yield
         except (Interrupted, OSError) as stop:
             if not folder.is_finished and not job.images:
                 stop.add_note(f"To go on: {folder.resume_command}")

@@ -1,13 +1,14 @@
 """The command `python -m byop_lightning`."""
 
 import argparse
+import re
 import shlex
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from byop_lightning.cli.checks import check
-from byop_lightning.cli.config import GROUPS, Config, compose, expand, options
-from byop_lightning.cli.console import exit_code_of, log, unquoted
+from byop_lightning.cli.config import GROUPS, compose_all, expand, options
+from byop_lightning.cli.console import exit_code_of, unquoted
 from byop_lightning.errors import require
 from byop_lightning.storage import absolute
 
@@ -17,6 +18,7 @@ examples:
   python -m byop_lightning experiment=uno_byop data=cifar10 ir=10 recipe=quick
   python -m byop_lightning data=folder data.labeled=DIR data.unlabeled=DIR
   python -m byop_lightning -m experiment=uno,uno_byop ir=10,100 seed=0,1,2
+  python -m byop_lightning -m hydra/launcher=joblib 'seed=range(5)'
   python -m byop_lightning resume=RUN_DIR
 
 values:
@@ -28,8 +30,6 @@ other commands:
 
 groups:
 """
-# These may change when a run moves to another machine.
-_MOVABLE = ("devices", "accelerator", "compile", "cache_dir", "data.root", "checkpoint_seconds")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -67,57 +67,36 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(parsed: argparse.Namespace) -> None:
-    from byop_lightning.cli.launch import Job, launch
-    from byop_lightning.cli.sweep import sweep
-
-    overrides = parsed.overrides
-    resume, run_dir, sweep_dir = (
-        absolute(value) if (value := take(overrides, key)) else None
+    overrides, config_dir = parsed.overrides, parsed.config_dir
+    resumed, run_dir, sweep_dir = (
+        _folder(value) if (value := take(overrides, key)) else None
         for key in ("resume", "hydra.run.dir", "hydra.sweep.dir")
     )
-    if resume:
+    if resumed:
+        from byop_lightning.cli.resume import resume
+
         require(not (parsed.multirun or run_dir), "resume= takes one run, in its own folder.")
-        _resume(resume, overrides)
-    elif parsed.cfg:
+        trust = take(overrides, "trust")
+        resume(resumed, overrides, trust)
+        return
+    first = compose_all([axis[0] for axis in expand(overrides, config_dir)], config_dir)
+    if parsed.cfg:
         import yaml
 
-        config = compose([axis[0] for axis in expand(overrides)], parsed.config_dir)
-        print(yaml.safe_dump(config, sort_keys=False), end="")
-    elif parsed.multirun:
+        print(yaml.safe_dump(first.config, sort_keys=False), end="")
+    elif parsed.multirun or first.hydra.is_multirun:
+        from byop_lightning.cli.sweep import sweep
+
         require(not run_dir, "A sweep's folder is hydra.sweep.dir, not hydra.run.dir.")
-        sweep(overrides, sweep_dir, parsed.config_dir)
+        sweep(overrides, sweep_dir, config_dir)
     else:
+        from byop_lightning.cli.job import Job
+        from byop_lightning.cli.launch import launch
+
         require(not sweep_dir, "hydra.sweep.dir needs -m. A single run's folder is hydra.run.dir.")
-        launch(Job.of(overrides, run_dir, parsed.config_dir))
+        launch(Job.of(overrides, run_dir, config_dir))
 
 
-def _resume(path: Path, overrides: list[str]) -> None:
-    from byop_lightning.cli.build import require_trusted
-    from byop_lightning.cli.folder import RunFolder
-    from byop_lightning.cli.launch import Job, launch
-
-    folder = RunFolder(path)
-    stored = folder.read_config()
-    if folder.is_finished:
-        log.info("This run has finished. Its report is %s", path / "report.html")
-        return
-    require_trusted(stored, take(overrides, "trust"))
-    config = _moved(stored, overrides) | {"overwrite": False}
-    check(config)
-    launch(Job(config, folder, is_resumed=True))
-
-
-def _moved(config: Config, overrides: list[str]) -> Config:
-    import yaml
-
-    for key, _, value in (each.partition("=") for each in overrides):
-        require(
-            key in _MOVABLE,
-            f"A resumed run keeps its {key}. Only these can change: {', '.join(_MOVABLE)}.",
-        )
-        parent, _, name = key.rpartition(".")
-        is_path = name in ("cache_dir", "root")
-        node = config[parent] if parent else config
-        require(name in node, f"This run has no setting {key}.")
-        node[name] = str(absolute(unquoted(value))) if is_path else yaml.safe_load(value)
-    return config
+def _folder(value: str) -> Path:
+    """A path as typed, but for Hydra's `${now:FORMAT}`."""
+    return absolute(re.sub(r"\$\{now:([^}]*)\}", lambda found: time.strftime(found[1]), value))

@@ -10,11 +10,13 @@ from torch import Tensor
 from byop_lightning.cli.build import build
 from byop_lightning.cli.console import quiet_lightning
 from byop_lightning.cli.folder import RunFolder
+from byop_lightning.cli.job import Job
 from byop_lightning.cli.plan import Plan
 from byop_lightning.cli.results import write_environment, write_results
 from byop_lightning.cli.stages import StageCache, make_trainer
 from byop_lightning.data.batches import TrainBatches
 from byop_lightning.functional.gathering import from_first_rank, rank
+from byop_lightning.outputs.export import check_links_work, retire_export
 from byop_lightning.outputs.history import HistoryFile, RunLog
 from byop_lightning.training.checkpoints import Checkpointer
 from byop_lightning.training.module import DiscoveryModule, PretrainingModule
@@ -26,12 +28,16 @@ log = logging.getLogger(__name__)
 Weights = dict[str, Tensor]
 
 
-def run(plan: Plan, folder: RunFolder, group: str | None) -> None:
+def run(job: Job) -> None:
     quiet_lightning()
+    folder, group = job.folder, job.group
+    if job.config["export"] == "links":
+        from_first_rank(lambda: check_links_work(folder.path))
+    plan = Plan(job.config, job.images, None if job.replaces_run else folder.checkpoint)
+    from_first_rank(lambda: _begin(job, plan))
     with contextlib.ExitStack() as stack:
         loggers: list[RunLog] = []
         if rank() == 0:
-            write_environment(plan, folder)
             loggers = [HistoryFile()]
             loggers += filter(None, [build(plan.config["logger"])])
             for logger in loggers:
@@ -45,6 +51,20 @@ def run(plan: Plan, folder: RunFolder, group: str | None) -> None:
         module = training.run()
         if rank() == 0:
             write_results(plan, folder, module, training.monitor.rows, loggers)
+
+
+def _begin(job: Job, plan: Plan) -> None:
+    """The input has proved good, so an old run in the folder may go."""
+    folder, data = job.folder, plan.data
+    folder.check_spares_images([*data.labeled.images, *data.unlabeled.images])
+    if job.replaces_run:
+        folder.clear_results()
+        retire_export(folder.path)
+        folder.write_config(job.config)
+    write_environment(plan, folder)
+    log.info("Run folder: %s", folder.path)
+    for key in job.ignored:
+        log.warning("%s has no effect on this run.", key)
 
 
 class Training:
@@ -79,14 +99,15 @@ class Training:
     def _pretrain(self, stage: str, weights: Weights | None) -> Weights:
         # A resumed run may have changed machines, so its weights are not those that the key names.
         cache = StageCache(self.plan, stage) if rank() == 0 and not self.resumed_stage else None
-        if cached := from_first_rank(lambda: cache and cache.load()):
-            log.info("Found the weights of %s in the cache.", stage)
-            for row in cached[1]:
-                self.monitor.add(row)
-            return cached[0]
-        trained = from_first_rank(self._fit(stage, weights, []).objective.handover)
-        if cache:
-            cache.store(trained, [row for row in self.monitor.rows if row["stage"] == stage])
+        with cache.held() if cache else contextlib.nullcontext():
+            if cached := from_first_rank(lambda: cache and cache.load()):
+                log.info("Found the weights of %s in the cache.", stage)
+                for row in cached[1]:
+                    self.monitor.add(row)
+                return cached[0]
+            trained = from_first_rank(self._fit(stage, weights, []).objective.handover)
+            if cache:
+                cache.store(trained, [row for row in self.monitor.rows if row["stage"] == stage])
         return trained
 
     def _survey(self, weights: Weights | None) -> dict[str, Any]:
@@ -106,6 +127,7 @@ class Training:
         module = plan.module(stage)
         if weights:
             module.objective.inherit(weights)
+        module.share_batch_norm(plan.device)
         plan.data.batching, self.monitor.stage = plan.batching(stage), stage
         record: dict[str, Any] = {
             "config": plan.config,

@@ -1,6 +1,6 @@
 """All the parts of a run, built from its config and checked before any long work."""
 
-import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +10,19 @@ from lightning.pytorch import Callback
 from torch import Tensor
 
 from byop_lightning.cli.build import build, construct
-from byop_lightning.cli.config import Config, is_frozen
+from byop_lightning.cli.config import PATH_KEYS, Config, is_frozen, settings_of, without
 from byop_lightning.data.batches import Batching
 from byop_lightning.data.encoders import FeatureEncoder
 from byop_lightning.data.module import DiscoveryDataModule
 from byop_lightning.data.views import ImageViews, NeighborViews
 from byop_lightning.errors import require
-from byop_lightning.hardware import choose_device, choose_precision
+from byop_lightning.functional.gathering import from_all_ranks, from_first_rank, world_size
+from byop_lightning.hardware import choose_device, choose_embedding_device, choose_precision
 from byop_lightning.labelers import PartitionLabeler
 from byop_lightning.methods.base import Objective
 from byop_lightning.networks.backbones import Backbone
 from byop_lightning.networks.pretrained import PretrainedBackbone
-from byop_lightning.storage import cache_root, check_writable
+from byop_lightning.storage import cache_root, check_writable, digest
 from byop_lightning.training.checkpoints import RECORD, objective_weights, read_checkpoint
 from byop_lightning.training.feature_priors import KMeansPriorCallback
 from byop_lightning.training.module import DiscoveryModule, PretrainingModule
@@ -52,28 +53,20 @@ class Plan:
         self.config = config
         self.findings: dict[str, Any] = {}
         self.device = choose_device(config["accelerator"])
-        self.precision = choose_precision(config["precision"], self.device)
-        self._check_devices()
-        self.record = (
-            read_checkpoint(checkpoint)[RECORD] if checkpoint and checkpoint.exists() else None
+        require(
+            config["batch_size"] % world_size() == 0,
+            f"batch_size is the total over {world_size()} ranks, so it must be a multiple of it.",
         )
-        self.weights = None if self.record else self._given_weights()
-        self.data: DiscoveryDataModule = build(
-            config["data"], cache_dir=config["cache_dir"], **images
-        )
-        catalog = self.data.listing
-        # Only a benchmark gives the count away. A user's truth is for scoring alone.
-        num_novel = config["num_novel"] or (catalog.test and len(catalog.novel_names))
-        require(num_novel, "Say how many classes to look for with num_novel=N, or num_novel=auto.")
-        self._check_count(num_novel, len(catalog.unlabeled.ids))
+        # Other ranks may be on other machines, which lack the files and have other processors.
+        self.precision = from_first_rank(lambda: choose_precision(config["precision"], self.device))
+        self.record = from_first_rank(lambda: _record_in(checkpoint))
+        self.weights = None if self.record else from_first_rank(self._given_weights)
+        _require_alike(lambda: self._open_data(images), "their settings or their lists of images")
+        catalog, num_novel = self.data.listing, self._wanted_count()
+        encoder = self.data.encoder
         width = self.data.channels
-        if is_frozen(config):
-            check_writable(cache_root(config["cache_dir"]), "cache_dir")
-            model = construct(PretrainedBackbone, **config["model"])
-            self.data.encoder = FeatureEncoder(
-                model, config["cache_dir"], config["accelerator"], config["precision"]
-            )
-            width = model.feature_dim
+        if isinstance(encoder, FeatureEncoder):
+            width = encoder.backbone.feature_dim
 
         # A trial with stand-ins finds bad settings before the images are decoded or embedded.
         self.facts: dict[str, Any] = {
@@ -96,12 +89,41 @@ class Plan:
         }
         if isinstance(prior := self.prior(), OraclePriorCallback):
             prior.check(self.data, self.facts["num_novel"])
-        self.identity = self.data.identity()
+        self.identity = _require_alike(self.data.identity, "their images")
         require(
             self.record is None or self.record["data"] == self.identity,
             "The images or the model have changed since this run was saved. Restore them, or "
             "start afresh with overwrite=true.",
         )
+
+    def _open_data(self, images: dict[str, Any]) -> str:
+        """List the images and load any frozen model. Returns a hash that all ranks must share."""
+        config = self.config
+        self.data: DiscoveryDataModule = build(
+            config["data"], cache_dir=config["cache_dir"], **images
+        )
+        catalog = self.data.listing
+        self._check_count(self._wanted_count(), len(catalog.unlabeled.ids))
+        if is_frozen(config):
+            check_writable(cache_root(config["cache_dir"]), "cache_dir")
+            model = construct(PretrainedBackbone, **config["model"])
+            self.data.encoder = FeatureEncoder(
+                model, config["cache_dir"], config["accelerator"], self._feature_precision(), True
+            )
+        settings = settings_of(without(config, [*PATH_KEYS, "model.name", "backbone.name"]))
+        return digest(settings, catalog.labeled.classes, len(catalog.unlabeled.ids))
+
+    def _feature_precision(self) -> str:
+        """That of training, unless an Apple GPU embeds for the CPU."""
+        is_apart = choose_embedding_device(self.config["accelerator"]) != self.device
+        return self.config["precision"] if is_apart else self.precision
+
+    def _wanted_count(self) -> Any:
+        # Only a benchmark gives the count away. A user's truth is for scoring alone.
+        catalog = self.data.listing
+        count = self.config["num_novel"] or (catalog.test and len(catalog.novel_names))
+        require(count, "Say how many classes to look for with num_novel=N, or num_novel=auto.")
+        return count
 
     @property
     def last_stage(self) -> str:
@@ -190,18 +212,6 @@ class Plan:
         weights = objective_weights(read_checkpoint(path))
         return {key: weights[key] for key in weights if key.split(".")[0] in Objective.handed_on}
 
-    def _check_devices(self) -> None:
-        wanted = int(os.environ.get("LOCAL_WORLD_SIZE") or self.config["devices"])
-        require(
-            self.device.type != "cuda" or wanted <= torch.cuda.device_count(),
-            f"This needs {wanted} GPUs, and there are {torch.cuda.device_count()}. Lower devices.",
-        )
-        ranks = int(os.environ.get("WORLD_SIZE", 1))
-        require(
-            self.config["batch_size"] % ranks == 0,
-            f"batch_size is the total over {ranks} ranks, so it must be a multiple of it.",
-        )
-
     @staticmethod
     def _check_count(num_novel: int | str, num_images: int) -> None:
         require(
@@ -209,3 +219,17 @@ class Plan:
             f"num_novel={num_novel} is more classes than the {num_images} unlabelled images. "
             "Lower it.",
         )
+
+
+def _record_in(checkpoint: Path | None) -> dict[str, Any] | None:
+    return read_checkpoint(checkpoint)[RECORD] if checkpoint and checkpoint.exists() else None
+
+
+def _require_alike(compute: Callable[[], str], what: str) -> str:
+    """The hash that `compute` gives, which must be the same on all ranks."""
+    hashes = from_all_ranks(compute)
+    require(
+        len(set(hashes)) == 1,
+        f"The ranks differ in {what}. Give every machine the same command and the same data.",
+    )
+    return hashes[0]

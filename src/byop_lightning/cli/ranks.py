@@ -4,10 +4,11 @@ Lightning's own launcher starts each rank with the whole command line, which wou
 So ranks start here or by torchrun, and Lightning finds their process group ready.
 """
 
+import contextlib
 import os
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -17,26 +18,37 @@ from torch import multiprocessing
 
 from byop_lightning.allocator import keep_freed_memory
 from byop_lightning.cli.console import start_logging
-from byop_lightning.cli.launch import Job
+from byop_lightning.cli.job import Job
 from byop_lightning.cli.pipeline import run
-from byop_lightning.cli.plan import Plan
-from byop_lightning.errors import InputError
+from byop_lightning.errors import InputError, require
 from byop_lightning.hardware import choose_device
 from byop_lightning.interrupts import Interrupted, interruptible
 
 
-def run_as_rank(job: Job, prepare: Callable[[], Plan] | None = None) -> None:
-    """Join the ranks that the environment names. One with `prepare` fills the caches first."""
-    on_gpu = choose_device(job.config["accelerator"]).type == "cuda"
+@contextlib.contextmanager
+def joined(accelerator: str) -> Iterator[None]:
+    """Be one of the ranks that the environment names, unless this process has joined them."""
+    on_gpu = choose_device(accelerator).type == "cuda"
+    if dist.is_initialized():
+        require(
+            on_gpu or dist.get_backend() != "nccl",
+            "This run trains on CPUs, but its ranks have met on GPUs. Add accelerator=cpu.",
+        )
+        yield
+        return
     if on_gpu:
+        _check_gpu_count(int(os.environ["LOCAL_WORLD_SIZE"]))
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    # Ranks wait while the first one downloads or embeds. The launcher ends them if it fails.
-    dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", timeout=timedelta(days=1))
-    plan = prepare() if prepare else None
-    dist.barrier()
-    run(plan or Plan(job.config, job.images, job.folder.checkpoint), job.folder, job.group)
+    # A rank may wait for long while another downloads, or waits for another job's pretraining.
+    dist.init_process_group("nccl" if on_gpu else "gloo", timeout=timedelta(days=1))
+    yield
     dist.barrier()
     dist.destroy_process_group()
+
+
+def _check_gpu_count(wanted: int) -> None:
+    count = torch.cuda.device_count()
+    require(wanted <= count, f"This needs {wanted} GPUs, and there are {count}. Lower devices.")
 
 
 def spawn_ranks(job: Job) -> None:
@@ -71,8 +83,8 @@ def _rank_main(rank: int, job: Job, port: int, threads: int, errors: Any) -> Non
     start_logging()
     keep_freed_memory()
     try:
-        with interruptible():
-            run_as_rank(job)
+        with interruptible(), joined(job.config["accelerator"]):
+            run(job)
     except (InputError, OSError, Interrupted) as error:
         errors.put(error)
         sys.exit(1)

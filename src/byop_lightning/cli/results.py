@@ -1,6 +1,5 @@
 """Writing a finished run's files."""
 
-import itertools
 import logging
 import platform
 import subprocess
@@ -18,6 +17,7 @@ from byop_lightning.cli.plan import Plan
 from byop_lightning.data.encoders import FeatureEncoder
 from byop_lightning.functional.gathering import world_size
 from byop_lightning.hardware import describe
+from byop_lightning.outputs.collapse import collapse_warning
 from byop_lightning.outputs.export import export_clusters
 from byop_lightning.outputs.history import Row, RunLog
 from byop_lightning.outputs.report import write_report
@@ -74,19 +74,19 @@ def write_results(
         write_csv(path / "skipped.csv", ["id", "reason"], data.skipped.items())
     backbone = module.objective.backbone.to(plan.device)
     settings, count = _main_settings(plan), plan.findings.get("count")
-    write_report(path / "report.html", data, backbone, outcome, rows, settings, count)
+    sizes = np.bincount(outcome.choices, minlength=len(outcome.numbering))
+    collapse = collapse_warning(sizes[data.num_base :], plan.config)
+    write_report(path / "report.html", data, backbone, outcome, rows, settings, count, collapse)
     if mode := plan.config["export"]:
-        # An earlier export may have been sorted by hand since, so it stays.
-        names = itertools.chain(["clusters"], (f"clusters-{n}" for n in itertools.count(2)))
-        target = next(path / name for name in names if not (path / name).exists())
-        export_clusters(target, assignments, list(data.unlabeled.images), mode)
-        log.info("Folders of the clusters: %s", target)
+        export_clusters(path, assignments, list(data.unlabeled.images), mode)
     rows[-1] |= outcome.scores
     for each in logs:
         each.conclude(rows, outcome.scores)
     write_json(path / "metrics.json", outcome.scores)
-    summary = score_text(outcome.scores) if outcome.scores else _sizes_text(outcome, data.num_base)
+    summary = score_text(outcome.scores) if outcome.scores else _sizes_text(sizes, data.num_base)
     log.info("\n%s\n\nReport: %s", summary, path / "report.html")
+    if collapse:
+        log.warning("%s", collapse)
 
 
 def _complete_checkpoint(
@@ -123,8 +123,7 @@ def _main_settings(plan: Plan) -> dict[str, Any]:
     return settings | {"precision": plan.precision, "hardware": describe(plan.device)}
 
 
-def _sizes_text(outcome: Outcome, num_base: int) -> str:
-    sizes = np.bincount(outcome.choices, minlength=len(outcome.numbering))
+def _sizes_text(sizes: np.ndarray, num_base: int) -> str:
     rows: list[tuple[Any, int]] = list(enumerate(sizes[num_base:][:20]))
     if rest := sizes[num_base + 20 :].sum():
         rows.append((f"{len(sizes) - num_base - 20} more", rest))

@@ -3,6 +3,8 @@
 import inspect
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +20,11 @@ from byop_lightning.errors import InputError
 from byop_lightning.functional.gathering import world_size
 from byop_lightning.hardware import describe
 from byop_lightning.networks.pretrained import PretrainedBackbone
-from byop_lightning.storage import cache_root, digest
+from byop_lightning.storage import cache_root, digest, waiting_for
 from byop_lightning.training.checkpoints import (
     RECORD,
     Checkpointer,
-    WholeFileIO,
+    FirstRankIO,
     objective_weights,
     read_checkpoint,
     write_checkpoint,
@@ -35,6 +37,7 @@ log = logging.getLogger(__name__)
 _SHARED_CODE = (
     *("data/batches.py", "data/views.py", "functional/augmentation.py", "networks/heads.py"),
     *("losses.py", "methods/base.py", "training/module.py", "training/optimization.py"),
+    "training/batch_norm.py",
 )
 
 
@@ -45,12 +48,10 @@ def make_trainer(plan: Plan, stage: str, callbacks: list[Callback], **options: A
         "accelerator": plan.device.type,
         "devices": per_node,
         "num_nodes": ranks // per_node,
-        # Buffers are equal on all ranks already, but for batch-norm statistics on CPUs.
-        "strategy": DDPStrategy(broadcast_buffers=False) if ranks > 1 else "auto",
-        "sync_batchnorm": ranks > 1 and plan.device.type == "cuda",
+        "strategy": _ddp(plan, stage) if ranks > 1 else "auto",
         # Naming the environment keeps Lightning from taking over SLURM's signals.
         "plugins": [
-            WholeFileIO(),
+            FirstRankIO(),
             TorchElasticEnvironment() if ranks > 1 else LightningEnvironment(),
         ],
         "precision": "bf16-mixed" if plan.precision == "bfloat16" else "32-true",
@@ -67,6 +68,17 @@ def make_trainer(plan: Plan, stage: str, callbacks: list[Callback], **options: A
         "enable_model_summary": False,
     }
     return Trainer(**settings | options)
+
+
+def _ddp(plan: Plan, stage: str) -> DDPStrategy:
+    """Only networks that are not ours may leave parameters unused, such as DINOv2's mask token."""
+    networks = {"backbone": plan.config["backbone"], "stage": plan.config["stages"][stage]}
+    is_foreign = any(
+        not name.startswith("byop_lightning.") or locate(name) is PretrainedBackbone
+        for name in targets(networks)
+    )
+    # Buffers are equal on all ranks already.
+    return DDPStrategy(broadcast_buffers=False, find_unused_parameters=is_foreign)
 
 
 class StageCache:
@@ -90,6 +102,15 @@ class StageCache:
             start.fingerprint() if isinstance(start, PretrainedBackbone) else None,
         )
         self.path = cache_root(plan.config["cache_dir"]) / "pretrained" / f"{key}.ckpt"
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Make other jobs that need these weights wait for them, and not train them too."""
+        with ExitStack() as stack:
+            with suppress(OSError):  # A cache that cannot be written is named by `store`.
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(waiting_for(self.path.with_suffix(".lock"), "pretraining"))
+            yield
 
     def load(self) -> tuple[dict[str, Tensor], list[Row]] | None:
         """The weights, and the history of their training."""

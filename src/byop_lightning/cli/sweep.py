@@ -1,68 +1,94 @@
-"""Sweeps. Each job is a process of its own, so that none can harm or join the next."""
+"""Sweeps: which jobs a grid needs, and how they went. Hydra's launcher runs them."""
 
-import multiprocessing.forkserver
+import logging
 import re
-import sys
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from byop_lightning.cli.checks import check
-from byop_lightning.cli.config import compose, expand, jobs
-from byop_lightning.cli.console import exit_code_of, log
+from byop_lightning.cli.config import compose_all, expand, is_for_hydra, jobs, key_of
+from byop_lightning.cli.effects import effective_settings, ignored_keys
+from byop_lightning.cli.finished import collapse_of, export_run
 from byop_lightning.cli.folder import folder_for
-from byop_lightning.cli.launch import Job, launch
+from byop_lightning.cli.job import Job
+from byop_lightning.cli.launchers import SweepJob, run_jobs
 from byop_lightning.errors import InputError, require
-from byop_lightning.interrupts import SIGNALS, Interrupted
-from byop_lightning.storage import absolute
+from byop_lightning.interrupts import Interrupted
+from byop_lightning.ownership import EXPORT
+from byop_lightning.storage import absolute, check_writable, digest
+
+log = logging.getLogger(__name__)
 
 
 def sweep(overrides: Sequence[str], parent: Path | None, config_dir: Path | None) -> None:
-    swept = [axis[0].partition("=")[0] for axis in expand(overrides) if len(axis) > 1]
-    grid = [(each, compose(each, config_dir)) for each in jobs(overrides)]
-    name = "-".join([grid[0][1]["choices"]["data"]] * ("data" not in swept) + swept)
-    parent = parent or absolute("multirun") / re.sub(r"[^\w.-]", "", name)
-    failed = []
-    for number, (job_overrides, config) in enumerate(grid, start=1):
-        label = " ".join(each for each in job_overrides if each.partition("=")[0] in swept)
-        heading = f"Job {number} of {len(grid)}" + f": {label}" * bool(label)
-        try:
-            check(config)
-        except InputError as error:
-            log.error("%s: %s", heading, error)
-            failed.append(label)
-            continue
-        folder = folder_for(config, job_overrides, parent)
-        if folder.is_finished and not config["overwrite"]:
-            log.info("%s has finished already.", heading)
-            continue
-        log.info("%s", heading)
-        if _run_apart(Job(config, folder, group=parent.name)) != 0:
-            failed.append(f"{label} ({folder.path})")
-    # Left alone, the server outlives the command by the time that torch takes to unload.
-    multiprocessing.forkserver._forkserver._stop()  # type: ignore[attr-defined]
-    summary = f"{len(failed)} of {len(grid)} jobs failed. Run the sweep again to retry them."
-    require(not failed, "\n  ".join([summary, *failed]))
-    log.info("To compare them: python -m byop_lightning.summarize runs=%s", parent)
+    for_hydra = [each for each in overrides if is_for_hydra(each)]
+    for axis in expand(for_hydra):
+        require(len(axis) == 1, f"{key_of(axis[0])} cannot be swept. Quote a value with commas.")
+    first = compose_all(jobs(overrides, config_dir)[0], config_dir)
+    overrides = [*first.hydra.sweeper_params, *overrides]
+    swept = [key_of(axis[0]) for axis in expand(overrides, config_dir) if len(axis) > 1]
+    name = "-".join([first.config["choices"]["data"]] * ("data" not in swept) + swept)
+    parent = parent or first.hydra.sweep_dir or absolute("multirun") / re.sub(r"[^\w.-]", "", name)
+    grid, refused = _distinct_jobs(jobs(overrides, config_dir), swept, parent, config_dir)
 
-
-def _run_apart(job: Job) -> int | None:
-    # A fork server imports torch once for all jobs.
-    context = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
-    context.set_forkserver_preload(["byop_lightning.cli.ranks"])
-    process = context.Process(target=_job_main, args=(job,))  # type: ignore[attr-defined]
+    due = []
+    for each in grid:
+        folder, config = each.job.folder, each.job.config
+        if config["overwrite"] or not folder.is_finished:
+            due.append(each)
+            continue
+        log.info("%s has finished already.", each.heading)
+        if config["export"] and not (folder.path / EXPORT).exists():
+            export_run(folder, config)
     try:
-        process.start()
-        process.join()
-        if process.exitcode in [128 + number for number in SIGNALS]:
-            raise Interrupted(process.exitcode - 128)
+        if due:
+            check_writable(parent, "hydra.sweep.dir")
+        failed = run_jobs(due, for_hydra, parent, config_dir) if due else []
     except Interrupted as stop:
-        if process.is_alive():
-            process.terminate()
-            process.join()
         stop.add_note("Run the same sweep again to go on.")
         raise
-    return process.exitcode
+
+    names = [*refused, *(f"{each.label} ({each.job.folder.path})" for each in failed)]
+    if not names:
+        log.info("To compare them: python -m byop_lightning.summarize runs=%s", parent)
+    for each in grid:
+        if each not in failed and (warning := collapse_of(each.job.folder)):
+            log.warning("%s. %s", each.heading, warning)
+    total = len(grid) + len(refused)
+    summary = f"{len(names)} of {total} jobs failed. Run the sweep again to retry them."
+    require(not names, "\n  ".join([summary, *names]))
 
 
-def _job_main(job: Job) -> None:
-    sys.exit(exit_code_of(lambda: launch(job)))
+def _distinct_jobs(
+    grid: list[list[str]], swept: list[str], parent: Path, config_dir: Path | None
+) -> tuple[list[SweepJob], list[str]]:
+    """One job for each distinct result, and the labels of those with a bad setting."""
+    alike: dict[str, list[SweepJob]] = {}
+    refused, ignored = [], Counter[str]()
+    for overrides in grid:
+        composed = compose_all(overrides, config_dir)
+        label = " ".join(each for each in overrides if key_of(each) in swept)
+        try:
+            check(config := composed.config)
+        except InputError as error:
+            log.error("%s: %s", label or "The job", error)
+            refused.append(label)
+            continue
+        ignored.update(ignored_keys(overrides, composed))
+        job = Job(config, folder_for(config, overrides, parent), group=parent.name)
+        twins = alike.setdefault(digest(effective_settings(config)), [])
+        twins.append(SweepJob(job, overrides, label))
+    for key, count in ignored.items():
+        log.warning("%s has no effect on %d of the %d jobs.", key, count, len(grid))
+    if repeats := len(grid) - len(refused) - len(alike):
+        log.info("Left out %d of the %d jobs, which would repeat others.", repeats, len(grid))
+
+    def progress(each: SweepJob) -> tuple[bool, bool]:
+        return each.job.folder.is_finished, each.job.folder.is_ours
+
+    chosen = [max(twins, key=progress) for twins in alike.values()]
+    for number, each in enumerate(chosen, start=1):
+        place = f"Job {number} of {len(chosen)}"
+        each.heading = f"{place}: {each.label}" if each.label else place
+    return chosen, refused

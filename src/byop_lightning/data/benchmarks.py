@@ -95,7 +95,7 @@ class BenchmarkDataModule(DiscoveryDataModule):
 
     def catalog(self) -> Catalog:
         source = sources.load(
-            self.benchmark.source, self.side, self.channels, self.root, self.cache
+            self.benchmark.source, self.side, self.channels, self.root, self.cache, self.passed_over
         )
         base, novel = self._divide(list(source.train))
         sizes = {

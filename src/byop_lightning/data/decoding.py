@@ -1,6 +1,7 @@
 """Turning one image, as people store it, into upright 8-bit pixels."""
 
 import hashlib
+import threading
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -16,8 +17,6 @@ MAX_PIXELS = 500_000_000
 HEIC_SUFFIXES = {".heic", ".heif"}
 FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF"]
 
-# Pillow's own limit refuses the photos of 200-megapixel phones. It raises at twice this value.
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 if find_spec("pillow_heif"):
     from pillow_heif import register_heif_opener
 
@@ -29,10 +28,35 @@ class UnreadableImage(Exception):
     """The message is the reason, without the file's name."""
 
 
+class _OwnPixelLimit:
+    """Swaps in our limit while any thread reads an image.
+
+    Pillow's own refuses the photos of 200-megapixel phones, and it is global to the process.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._readers = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._readers == 0:
+                self._before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
+            self._readers += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._readers -= 1
+            if self._readers == 0:
+                Image.MAX_IMAGE_PIXELS = self._before
+
+
+_own_limit = _OwnPixelLimit()
+
+
 def is_image(path: Path) -> bool:
     """Whether the file's first bytes are those of a format that we read."""
     try:
-        with Image.open(path, formats=FORMATS):
+        with _own_limit, Image.open(path, formats=FORMATS):
             return True
     except (OSError, ValueError, Image.DecompressionBombError):
         return False
@@ -63,7 +87,7 @@ def decode(source: ImageSource, side: int, channels: int = 3) -> np.ndarray:
 def _read(path: Path, side: int) -> Image.Image:
     too_large = f"more than the limit of {MAX_PIXELS // 10**6} megapixels"
     try:
-        with Image.open(path, formats=FORMATS) as image:
+        with _own_limit, Image.open(path, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise UnreadableImage(too_large)
             image.draft(None, (side, side))  # A JPEG then decodes at down to an eighth of its size.

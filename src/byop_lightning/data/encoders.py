@@ -1,10 +1,10 @@
 """From images to what a network trains on: pixels of one size, or a frozen backbone's features."""
 
 import copy
-import sqlite3
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -13,7 +13,9 @@ import torch
 from torch import Tensor
 
 from byop_lightning.data.decoding import ImageSource, UnreadableImage, content_key, decode
-from byop_lightning.hardware import choose_device, choose_precision
+from byop_lightning.data.feature_cache import FeatureCache
+from byop_lightning.functional.gathering import from_all_ranks, rank, world_size
+from byop_lightning.hardware import choose_embedding_device, choose_precision, worker_threads
 from byop_lightning.networks.pretrained import PretrainedBackbone
 from byop_lightning.progress import progress_bar
 from byop_lightning.storage import cache_root, waiting_for
@@ -58,6 +60,9 @@ class FeatureEncoder:
     """Embeds each image with a frozen backbone, once.
 
     Features are cached by the image's content, in one SQLite file for each backbone and precision.
+
+    Args:
+        is_shared: Every rank makes the same calls, and embeds its own share of the images.
     """
 
     def __init__(
@@ -66,32 +71,42 @@ class FeatureEncoder:
         cache_dir: str | Path | None = None,
         accelerator: str = "auto",
         precision: str = "auto",
+        is_shared: bool = False,
     ) -> None:
-        self.backbone = backbone
-        self.device = choose_device(accelerator)
+        self.backbone, self.is_shared = backbone, is_shared
+        self.device = choose_embedding_device(accelerator)
         self.precision = choose_precision(precision, self.device)
         self.model_fingerprint = backbone.fingerprint()
         name = f"{self.model_fingerprint}-{self.precision}.sqlite"
-        self.cache_file = cache_root(cache_dir) / "features" / name
+        self.cache = FeatureCache(cache_root(cache_dir) / "features" / name)
         # Every pass has this many rows, so that rounding never depends on an image's company.
-        self.rows_per_pass = 32 if self.device.type == "cuda" else 4
+        self.rows_per_pass = 4 if self.device.type == "cpu" else 32
 
     def __call__(self, images: Images) -> Encoded:
+        ranks = world_size() if self.is_shared else 1
+        if ranks == 1:
+            features, failures = self._encode(images, "all")
+            return Encoded(torch.from_numpy(features), failures)
+        share = f"{rank()}-of-{ranks}"
+        parts = from_all_ranks(lambda: self._encode(images[rank() :: ranks], share))
+        features, failures = np.empty((len(images), self.backbone.feature_dim), np.float32), {}
+        for first, (part, failed) in enumerate(parts):
+            features[first::ranks] = part
+            failures |= {first + row * ranks: reason for row, reason in failed.items()}
+        return Encoded(torch.from_numpy(features), failures)
+
+    def _encode(self, images: Images, share: str) -> tuple[np.ndarray, dict[int, str]]:
+        """The features [N, D], and the reason for each failure."""
         failures: dict[int, str] = {}
         keys = _content_keys(images, failures)
         features = np.zeros((len(images), self.backbone.feature_dim), np.float32)
-        self.cache_file.parent.mkdir(parents=True, exist_ok=True)
-        with closing(sqlite3.connect(self.cache_file, timeout=600)) as cache:
-            cache.execute("CREATE TABLE IF NOT EXISTS features (key TEXT PRIMARY KEY, value BLOB)")
-            if missing := _fill_from(cache, keys, features):
-                # Other jobs and ranks wait here, and then find the work done.
-                with waiting_for(self.cache_file.with_suffix(".lock"), "embedding"):
-                    missing = _fill_from(cache, missing, features)
-                    for done in self._embed(images, list(missing), features, failures):
-                        entries = [(keys[row], features[row].tobytes()) for row in done]
-                        cache.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", entries)
-                        cache.commit()
-        return Encoded(torch.from_numpy(features), failures)
+        if missing := self.cache.fill(keys, features):
+            # Other jobs wait here, and then find the work done. A job's ranks have a lock each.
+            with waiting_for(self.cache.file.with_suffix(f".{share}.lock"), "embedding"):
+                missing = self.cache.fill(missing, features)
+                for done in self._embed(images, list(missing), features, failures):
+                    self.cache.add({keys[row]: features[row] for row in done})
+        return features, failures
 
     def _embed(
         self, images: Images, rows: list[int], features: np.ndarray, failures: dict[int, str]
@@ -99,6 +114,8 @@ class FeatureEncoder:
         """Fill `rows` of `features`, and yield them as they are done."""
         model = copy.deepcopy(self.backbone).eval().to(self.device)
         model.model.to(getattr(torch, self.precision))
+        # An Apple GPU takes work from one thread at a time.
+        one_at_a_time = threading.Lock() if self.device.type == "mps" else nullcontext()
 
         def embed(chunk: Sequence[int]) -> list[int]:
             pixels = {}
@@ -112,7 +129,7 @@ class FeatureEncoder:
                 part = done[start : start + self.rows_per_pass]
                 batch = np.zeros((self.rows_per_pass, model.side, model.side, 3), np.uint8)
                 batch[: len(part)] = [pixels[row] for row in part]
-                with torch.inference_mode():
+                with one_at_a_time, torch.inference_mode():
                     inputs = torch.from_numpy(batch).to(self.device).permute(0, 3, 1, 2) / 255
                     features[part] = model(inputs)[: len(part)].float().cpu().numpy()
             return done
@@ -134,26 +151,13 @@ def _content_keys(images: Images, failures: dict[int, str]) -> dict[int, str]:
     return {row: key for chunk in chunks for row, key in chunk.items()}
 
 
-def _fill_from(
-    cache: sqlite3.Connection, keys: dict[int, str], features: np.ndarray
-) -> dict[int, str]:
-    """Copy cached rows into `features`, and return the keys of the others."""
-    missing = {}
-    for row, key in keys.items():
-        if found := cache.execute("SELECT value FROM features WHERE key = ?", (key,)).fetchone():
-            features[row] = np.frombuffer(found[0], np.float32)
-        else:
-            missing[row] = key
-    return missing
-
-
 def _in_chunks(
     description: str, work: Callable[[Sequence[int]], Result], rows: Sequence[int], size: int
 ) -> Iterator[Result]:
     """Give each core whole chunks: it then never waits for another, as it would inside one pass."""
     chunks = [rows[start : start + size] for start in range(0, len(rows), size)]
-    cores = torch.get_num_threads()
-    pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
+    threads_before = torch.get_num_threads()
+    pool = ThreadPoolExecutor(worker_threads(), initializer=torch.set_num_threads, initargs=(1,))
     try:
         with progress_bar(description, len(rows), "image") as bar:
             for chunk, result in zip(chunks, pool.map(work, chunks), strict=True):
@@ -161,4 +165,4 @@ def _in_chunks(
                 yield result
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(cores)
+        torch.set_num_threads(threads_before)

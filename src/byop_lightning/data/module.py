@@ -13,6 +13,7 @@ from torch import Tensor
 from byop_lightning.data.batches import Batching, EvalBatches, TrainBatches
 from byop_lightning.data.encoders import FeatureEncoder, Images, PixelEncoder
 from byop_lightning.data.views import ImageViews
+from byop_lightning.data.walking import PassedOver
 from byop_lightning.errors import InputError, require
 from byop_lightning.storage import digest
 
@@ -56,6 +57,7 @@ class DiscoveryDataModule(LightningDataModule):
         labels: What training sees of them: the base class, or -1.
         truth: The classes of the unlabelled images, or -1. Only scores and the oracle read it.
         skipped: The reason for each file that could not be read.
+        passed_over: What lies among the images, and was not taken for one.
     """
 
     def __init__(
@@ -71,6 +73,7 @@ class DiscoveryDataModule(LightningDataModule):
         self.encoder: PixelEncoder | FeatureEncoder = PixelEncoder(side, channels)
         self.batching = Batching(ImageViews(), batch_size, seed)
         self.skipped: dict[str, str] = {}
+        self.passed_over = PassedOver()
         self.test: ImageSet | None = None
         self.test_inputs: Tensor | None = None
         self._is_set_up = False
@@ -81,7 +84,10 @@ class DiscoveryDataModule(LightningDataModule):
     @cached_property
     def listing(self) -> Catalog:
         """The catalog, before any image is skipped."""
-        return self.catalog()
+        try:
+            return self.catalog()
+        finally:
+            self.passed_over.tell()
 
     def pixel_statistics(self, pixels: Tensor) -> tuple[list[float], list[float]]:
         """The mean and deviation of each channel of uint8 `pixels` [N, channels, side, side]."""

@@ -45,7 +45,7 @@ class FolderDataModule(DiscoveryDataModule):
 
     def catalog(self) -> Catalog:
         labels = self._labels(self.labeled_folder) if self.labeled_folder else {}
-        pool = find_images(self.pool_folder, leave_out=self.labeled_folder)
+        pool = find_images(self.pool_folder, self.labeled_folder, self.passed_over)
         require(pool, f"There are no images in {self.pool_folder}. Check data.unlabeled.")
         return _catalog_of_files(labels, pool, self.truth_file)
 
@@ -55,7 +55,7 @@ class FolderDataModule(DiscoveryDataModule):
             "data.labeled and data.unlabeled are the same folder. Give two, or omit data.labeled.",
         )
         labels = {}
-        for path in find_images(folder, leave_out=self.pool_folder):
+        for path in find_images(folder, self.pool_folder, self.passed_over):
             if path.parent == folder:
                 self.skip(str(path), "it lies in no class's folder")
             else:

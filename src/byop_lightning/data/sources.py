@@ -1,19 +1,23 @@
 """Where each benchmark's pixels come from: class folders, or the official release."""
 
 import gzip
+import shutil
 import socket
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from http.client import HTTPException
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from zipfile import BadZipFile
 
 import numpy as np
 
 from byop_lightning.data.decoding import UnreadableImage, decode
-from byop_lightning.data.walking import find_classes, find_images
+from byop_lightning.data.walking import PassedOver, find_classes, find_images
 from byop_lightning.errors import InputError, require
 from byop_lightning.progress import progress_bar
-from byop_lightning.storage import digest, replacing, waiting_for
+from byop_lightning.storage import digest, draft_of, replacing, waiting_for
 
 TINY_IMAGENET_URL = "https://cs231n.stanford.edu/tiny-imagenet-200.zip"
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
@@ -36,23 +40,27 @@ class Source(NamedTuple):
     test: dict[str, ClassImages]
 
 
-def load(name: str, side: int, channels: int, root: Path, cache: Path) -> Source:
+def load(
+    name: str, side: int, channels: int, root: Path, cache: Path, passed_over: PassedOver
+) -> Source:
     if (root / name / "train").is_dir():
-        return _from_folders(root / name, side, channels, cache)
+        return _from_folders(root / name, side, channels, cache, passed_over)
     if name == "digits":
         return _digits()
     if name == "tiny_imagenet":
-        if not (root / "tiny-imagenet-200" / "val").is_dir():
-            _download(name, root, _fetch_tiny_imagenet)
-        return _from_folders(root / "tiny-imagenet-200", side, channels, cache)
+        _download(name, root / "tiny-imagenet-200", "tiny-imagenet-200.zip", _fetch_tiny_imagenet)
+        return _from_folders(root / "tiny-imagenet-200", side, channels, cache, passed_over)
     return _fashion_mnist(root) if name == "fashion_mnist" else _cifar(name, root)
 
 
-def _from_folders(folder: Path, side: int, channels: int, cache: Path) -> Source:
+def _from_folders(
+    folder: Path, side: int, channels: int, cache: Path, passed_over: PassedOver
+) -> Source:
     # Tiny-ImageNet's own `test` has no labels, so its `val` is the test set.
     test_folder = folder / ("val" if (folder / "val").is_dir() else "test")
     require(test_folder.is_dir(), f"{test_folder} is missing. It needs a folder for each class.")
-    train, test = find_classes(folder / "train"), _test_classes(test_folder)
+    train = find_classes(folder / "train", passed_over)
+    test = _test_classes(test_folder, passed_over)
     if odd := sorted(train.keys() ^ test.keys()):
         raise InputError(f"The class {odd[0]} needs images in {folder}/train and in {test_folder}.")
     total = sum(len(paths) for split in (train, test) for paths in split.values())
@@ -66,14 +74,14 @@ def _from_folders(folder: Path, side: int, channels: int, cache: Path) -> Source
         return Source(*({name: read(split[name]) for name in train} for split in (train, test)))
 
 
-def _test_classes(folder: Path) -> dict[str, list[Path]]:
+def _test_classes(folder: Path, passed_over: PassedOver) -> dict[str, list[Path]]:
     annotations = folder / "val_annotations.txt"
     if not annotations.exists():
-        return find_classes(folder)
+        return find_classes(folder, passed_over)
     rows = [line.split() for line in annotations.read_text(encoding="utf-8-sig").splitlines()]
     class_of = {row[0]: row[1] for row in rows if len(row) > 1}
     classes: dict[str, list[Path]] = {}
-    for path in find_images(folder):
+    for path in find_images(folder, passed_over=passed_over):
         require(path.name in class_of, f"{annotations} has no line for {path.name}.")
         classes.setdefault(class_of[path.name], []).append(path)
     return classes
@@ -84,15 +92,17 @@ def _decode_once(paths: list[Path], side: int, channels: int, cache: Path) -> np
     file = cache / "decoded" / f"{digest(states, side, channels)}.npy"
     file.parent.mkdir(parents=True, exist_ok=True)
     with waiting_for(file.parent / ".lock", "decoding"):
-        if not file.exists():
-            pixels = np.empty((len(paths), side, side, channels), np.uint8)
-            for row, path in enumerate(paths):
-                try:
-                    pixels[row] = decode(path, side, channels)
-                except UnreadableImage as error:
-                    raise InputError(f"Cannot read {path} ({error}). Replace the file.") from error
-            with replacing(file) as draft:
-                np.save(draft, pixels)
+        # The file may be absent, or cut short.
+        with suppress(FileNotFoundError, ValueError, EOFError):
+            return np.load(file, mmap_mode="r")
+        pixels = np.empty((len(paths), side, side, channels), np.uint8)
+        for row, path in enumerate(paths):
+            try:
+                pixels[row] = decode(path, side, channels)
+            except UnreadableImage as error:
+                raise InputError(f"Cannot read {path} ({error}). Replace the file.") from error
+        with replacing(file) as draft:
+            np.save(draft, pixels)
     return np.load(file, mmap_mode="r")
 
 
@@ -120,8 +130,14 @@ def _cifar(name: str, root: Path) -> Source:
 
     # torchvision checks the files against the official checksums before it opens them.
     dataset = CIFAR10 if name == "cifar10" else CIFAR100
-    _download(name, root, lambda folder: dataset(folder, download=True))
-    parts = dataset(root, train=True), dataset(root, train=False)
+    folder = root / dataset.base_folder
+    _download(name, folder, dataset.filename, lambda draft: dataset(draft, download=True))
+    try:
+        parts = dataset(root, train=True), dataset(root, train=False)
+    except RuntimeError as error:
+        raise InputError(
+            f"{folder} is not the whole official release. Move it away, and it is fetched again."
+        ) from error
     return Source(*(_by_class(part.data, np.array(part.targets), part.classes) for part in parts))
 
 
@@ -131,7 +147,8 @@ def _fashion_mnist(root: Path) -> Source:
     if folder is None:
         from torchvision.datasets import FashionMNIST
 
-        _download("fashion_mnist", root, lambda folder: FashionMNIST(folder, download=True))
+        fetch = partial(FashionMNIST, download=True)
+        _download("fashion_mnist", root / "FashionMNIST", None, fetch)
         folder = places[-1]
 
     def read(name: str, header: int) -> np.ndarray:
@@ -155,23 +172,36 @@ def _fashion_mnist(root: Path) -> Source:
 def _fetch_tiny_imagenet(root: Path) -> None:
     from torchvision.datasets.utils import download_and_extract_archive
 
-    if not (root / "tiny-imagenet-200").exists():
-        download_and_extract_archive(TINY_IMAGENET_URL, root, root / ".unpacking")
-        (root / ".unpacking" / "tiny-imagenet-200").rename(root / "tiny-imagenet-200")
+    download_and_extract_archive(TINY_IMAGENET_URL, root)
 
 
-def _download(name: str, root: Path, fetch: Callable[[Path], object]) -> None:
-    previous_timeout = socket.getdefaulttimeout()
+def _download(name: str, folder: Path, archive: str | None, fetch: Callable[[Path], Any]) -> None:
+    """Make `folder` unless it exists.
+
+    `fetch` works in a draft beside it, since torchvision replaces any file that it finds wrong.
+
+    Args:
+        archive: The name of the download. One that the user has put beside `folder` is used.
+    """
+    if folder.exists():
+        return
+    root, draft, previous_timeout = folder.parent, draft_of(folder), socket.getdefaulttimeout()
     socket.setdefaulttimeout(30)  # torchvision sets none, and would wait for ever.
     try:
         root.mkdir(parents=True, exist_ok=True)
         with waiting_for(root / ".download.lock", "downloading"):
-            fetch(root)
-    except (OSError, RuntimeError, HTTPException) as error:
+            if not folder.exists():
+                draft.mkdir()
+                if archive and (root / archive).is_file():
+                    shutil.copyfile(root / archive, draft / archive)
+                fetch(draft)
+                (draft / folder.name).rename(folder)
+    except (OSError, RuntimeError, HTTPException, BadZipFile) as error:
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
             f"{name} is not in {root}, and the download failed ({reason}). "
             f"Set data.root to a folder that holds {name}/train and {name}/test."
         ) from error
     finally:
+        shutil.rmtree(draft, ignore_errors=True)
         socket.setdefaulttimeout(previous_timeout)

@@ -133,7 +133,7 @@ class NeighborViews(Views):
         self.partners = np.arange(len(inputs))[:, None].repeat(count, axis=1)
         if len(unlabeled) > 1:
             points = centered(inputs.cpu().numpy()[unlabeled])
-            self.partners[unlabeled] = unlabeled[nearest_neighbors(points, count)]
+            self.partners[unlabeled] = unlabeled[nearest_neighbors(points, count, inputs.device)]
 
     def __call__(self, inputs: Tensor, index: np.ndarray, noise: np.ndarray) -> Tensor:
         rows = self.partners[index, (noise[..., 0] * self.partners.shape[1]).astype(int)]

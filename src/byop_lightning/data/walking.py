@@ -1,19 +1,42 @@
-"""Finding the images in a folder."""
+"""Finding the images in a folder, and counting all else that lies there."""
 
+import logging
 import os
+from collections import defaultdict
 from pathlib import Path
 
 from byop_lightning.data.decoding import HEIC_SUFFIXES, is_image
 from byop_lightning.errors import InputError, require
+from byop_lightning.ownership import is_run_output
 from byop_lightning.storage import RUN_MARKER, absolute
 
+log = logging.getLogger(__name__)
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif"}
 # Made by archivers and file servers, and full of thumbnails or deleted files.
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "#recycle", "System Volume Information"}
 
 
-def is_clutter(name: str) -> bool:
-    return name.startswith(".") or name in _SYSTEM_FOLDERS
+class PassedOver:
+    """The files and folders that a search for images did not take."""
+
+    def __init__(self) -> None:
+        self._paths: dict[tuple[str, str], list[Path]] = defaultdict(list)
+
+    def add(self, path: Path, reason: str) -> None:
+        self._paths["folder" if path.is_dir() else "file", reason].append(path)
+
+    def sentences(self) -> list[str]:
+        """One for each reason, with a count and an example."""
+        return [
+            f"Passed over 1 {noun} ({reason}): {paths[0]}"
+            if len(paths) == 1
+            else f"Passed over {len(paths):,} {noun}s ({reason}), such as {min(paths)}"
+            for (noun, reason), paths in sorted(self._paths.items())
+        ]
+
+    def tell(self) -> None:
+        for sentence in self.sentences():
+            log.info("%s", sentence)
 
 
 def existing_folder(path: str | Path, key: str) -> Path:
@@ -22,34 +45,63 @@ def existing_folder(path: str | Path, key: str) -> Path:
     return folder
 
 
-def find_images(folder: Path, leave_out: Path | None = None) -> list[Path]:
+def find_images(
+    folder: Path, leave_out: Path | None = None, passed_over: PassedOver | None = None
+) -> list[Path]:
     """The images at any depth, sorted.
 
-    A file counts if its suffix or its content says so. A damaged image is thus reported later, and
-    other files are passed over. Links are followed, but no folder is entered twice. Neither are
-    `leave_out` and the folders of our own runs.
+    A file counts if its suffix or its content says so. A damaged image is thus reported later.
+    Links are followed, but no folder is entered twice.
+
+    Args:
+        leave_out: A folder that is read elsewhere.
+        passed_over: Receives everything else that is not taken.
     """
 
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot read the folder {error.filename}: {error.strerror}.")
 
-    found, seen = [], {os.path.realpath(leave_out)} if leave_out else set()
+    passed_over = passed_over or PassedOver()
+    found, seen, elsewhere = [], set(), leave_out and os.path.realpath(leave_out)
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen or (
-            RUN_MARKER in names and parent != str(folder)
-        ):
+        if (real := os.path.realpath(parent)) in seen or real == elsewhere:
+            if real != elsewhere:
+                passed_over.add(Path(parent), "already read through another path")
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if not is_clutter(name))
-        for path in (Path(parent, name) for name in names if not is_clutter(name)):
+        in_run = RUN_MARKER in names and parent != str(folder)
+        folders[:] = _wanted(parent, folders, in_run, passed_over)
+        for path in (Path(parent, name) for name in _wanted(parent, names, in_run, passed_over)):
             by_name = path.suffix.lower() in IMAGE_SUFFIXES | HEIC_SUFFIXES
             if by_name or (path.is_file() and is_image(path)):
                 found.append(path)
+            else:
+                passed_over.add(path, "not in an image format that is read")
     return sorted(found, key=str)
 
 
-def find_classes(folder: Path) -> dict[str, list[Path]]:
+def _wanted(
+    parent: str | Path, names: list[str], in_run: bool, passed_over: PassedOver
+) -> list[str]:
+    """`names` in order, without hidden ones and what a run wrote."""
+    wanted = []
+    for name in sorted(names):
+        if in_run and is_run_output(name):
+            passed_over.add(Path(parent, name), "written by a run")
+        elif name.startswith(".") or name in _SYSTEM_FOLDERS:
+            passed_over.add(Path(parent, name), "hidden, or made by the system")
+        else:
+            wanted.append(name)
+    return wanted
+
+
+def find_classes(folder: Path, passed_over: PassedOver | None = None) -> dict[str, list[Path]]:
     """The images of each subfolder that has any, in order of name."""
-    children = sorted(p for p in folder.iterdir() if p.is_dir() and not is_clutter(p.name))
-    return {child.name: images for child in children if (images := find_images(child))}
+    passed_over, classes = passed_over or PassedOver(), {}
+    for name in _wanted(folder, [each.name for each in folder.iterdir()], False, passed_over):
+        if not (folder / name).is_dir():
+            passed_over.add(folder / name, "in no class's folder")
+        elif images := find_images(folder / name, passed_over=passed_over):
+            classes[name] = images
+    return classes

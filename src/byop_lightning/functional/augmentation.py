@@ -14,7 +14,9 @@ _LUMA = (0.2989, 0.587, 0.114)
 
 def on_device(values: np.ndarray, like: Tensor) -> Tensor:
     dtype = np.float32 if values.dtype.kind == "f" else values.dtype
-    return torch.from_numpy(np.ascontiguousarray(values, dtype)).to(like.device, non_blocking=True)
+    # An Apple GPU would read the array later, when it may have been freed.
+    tensor = torch.from_numpy(np.ascontiguousarray(values, dtype))
+    return tensor.to(like.device, non_blocking=like.is_cuda)
 
 
 def resample(images: Tensor, rows: np.ndarray, columns: np.ndarray) -> Tensor:

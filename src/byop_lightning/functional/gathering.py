@@ -8,6 +8,8 @@ from torch import Tensor
 from torch import distributed as dist
 from torch.nn import functional as F
 
+from byop_lightning.errors import InputError
+
 Value = TypeVar("Value")
 
 
@@ -20,11 +22,36 @@ def rank() -> int:
 
 
 def from_first_rank(compute: Callable[[], Value]) -> Value:
-    """Call `compute` on rank 0 alone, and give all ranks its result."""
-    box: list[Any] = [compute() if rank() == 0 else None]
-    if world_size() > 1:
-        dist.broadcast_object_list(box, src=0)
-    return box[0]
+    """Call `compute` on rank 0 alone, and give all ranks its result, or its error."""
+    if world_size() == 1:
+        return compute()
+    box: list[Any] = [_attempt(compute) if rank() == 0 else None]
+    dist.broadcast_object_list(box, src=0)
+    return _unless_failed(box)[0]
+
+
+def from_all_ranks(compute: Callable[[], Value]) -> list[Value]:
+    """Call `compute` on every rank, and give each all results, or the first error among them."""
+    if world_size() == 1:
+        return [compute()]
+    results: list[Any] = [None] * world_size()
+    dist.all_gather_object(results, _attempt(compute))
+    return _unless_failed(results)
+
+
+def _attempt(compute: Callable[[], Any]) -> Any:
+    """Returns a user's error, since the other ranks would wait for one that raised it alone."""
+    try:
+        return compute()
+    except (InputError, OSError) as error:
+        return error
+
+
+def _unless_failed(results: list[Any]) -> list[Any]:
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+    return results
 
 
 def gather_batch(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

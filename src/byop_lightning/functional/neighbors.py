@@ -1,12 +1,11 @@
 """Nearest neighbours by cosine similarity, without a table of all pairs."""
 
-from typing import Any
-
 import numpy as np
-from sklearn.neighbors import NearestNeighbors
+import torch
 from sklearn.preprocessing import normalize
 
-EXACT_LIMIT = 20_000
+# The similarities that are held at once: 64 MB.
+BLOCK_ENTRIES = 2**24
 
 
 def centered(features: np.ndarray) -> np.ndarray:
@@ -14,27 +13,24 @@ def centered(features: np.ndarray) -> np.ndarray:
     return normalize(features - features.mean(axis=0), copy=False)
 
 
-def nearest_neighbors(points: np.ndarray, count: int) -> np.ndarray:
+def nearest_neighbors(
+    points: np.ndarray, count: int, device: torch.device | None = None
+) -> np.ndarray:
     """The rows nearest to each of the unit vectors `points` [N, D], nearest first, itself left out.
 
-    Returns:
-        [N, min(count, N - 1)]. Above `EXACT_LIMIT` rows the search is approximate.
-    """
-    count = min(count, len(points) - 1)
-    if len(points) <= EXACT_LIMIT:
-        return NearestNeighbors(n_neighbors=count).fit(points).kneighbors(return_distance=False)
-    import faiss
+    The search is exact. It uses torch, since a library such as faiss brings a second OpenMP
+    runtime, and macOS aborts a process that has two.
 
-    cells = int(np.sqrt(len(points)))
-    index: Any = faiss.index_factory(
-        points.shape[1], f"IVF{cells},Flat", faiss.METRIC_INNER_PRODUCT
-    )
-    index.cp.max_points_per_centroid = 64
-    index.nprobe = 8
-    index.train(points)
-    index.add(points)
-    found = index.search(points, count + 1)[1]
-    own = np.arange(len(points))[:, None]
-    found = np.where(found < 0, own, found)
-    others_first = np.argsort(found == own, axis=1, kind="stable")
-    return np.take_along_axis(found, others_first, axis=1)[:, :count]
+    Returns:
+        [N, min(count, N - 1)].
+    """
+    vectors = torch.tensor(points, device=device)
+    count, height = min(count, len(points) - 1), max(1, BLOCK_ENTRIES // len(points))
+    nearest = np.empty((len(points), count), np.int64)
+    block = vectors.new_empty(min(height, len(points)), len(points))
+    for start in range(0, len(points), height):
+        rows = vectors[start : start + height]
+        similarities = torch.mm(rows, vectors.T, out=block[: len(rows)])
+        similarities.diagonal(start).fill_(-torch.inf)
+        nearest[start : start + height] = similarities.topk(count).indices.cpu().numpy()
+    return nearest

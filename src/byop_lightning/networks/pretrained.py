@@ -1,6 +1,8 @@
 """Backbones from Hugging Face, timm or a local folder, all loaded through transformers."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from byop_lightning.errors import InputError
+from byop_lightning.errors import InputError, require
 from byop_lightning.networks.backbones import Backbone
 from byop_lightning.storage import digest
 
@@ -44,7 +46,8 @@ class PretrainedBackbone(Backbone):
                 self.feature_dim = self.eval()(torch.zeros(1, 3, side, side)).shape[-1]
         except (ValueError, RuntimeError, TypeError, AssertionError) as error:
             raise InputError(
-                f"The model {name} does not take images of {side} x {side} pixels: {error}"
+                f"The model {name} does not take images of {side} x {side} pixels. "
+                "Set model.side to the size that it was trained on."
             ) from error
         self.train()
 
@@ -56,6 +59,27 @@ class PretrainedBackbone(Backbone):
         output = self.model(pixel_values=pixels)
         return output.pooler_output.flatten(1) if self.pooled else output.last_hidden_state[:, 0]
 
+    def early_parameters(self) -> list[nn.Parameter]:
+        """All that come before the last stage, or before a transformer's last block."""
+        parameters = list(self.model.parameters())
+        places = {parameter: place for place, parameter in enumerate(parameters)}
+        timm_model = getattr(self.model, "timm_model", None)
+        if len(stages := getattr(timm_model, "feature_info", [])) > 1:
+            # timm names the module that ends each stage, which may be an activation.
+            modules = dict(self.model.timm_model.named_modules())
+            through = list(modules)[: list(modules).index(stages[-2]["module"])]
+            early = [each for name in through for each in modules[name].parameters(recurse=False)]
+            early += modules[stages[-2]["module"]].parameters()
+            return parameters[: max(places[each] for each in early) + 1]
+        lists = [
+            module
+            for module in self.model.modules()
+            if isinstance(module, nn.ModuleList | nn.Sequential) and len(module)
+        ]
+        require(lists, f"Cannot find the last stage of {self.name}. Choose another experiment.")
+        blocks = max(lists, key=lambda module: sum(p.numel() for p in module.parameters()))
+        return parameters[: places[next(blocks[-1].parameters())]]
+
     def fingerprint(self) -> str:
         """Changes with anything that changes the features."""
         weights = [value.float().cpu().numpy() for value in self.state_dict().values()]
@@ -64,11 +88,26 @@ class PretrainedBackbone(Backbone):
         return digest(self.side, self.pooled, settings, *weights)
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Hold back what transformers says about weights and heads that we do not use."""
+    from transformers import logging
+
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
+@_quietly()
 def _load(name: str) -> tuple[nn.Module, str]:
     import transformers
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     source = name if "/" in name or Path(name).is_dir() else f"timm/{name}"
     try:
         model, report = transformers.AutoModel.from_pretrained(
@@ -88,8 +127,8 @@ def _load(name: str) -> tuple[nn.Module, str]:
     except Exception as error:  # The hub, safetensors and each model raise types of their own.
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"Cannot load the model {name}: {reason} Give a Hugging Face name, a timm name, "
-            "or a folder with an image model's config and safetensors weights."
+            f"Cannot load the model {name}: {reason} Set model.name to a Hugging Face name, a "
+            "timm name, or a folder with an image model's config and safetensors weights."
         ) from error
     missing = sorted(report["missing_keys"])
     if lacking := [key for key in missing if "pooler" not in key]:

@@ -1,5 +1,8 @@
 """Laying the clusters out as folders."""
 
+import itertools
+import logging
+import os
 import re
 import shutil
 import unicodedata
@@ -10,19 +13,63 @@ import numpy as np
 from PIL import Image
 
 from byop_lightning.data.decoding import ImageSource
+from byop_lightning.errors import InputError
 from byop_lightning.outputs.tables import Assignment
+from byop_lightning.ownership import EXPORT, Ledger
 from byop_lightning.progress import progress_bar
+from byop_lightning.storage import draft_of
+
+log = logging.getLogger(__name__)
+
+
+def check_links_work(run: Path) -> None:
+    """Windows allows links only in developer mode, and some file systems have none."""
+    probe = draft_of(run / EXPORT)
+    try:
+        probe.symlink_to("config.yaml")
+    except OSError as error:
+        raise InputError(
+            f"Cannot make links in {run}: {error.strerror}. Use export=copies."
+        ) from error
+    probe.unlink()
 
 
 def export_clusters(
-    target: Path, assignments: Sequence[Assignment], images: Sequence[ImageSource], mode: str
+    run: Path, assignments: Sequence[Assignment], images: Sequence[ImageSource], mode: str
 ) -> None:
     """Make a folder for each cluster and each known class, as `links` or as `copies`.
 
-    Images that have no file are written as PNG. `target` appears only once it is whole.
+    They take the place of an earlier export in the folder `run`, once they are whole.
     """
-    draft = target.with_name(f".{target.name}-unfinished")
-    shutil.rmtree(draft, ignore_errors=True)
+    draft = draft_of(run / EXPORT)
+    try:
+        _lay_out(draft, assignments, images, mode)
+        retire_export(run)
+        draft.rename(run / EXPORT)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    Ledger(run).add(EXPORT)
+    log.info("Folders of the clusters: %s", run / EXPORT)
+
+
+def retire_export(run: Path) -> None:
+    """Delete the export in the folder `run`, or set it aside if someone may have worked on it."""
+    export = run / EXPORT
+    if not os.path.lexists(export):
+        return
+    if Ledger(run).is_unchanged(EXPORT):
+        shutil.rmtree(export.rename(draft_of(export)))
+        return
+    endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+    places = (run / f"{EXPORT}-edited{ending}" for ending in endings)
+    kept = export.rename(next(place for place in places if not os.path.lexists(place)))
+    log.warning("The earlier export may hold your changes, so it is kept as %s", kept)
+
+
+def _lay_out(
+    draft: Path, assignments: Sequence[Assignment], images: Sequence[ImageSource], mode: str
+) -> None:
+    """Images that have no file are written as PNG."""
     taken: dict[str, int] = {}
     with progress_bar("Exporting", len(assignments), "image") as bar:
         for assignment, image in zip(assignments, images, strict=True):
@@ -38,7 +85,6 @@ def export_clusters(
             else:
                 shutil.copy2(source, path)
             bar.update()
-    draft.rename(target)
 
 
 def _folder_name(assignment: Assignment) -> str:

@@ -1,13 +1,16 @@
 """Where each epoch's numbers go."""
 
 import contextlib
+import logging
 import time
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
 from byop_lightning.outputs.tables import write_csv
 
+log = logging.getLogger(__name__)
 Row = dict[str, Any]
 
 
@@ -36,9 +39,20 @@ class HistoryFile:
 
     def log(self, rows: list[Row]) -> None:
         if time.monotonic() - self._written_at > 10:
-            self.conclude(rows, {})
+            # Windows refuses to replace a file that is open in a spreadsheet.
+            with contextlib.suppress(PermissionError):
+                _write(self._path, rows)
+            self._written_at = time.monotonic()
 
     def conclude(self, rows: list[Row], scores: dict[str, float]) -> None:
-        header = list(dict.fromkeys(key for row in rows for key in row))
-        write_csv(self._path, header, ([row.get(key) for key in header] for row in rows))
-        self._written_at = time.monotonic()
+        try:
+            _write(self._path, rows)
+        except PermissionError:
+            spare = self._path.with_stem(f"history-{uuid.uuid4().hex[:6]}")
+            _write(spare, rows)
+            log.warning("%s is in use, so the whole history is in %s.", self._path, spare.name)
+
+
+def _write(path: Path, rows: list[Row]) -> None:
+    header = list(dict.fromkeys(key for row in rows for key in row))
+    write_csv(path, header, ([row.get(key) for key in header] for row in rows))

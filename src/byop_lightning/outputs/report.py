@@ -19,7 +19,6 @@ from byop_lightning.outputs.scores import score_table
 from byop_lightning.storage import write_text
 from byop_lightning.training.evaluation import Outcome
 from byop_lightning.training.features import extract_features
-from byop_lightning.training.monitor import has_collapsed
 
 MAP_POINTS, SKIPPED_SHOWN, KNOWN_SAMPLE = 1000, 1000, 50
 
@@ -32,8 +31,15 @@ def write_report(
     rows: Sequence[Row],
     settings: dict[str, Any],
     count: dict[str, Any] | None = None,
+    warning: str | None = None,
 ) -> None:
-    """`settings` say what ran, and `count` how the number of classes was estimated."""
+    """Write the page.
+
+    Args:
+        settings: What ran.
+        count: How the number of classes was estimated.
+        warning: Stands at the top.
+    """
     num_clusters = len(outcome.estimated_prior)
     clusters = (outcome.choices - data.num_base).clip(-1)
     features, known_centers = _features(data, backbone)
@@ -55,12 +61,13 @@ def write_report(
         num_images=len(clusters),
         num_labeled=data.num_labeled,
         num_base=data.num_base,
-        collapsed=has_collapsed(np.array([[cluster.size for cluster in described]])),
+        warning=warning,
         clusters=described,
         known={name: n for name, n in zip(data.base_names, known_counts, strict=False) if n},
         overview=_as_images(overview),
         details=_as_images(_details(data, clusters, num_clusters, rows)),
         scores=score_table(outcome.scores),
+        passed_over=data.passed_over.sentences(),
         num_skipped=len(data.skipped),
         skipped=list(data.skipped.items())[:SKIPPED_SHOWN],
     )

@@ -1,5 +1,6 @@
 """A summary as text, CSV, Markdown, LaTeX and plots."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,9 +8,11 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
+from byop_lightning.errors import require
 from byop_lightning.outputs import figures
 from byop_lightning.outputs.summary import Group, split_by
 from byop_lightning.outputs.tables import write_csv
+from byop_lightning.ownership import Ledger
 from byop_lightning.storage import replacing, write_text
 
 MAIN_SCORES = (
@@ -54,19 +57,40 @@ def render(rows: list[list[str]], style: str) -> str:
 
 
 def write_summary(groups: Sequence[Group], keys: Sequence[str], folder: Path) -> list[Path]:
+    """Write the tables and plots. Refuses to replace a file that is not an earlier summary's."""
+    tables = [folder / f"summary.{suffix}" for suffix in ("csv", "md", "tex")]
+    plots = {axis: folder / f"summary_{axis}.png" for axis in ("ir", "mu")}
+    varied = [axis for axis in plots if len({g.label.get(axis) for g in groups} - {None}) > 1]
+    written = [*tables, *(plots[axis] for axis in varied)]
+    ours = [path for path in (*tables, *plots.values()) if path.is_file() and _is_ours(path)]
+    for path in written:
+        require(
+            path in ours or not os.path.lexists(path),
+            f"{path} is in the way: summarize did not write it, or it was edited since. Move it, "
+            "or choose another folder with out=DIR.",
+        )
     rows = table(groups, keys)
-    write_text(folder / "summary.md", render(rows, "github") + "\n")
-    write_text(folder / "summary.tex", render(rows, "latex_booktabs").replace("±", r"$\pm$") + "\n")
-    _write_all_scores(groups, folder / "summary.csv")
-    written = [folder / f"summary.{suffix}" for suffix in ("csv", "md", "tex")]
-    for axis in ("ir", "mu"):
-        path = folder / f"summary_{axis}.png"
-        path.unlink(missing_ok=True)
-        if len({group.label.get(axis) for group in groups} - {None}) > 1:
+    _write_all_scores(groups, tables[0])
+    write_text(tables[1], render(rows, "github") + "\n")
+    write_text(tables[2], render(rows, "latex_booktabs").replace("±", r"$\pm$") + "\n")
+    Ledger(folder).add(*(path.name for path in tables))
+    for axis, path in plots.items():
+        if axis in varied:
             with replacing(path) as draft:
                 plot_against(axis, groups).savefig(draft)
-            written.append(path)
+            Ledger(folder).add(path.name)
+        elif path in ours:
+            path.unlink()
     return written
+
+
+def _is_ours(path: Path) -> bool:
+    ledger = Ledger(path.parent)
+    if ledger.file.exists():
+        return ledger.is_unchanged(path.name)
+    # A summary from before the ledger, or copied without it, is known by its first columns.
+    text = path.with_name("summary.csv") if path.suffix == ".png" else path
+    return text.is_file() and bool(re.search(rb"data\W+recipe\W+experiment", text.read_bytes()))
 
 
 def _write_all_scores(groups: Sequence[Group], path: Path) -> None:

@@ -9,7 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from byop_lightning.errors import InputError
 from byop_lightning.storage import write_text
+
+_FORMULA_STARTS = tuple("=+-@\t\r")
 
 
 class Assignment(NamedTuple):
@@ -36,6 +39,23 @@ def assignments_of(
     ]
 
 
+def read_assignments(path: Path) -> list[Assignment]:
+    """Read back the `assignments.csv` of a run."""
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            return [
+                Assignment(
+                    _as_typed(row["id"]),
+                    None if row["known_class"] else int(row["cluster"]),
+                    _as_typed(row["known_class"]) or None,
+                    float(row["confidence"]),
+                )
+                for row in csv.DictReader(file)
+            ]
+    except (ValueError, KeyError, TypeError, AttributeError, csv.Error) as error:
+        raise InputError(f"{path} is not as the run wrote it. Restore it.") from error
+
+
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
@@ -45,7 +65,11 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
 
 def _as_text(cell: Any) -> Any:
     """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+
+def _as_typed(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and cell[1:].startswith(_FORMULA_STARTS) else cell
 
 
 def write_prior(path: Path, estimated: np.ndarray, true: np.ndarray) -> None:

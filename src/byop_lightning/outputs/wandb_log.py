@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import shlex
 import uuid
 from collections.abc import Iterator
@@ -16,20 +15,20 @@ from byop_lightning.storage import write_text
 from byop_lightning.training.monitor import profile
 
 log = logging.getLogger(__name__)
+DEFAULT_PROJECT = "byop-lightning"
 
 
 def has_key() -> bool:
-    """Whether W&B can log in without asking."""
-    from requests.utils import get_netrc_auth
+    """Whether W&B finds a key for its server without asking, wherever it keeps one."""
+    import wandb
 
-    server = os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")
-    return bool(os.environ.get("WANDB_API_KEY") or get_netrc_auth(server))
+    return wandb.login(prompt=False, verify=False)
 
 
 class WandbLog:
     """Logs the rows of history.csv. The run's folder keeps its id, for a resume."""
 
-    def __init__(self, project: str = "byop-lightning", entity: str | None = None) -> None:
+    def __init__(self, project: str = DEFAULT_PROJECT, entity: str | None = None) -> None:
         self.project, self.entity = project, entity
 
     @contextlib.contextmanager
@@ -40,35 +39,37 @@ class WandbLog:
         if not id_file.exists():
             write_text(id_file, f"{uuid.uuid4().hex[:12]}\n{group or ''}\n")
         run_id, group = id_file.read_text(encoding="utf-8").splitlines()
-        mode: Any = os.environ.get("WANDB_MODE", "online")
-        if mode == "online" and not has_key():
-            mode = "offline"
-        try:
-            self._run = wandb.init(
-                project=self.project,
-                entity=self.entity,
-                id=run_id,
-                name=folder.name,
-                group=group or None,
-                config=config | {"experiment": config["choices"]["experiment"]},
-                dir=folder,
-                mode=mode,
-                resume="allow" if mode == "online" else None,
-                settings=wandb.Settings(silent=True, console="off"),
-            )
-        except wandb.Error as error:
-            wandb.teardown()
-            raise InputError(f"W&B did not start: {error} Try WANDB_MODE=offline.") from error
-        if mode == "offline":
-            runs = shlex.quote(str(folder / "wandb"))
-            log.info("W&B logs offline. To upload: wandb sync %s/offline-run-*", runs)
-        exit_code = 1
-        try:
-            yield
-            exit_code = 0
-        finally:
-            self._run.finish(exit_code)
-            wandb.teardown()
+        with contextlib.ExitStack() as stack:
+            if wandb.run is None:  # Otherwise the caller is using W&B too.
+                stack.callback(wandb.teardown)
+            try:
+                theirs = wandb.setup().settings
+                is_keyless = theirs.mode == "online" and not has_key()
+                is_default = self.project == DEFAULT_PROJECT
+                self._run = wandb.init(
+                    project=(theirs.project if is_default else None) or self.project,
+                    entity=self.entity,
+                    id=run_id,
+                    name=folder.name,
+                    group=group or None,
+                    config=config | {"experiment": config["choices"]["experiment"]},
+                    dir=folder,
+                    mode="offline" if is_keyless else None,
+                    resume="allow",
+                    reinit="create_new",
+                    settings=wandb.Settings(silent=True, console="off"),
+                )
+            except wandb.Error as error:
+                raise InputError(f"W&B did not start: {error} Try WANDB_MODE=offline.") from error
+            if self._run.settings.mode == "offline":
+                runs = shlex.quote(str(folder / "wandb"))
+                log.info("W&B logs offline. To upload: wandb sync %s/offline-run-*", runs)
+            exit_code = 1
+            try:
+                yield
+                exit_code = 0
+            finally:
+                self._run.finish(exit_code)
 
     def log(self, rows: list[Row]) -> None:
         self._run.log(rows[-1], step=rows[-1]["step"], commit=True)

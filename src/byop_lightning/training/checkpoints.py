@@ -15,6 +15,7 @@ from lightning.pytorch.plugins import CheckpointIO
 from torch import Tensor
 
 from byop_lightning.errors import InputError, require
+from byop_lightning.functional.gathering import from_first_rank
 from byop_lightning.storage import replacing
 
 FORMAT_VERSION = 1
@@ -58,14 +59,14 @@ def objective_weights(checkpoint: dict[str, Any]) -> dict[str, Tensor]:
     return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
 
 
-class WholeFileIO(CheckpointIO):
-    """Makes the Trainer use `write_checkpoint` and `read_checkpoint`."""
+class FirstRankIO(CheckpointIO):
+    """Makes the Trainer use `write_checkpoint` and `read_checkpoint`, on the first rank alone."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
         write_checkpoint(checkpoint, Path(path))
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
-        return read_checkpoint(Path(path))
+        return from_first_rank(lambda: read_checkpoint(Path(path)))
 
     def remove_checkpoint(self, path: Any) -> None:
         Path(path).unlink(missing_ok=True)

@@ -111,7 +111,7 @@ class Evaluation:
         sizes = np.bincount(columns, minlength=split + self.num_novel)[split:]
         numbering = np.r_[:split, split + np.argsort(np.argsort(-sizes, kind="stable"))]
         choices = numbering[columns]
-        prior = sizes if self.prior is None else self.prior.double().cpu().numpy()
+        prior = sizes if self.prior is None else self.prior.cpu().double().numpy()
         scores = pool_scores(self.confusion.numpy(), choices, data.truth, split)
         if self.prior is not None and len(data.novel_sizes):
             scores["prior/tv"] = total_variation(prior, data.novel_sizes)

@@ -47,7 +47,6 @@ class KMeansPriorCallback(Callback):
             clusters = _renumbered(clusters, labeler.clusters.cpu().numpy()[rows], count)
             labeler.clusters[rows] = torch.from_numpy(clusters).to(labeler.clusters)
         labeler.prior.copy_(shares(np.bincount(clusters, minlength=count)))
-        pl_module.get_buffer("base_prior").copy_(shares(data.base_sizes))
 
 
 class GraphPriorCallback(KMeansPriorCallback):

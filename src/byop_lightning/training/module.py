@@ -1,20 +1,24 @@
 """The LightningModules: one trains any objective, and one adds what discovery needs."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 from torch import distributed as dist
 
 from byop_lightning.data.batches import Batch
-from byop_lightning.errors import require
+from byop_lightning.errors import InputError, require
 from byop_lightning.functional.gathering import gather_batch, world_size
-from byop_lightning.methods.base import Method, Objective, Prediction
+from byop_lightning.methods.base import Loss, Method, Objective, Prediction
 from byop_lightning.networks.heads import Prototypes
+from byop_lightning.training.batch_norm import AcrossCpuRanks, convert_for_gpus
 from byop_lightning.training.evaluation import Evaluation, Outcome
-from byop_lightning.training.optimization import Optimization
-from byop_lightning.training.priors import data_of
+from byop_lightning.training.optimization import Optimization, forget_frozen_parameters
+from byop_lightning.training.priors import data_of, shares
 
 
 class PretrainingModule(LightningModule):
@@ -35,7 +39,19 @@ class PretrainingModule(LightningModule):
                 parameter.requires_grad_(False)
         self._prototypes = [each for each in objective.modules() if isinstance(each, Prototypes)]
         self._compile = compile
+        self._batch_norm_scope: Callable[[], Any] = nullcontext
         self._network, self._loss = objective.forward, objective.loss
+
+    def share_batch_norm(self, device: torch.device) -> None:
+        """Make batch norm see the batch of all ranks, which train on this kind of `device`."""
+        if world_size() > 1 and device.type == "cuda":
+            convert_for_gpus(self.objective)
+        elif world_size() > 1:
+            self._batch_norm_scope = AcrossCpuRanks
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        for state in checkpoint.get("optimizer_states", []):
+            forget_frozen_parameters(state, self.objective)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self.optimization.optimizer(self.objective)
@@ -54,13 +70,16 @@ class PretrainingModule(LightningModule):
             group["lr"] = rate * group["lr_scale"]
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        outputs = self._network(batch.views)
+        with self._batch_norm_scope():
+            outputs = self._network(batch.views)
         with torch.autocast(self.device.type, enabled=False):
             # In two halves, since float32 holds whole numbers only up to 2 ** 24.
             marks = torch.stack([batch.labels, batch.index // 2**20, batch.index % 2**20], dim=-1)
             outputs = gather_batch({**outputs, "marks": marks})
             labels, high, low = outputs.pop("marks").long().unbind(dim=-1)
             loss = self._loss(outputs, labels, high * 2**20 + low)
+        if not isinstance(loss, Loss):
+            raise InputError(f"{type(self.objective).__name__}.loss must return a Loss.")
         step = {name: each.detach() for name, each in loss._asdict().items() if each is not None}
         # A rank differentiates only its own rows, and DDP then takes the mean over ranks.
         return {**step, "loss": loss.total * world_size(), "unlabeled": labels < 0}
@@ -78,6 +97,7 @@ class DiscoveryModule(PretrainingModule):
 
     Attributes:
         outcome: The assignments, prior and scores of the latest validation.
+        base_prior: Each base class's share of the labels, [Cb], for logit adjustment.
     """
 
     objective: Method
@@ -130,11 +150,14 @@ class DiscoveryModule(PretrainingModule):
 
     def on_validation_start(self) -> None:
         if world_size() > 1:
-            # On CPUs each rank has its own batch-norm statistics. Checkpoints hold rank 0's.
+            # Under a user's Trainer each rank may have its own batch-norm statistics.
             for buffer in self.buffers():
                 dist.broadcast(buffer, src=0)
+        data = data_of(self.trainer)
+        labels = data.labels[data.labels >= 0]
+        self.base_prior.copy_(shares(np.bincount(labels, minlength=data.num_base)))
         self._evaluation = Evaluation(
-            self.objective, data_of(self.trainer), self.best_head, self.base_prior, self.open_pool
+            self.objective, data, self.best_head, self.base_prior, self.open_pool
         )
 
     def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:

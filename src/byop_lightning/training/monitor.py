@@ -10,6 +10,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from byop_lightning.errors import require
+from byop_lightning.functional.collapse import has_collapsed
 from byop_lightning.functional.matching import sorted_shares, total_variation
 from byop_lightning.training.module import DiscoveryModule
 from byop_lightning.training.priors import data_of
@@ -43,8 +44,11 @@ class Monitor(Callback):
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         values = {"loss": outputs["total"]}
-        if isinstance(pl_module, DiscoveryModule):
-            logits, rows = outputs["novel_logits"][0], outputs["unlabeled"].float()
+        values["unlabeled"] = outputs["unlabeled"].sum()
+        if isinstance(pl_module, DiscoveryModule) and "novel_logits" in outputs:
+            logits, rows = outputs["novel_logits"], outputs["unlabeled"].float()
+            logits = logits[0] if logits.dim() > 2 else logits  # The first view.
+            logits = logits.reshape(-1, *logits.shape[-2:])  # [H, B, Cn], also without heads.
             beliefs = (logits.transpose(1, 2) / pl_module.objective.temperature).softmax(dim=1)
             confidence, cluster = beliefs.max(dim=1)
             values["confidence"] = confidence.mean(dim=0) @ rows
@@ -72,26 +76,12 @@ class Monitor(Callback):
         self.add(row)
 
     def _describe_discovery(self, trainer: Trainer, module: DiscoveryModule) -> Row:
-        usage = self._sums["usage"].cpu().numpy()
-        count = max(1.0, float(usage[0].sum()))
-        row: Row = {
-            "clusters/confidence": float(self._sums["confidence"]) / count,
-            "clusters/in_use": float((usage > 0).sum(axis=1).mean()),
-        }
-        is_settled = trainer.current_epoch >= min(2, (trainer.max_epochs or 1) - 1)
-        if is_settled and not self._has_warned and has_collapsed(usage):
-            self._has_warned = True
-            log.warning(
-                "The clusters have collapsed: the heads use %.1f of %d, and the largest takes "
-                "%.0f%% of the images. Try a lower lr, a larger batch_size or a smaller num_novel.",
-                row["clusters/in_use"],
-                usage.shape[1],
-                100 * usage.max(axis=1).mean() / count,
-            )
+        count = max(1.0, float(self._sums["unlabeled"]))
+        row = self._describe_clusters(trainer, count) if "usage" in self._sums else {}
         true_sizes = data_of(trainer).novel_sizes
         row |= _numbered("prior/true", true_sizes)
         if (labeler := module.objective.labeler) is not None:
-            prior = labeler.prior.double().cpu().numpy()
+            prior = labeler.prior.cpu().double().numpy()
             marginal = labeler.marginal(round(count / self._steps), len(prior))
             row |= _numbered("prior/estimated", prior)
             row["prior/used_ratio"] = float(marginal.max() / marginal.min().clamp_min(1e-9))
@@ -99,19 +89,25 @@ class Monitor(Callback):
                 row["prior/tv"] = total_variation(prior, true_sizes)
         return row | (module.outcome.scores if module.outcome else {})
 
+    def _describe_clusters(self, trainer: Trainer, num_images: float) -> Row:
+        usage = self._sums["usage"].cpu().numpy()
+        # Young heads often leave clusters empty, and fill them later.
+        is_settled = 2 * (trainer.current_epoch + 1) >= (trainer.max_epochs or 1)
+        if is_settled and not self._has_warned and usage.any() and all(map(has_collapsed, usage)):
+            self._has_warned = True
+            log.warning(
+                "In epoch %d, the clusters of every head have collapsed.", trainer.current_epoch
+            )
+        return {
+            "clusters/confidence": float(self._sums["confidence"]) / num_images,
+            "clusters/in_use": float((usage > 0).sum(axis=1).mean()),
+        }
+
     def state_dict(self) -> dict[str, Any]:
         return {"rows": self.rows}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.rows = state_dict["rows"]
-
-
-def has_collapsed(usage: np.ndarray) -> bool:
-    """Whether the heads' counts [H, Cn] lie nearly all in one cluster, or in a quarter of them."""
-    if usage.shape[1] == 1 or usage[0].sum() == 0:
-        return False
-    in_one = usage.max(axis=1).mean() > 0.995 * usage[0].sum()
-    return bool(in_one or (usage > 0).mean() <= 0.25)
 
 
 def _numbered(prefix: str, sizes: np.ndarray) -> Row:

@@ -1,18 +1,20 @@
 """Callbacks that set a labeler's prior: BYOP's estimate, and the oracle."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
-from byop_lightning.data.module import DiscoveryDataModule
 from byop_lightning.errors import require
 from byop_lightning.fifo import Fifo
 from byop_lightning.functional.gathering import gather_ragged
 from byop_lightning.labelers import PseudoLabeler
+
+if TYPE_CHECKING:
+    from byop_lightning.data.module import DiscoveryDataModule
 
 
 def find_labeler(module: nn.Module) -> PseudoLabeler:
@@ -25,7 +27,10 @@ def find_labeler(module: nn.Module) -> PseudoLabeler:
     return found[0]
 
 
-def data_of(trainer: Trainer) -> DiscoveryDataModule:
+def data_of(trainer: Trainer) -> "DiscoveryDataModule":
+    # Not at the top: PriorBootstrapCallback must import nothing but torch and Lightning.
+    from byop_lightning.data.module import DiscoveryDataModule
+
     data = getattr(trainer, "datamodule", None)
     require(isinstance(data, DiscoveryDataModule), "Pass a DiscoveryDataModule to the Trainer.")
     return data  # type: ignore[return-value]
@@ -114,8 +119,8 @@ class PriorBootstrapCallback(Callback):
     ) -> None:
         require(
             isinstance(outputs, Mapping) and "novel_logits" in outputs,
-            'PriorBootstrapCallback needs training_step to return {"loss": ..., '
-            '"novel_logits": ..., "unlabeled": ...}.',
+            "The prior is estimated from novel_logits, which this step did not give. Return them "
+            "in the Method's Loss, or in the dict of your own training_step.",
         )
         logits = {name: outputs.get(f"{name}_logits") for name in self.queue_sizes}
         logits = {name: each for name, each in logits.items() if each is not None and each.size(-1)}
@@ -139,8 +144,6 @@ class PriorBootstrapCallback(Callback):
             rows = unlabeled if name == "novel" else labeled
             self._estimate(name).update(column, rows, self.mu, is_warm)
         self._labeler.prior.copy_(self._estimate("novel").prior)
-        if "base" in logits and hasattr(pl_module, "base_prior"):
-            pl_module.get_buffer("base_prior").copy_(self._estimate("base").prior)
         # Not at the epoch's end: a checkpoint may be written before that hook runs.
         if trainer.is_last_batch:
             for name in self._estimates:
@@ -171,7 +174,7 @@ def _predict(logits: Tensor) -> Tensor:
 class OraclePriorCallback(Callback):
     """Sets the prior to the true class sizes, for ablations. It learns no image's label."""
 
-    def check(self, data: DiscoveryDataModule, num_novel: int | None) -> None:
+    def check(self, data: "DiscoveryDataModule", num_novel: int | None) -> None:
         require(
             len(data.novel_sizes) == num_novel,
             "prior=oracle needs the true classes, and num_novel equal to their count. "
@@ -182,8 +185,7 @@ class OraclePriorCallback(Callback):
         data, labeler = data_of(trainer), find_labeler(pl_module)
         self.check(data, len(labeler.prior))
         labeler.prior.copy_(shares(np.sort(data.novel_sizes)[::-1]))
-        pl_module.get_buffer("base_prior").copy_(shares(data.base_sizes))
 
 
 def shares(sizes: np.ndarray) -> Tensor:
-    return torch.from_numpy(sizes / sizes.sum())
+    return torch.from_numpy(sizes / sizes.sum()).float()

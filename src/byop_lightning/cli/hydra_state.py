@@ -1,0 +1,44 @@
+"""A Hydra of our own, inside a process that may be running the user's."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+@contextmanager
+def own_hydra(conf: Path) -> Iterator[None]:
+    """Initialise Hydra on the folder `conf`, and afterwards put back all that was there."""
+    import hydra
+    from hydra.core.global_hydra import GlobalHydra
+    from hydra.core.hydra_config import HydraConfig
+    from hydra.core.singleton import Singleton
+    from hydra.core.utils import JobRuntime
+    from hydra.version import VersionBase
+    from omegaconf import OmegaConf
+    from omegaconf.basecontainer import BaseContainer
+
+    # Singleton.set_state would put back copies, which the user's references do not point to.
+    per_app: tuple[type, ...] = (GlobalHydra, HydraConfig, JobRuntime, VersionBase)
+    instances, resolvers = Singleton._instances, dict(BaseContainer._resolvers)
+    outer = {kind: instances.pop(kind) for kind in per_app if kind in instances}
+    try:
+        OmegaConf.register_new_resolver("by", _by_choice, replace=True)
+        OmegaConf.register_new_resolver("share", _share, replace=True)
+        with hydra.initialize_config_dir(str(conf), "byop_lightning", version_base="1.3"):
+            yield
+    finally:
+        for kind in per_app:
+            Singleton._instances.pop(kind, None)
+        Singleton._instances.update(outer)
+        BaseContainer._resolvers = resolvers
+
+
+def _by_choice(group: str, values: dict[str, Any], *, _root_: Any) -> Any:
+    choice = _root_.choices[group]
+    return values[choice if choice in values else "else"]
+
+
+def _share(share: float, number: int) -> int:
+    return math.ceil(round(share * number, 6))

@@ -1,0 +1,141 @@
+"""Handing a sweep's jobs to a launcher of Hydra's: the basic one, joblib, submitit or another.
+
+Each job is a process of its own inside the launcher's, so that none can harm or join the next.
+"""
+
+import multiprocessing.forkserver
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra._internal.callbacks import Callbacks
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobStatus
+from hydra.types import HydraContext
+
+from byop_lightning.cli.config import CONF, for_composing, is_for_hydra, key_of
+from byop_lightning.cli.console import exit_code_of, log
+from byop_lightning.cli.hydra_state import own_hydra
+from byop_lightning.cli.job import Job
+from byop_lightning.cli.launch import is_torchrun, launch
+from byop_lightning.errors import InputError, require
+from byop_lightning.interrupts import SIGNALS, Interrupted
+
+# A job names and fills its own folder, so Hydra must make none and write nothing.
+_FIXED = (
+    *("hydra.sweep.subdir=.", "hydra.output_subdir=null", "hydra.job.chdir=false"),
+    "hydra/job_logging=none",
+)
+
+
+@dataclass
+class SweepJob:
+    """A job, with the `overrides` that made it, and the swept ones among them as its `label`."""
+
+    job: Job
+    overrides: list[str]
+    label: str
+    heading: str = ""
+
+
+def run_jobs(
+    due: list[SweepJob], for_hydra: Sequence[str], parent: Path, config_dir: Path | None
+) -> list[SweepJob]:
+    """Run the jobs with the launcher that the overrides `for_hydra` choose. Returns the failed."""
+    require(not is_torchrun(), "A sweep starts its own ranks. Use devices=N in place of torchrun.")
+    fixed_keys = [key_of(each) for each in _FIXED]
+    for key in filter(fixed_keys.__contains__, map(key_of, for_hydra)):
+        log.warning("%s has no effect, as a job names and fills its own folder.", key)
+    folder = QuotedString(str(parent).replace("${", r"\${"), Quote.single).with_quotes()
+    shared = [each for each in for_hydra if key_of(each) not in fixed_keys]
+    shared = for_composing([*shared, *_FIXED, f"hydra.sweep.dir={folder}"], config_dir)
+    own = [for_composing([o for o in each.overrides if not is_for_hydra(o)]) for each in due]
+    with own_hydra(CONF):
+        config = hydra.compose("config", [*shared, *own[0]], return_hydra_config=True)
+        _check_plugins(config.hydra)
+        size = config.hydra.sweeper.max_batch_size or -1
+        size = len(due) if size < 0 else size
+        # submitit's local launcher starts all jobs at once, and does not share the cores out.
+        is_crowded = config.hydra.runtime.choices["hydra/launcher"] == "submitit_local"
+        task = _Task(due, side_by_side=min(size, len(due)) if is_crowded else 1)
+        context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks(config))
+        launcher = Plugins.instance().instantiate_launcher(context, task, config)
+        if logs := config.hydra.launcher.get("submitit_folder"):
+            log.info("Submitting %d jobs. Their output goes to %s", len(due), Path(logs).parent)
+        context.callbacks.on_multirun_start(config=config, config_name="config")
+        try:
+            returns = [
+                each
+                for start in range(0, len(due), size)
+                for each in launcher.launch(own[start : start + size], initial_job_idx=start)
+            ]
+        except Exception as error:  # Each launcher raises types of its own.
+            reason = str(error).strip().partition("\n")[0]
+            raise InputError(
+                f"The launcher failed: {reason}\nRun the same sweep again to go on."
+            ) from error
+        context.callbacks.on_multirun_end(config=config, config_name="config")
+    # Left alone, the server outlives the command by the time that torch takes to unload.
+    multiprocessing.forkserver._forkserver._stop()  # type: ignore[attr-defined]
+    return [
+        each
+        for each, returned in zip(due, returns, strict=True)
+        if returned.status != JobStatus.COMPLETED or returned.return_value != 0
+    ]
+
+
+def _check_plugins(settings: Any) -> None:
+    sweeper = settings.runtime.choices["hydra/sweeper"]
+    require(sweeper == "basic", f"hydra/sweeper={sweeper} is not supported. Give a grid of values.")
+    for key in ("nodes", "tasks_per_node"):
+        require(
+            settings.launcher.get(key, 1) == 1,
+            f"hydra.launcher.{key} must be 1, as a job starts its own ranks. Use devices=N.",
+        )
+
+
+@dataclass
+class _Task:
+    """Hydra's task function. It runs wherever the launcher puts it, and returns the exit code."""
+
+    due: list[SweepJob]
+    side_by_side: int
+
+    def __call__(self, config: Any) -> int | None:
+        if self.side_by_side > 1:
+            from joblib import cpu_count
+
+            os.environ.setdefault("OMP_NUM_THREADS", str(max(1, cpu_count() // self.side_by_side)))
+        # A fork server imports torch once for all jobs.
+        context = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
+        context.set_forkserver_preload(["byop_lightning.cli.ranks"])
+        arguments = self.due[HydraConfig.get().job.num], dict(os.environ)
+        process = context.Process(target=_job_main, args=arguments)  # type: ignore[attr-defined]
+        try:
+            process.start()
+            process.join()
+        finally:
+            if process.is_alive():
+                process.terminate()
+                process.join()
+        if process.exitcode in [128 + number for number in SIGNALS]:
+            raise Interrupted(process.exitcode - 128)
+        return process.exitcode
+
+
+def _job_main(each: SweepJob, environment: dict[str, str]) -> None:
+    def run() -> None:
+        log.info("%s", each.heading)
+        launch(each.job)
+
+    os.environ.update(environment)
+    # Not joblib's start method, which the job's ranks would inherit and not know.
+    multiprocessing.set_start_method("spawn", force=True)
+    sys.exit(exit_code_of(run))
