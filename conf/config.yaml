@@ -17,6 +17,7 @@ defaults:
 hydra:
   run: {dir: ""}
   sweep: {dir: ""}
+  sweeper: {params: {}}  # Hydra cannot add to its own default of null.
 
 seed: 0
 epochs: ${recipe_epochs}

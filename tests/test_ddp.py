@@ -28,13 +28,18 @@ class Recorder(Callback):
             self.labeler.register_forward_hook(lambda *hook: self.steps[-1].update(targets=hook[2]))
 
     def on_train_batch_start(self, trainer, module, batch, batch_idx):
-        module.objective.eval().epoch.fill_(5)  # Batch norm is frozen, and all terms are active.
+        module.objective.epoch.fill_(5)  # All terms are active.
         self.had_no_unlabeled |= bool((batch.labels >= 0).all())
         self.steps.append({})
 
     def on_before_optimizer_step(self, trainer, module, optimizer):
-        grads = {name: p.grad.clone() for name, p in module.named_parameters() if p.requires_grad}
-        self.steps[-1] |= grads
+        grads = {
+            name: p.grad.clone() for name, p in module.named_parameters() if p.grad is not None
+        }
+        statistics = {
+            name: each.clone() for name, each in module.named_buffers() if "running" in name
+        }
+        self.steps[-1] |= grads | statistics
 
     def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
         self.steps[-1]["loss"] = outputs["total"]
@@ -42,13 +47,14 @@ class Recorder(Callback):
             self.steps[-1]["prior"] = self.labeler.prior.clone()
 
 
-def record_training(experiment):
-    plan = plan_of(*short(experiment), "batch_size=6", "epochs=1", "num_novel=5")
+def record_training(experiment, *overrides):
+    plan = plan_of(*short(experiment), "batch_size=6", "epochs=1", "num_novel=5", *overrides)
     plan.data.batching, recorder = plan.batching("discovery"), Recorder()
     callbacks = [*filter(None, [plan.prior()]), recorder]
     trainer = make_trainer(plan, "discovery", callbacks, limit_train_batches=10)
     module = plan.module("discovery")
     module.optimization.lr = 0.001
+    module.share_batch_norm(plan.device)
     trainer.fit(module, datamodule=plan.data)
     return recorder.steps, recorder.had_no_unlabeled
 
@@ -104,7 +110,7 @@ def record_plugin():
     return module.targets, module.labeler.prior
 
 
-def rank_main(number, port, folder):
+def rank_main(number, port, folder, model):
     os.environ.update(
         RANK=str(number), LOCAL_RANK=str(number), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2"
     )
@@ -112,18 +118,19 @@ def rank_main(number, port, folder):
     torch.distributed.init_process_group("gloo")
     results = {name: record_training(name) for name in EXPERIMENTS}
     results |= {count: record_scores(count) for count in (7, 1)} | {"plugin": record_plugin()}
+    results["pretrained"] = record_training("uno_byop", "backbone=pretrained", *model)
     torch.save(results, folder / f"{number}.pt")
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()
 
 
 @pytest.fixture(scope="module")
-def ranks(tmp_path_factory):
+def ranks(tmp_path_factory, tiny_model):
     folder = tmp_path_factory.mktemp("ranks")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    torch.multiprocessing.spawn(rank_main, (port, folder), nprocs=2)
+    torch.multiprocessing.spawn(rank_main, (port, folder, tiny_model), nprocs=2)
     return [torch.load(folder / f"{number}.pt") for number in range(2)]
 
 
@@ -136,6 +143,14 @@ def test_two_ranks_train_as_one(ranks, experiment):
         torch.testing.assert_close(results[experiment][0], expected, atol=1e-5, rtol=1e-5)
     if "byop" in experiment:
         assert expected[-1]["prior"].std() > 0
+
+
+def test_two_ranks_fine_tune_a_model_with_an_unused_parameter_as_one(ranks, tiny_model):
+    expected = record_training("uno_byop", "backbone=pretrained", *tiny_model)[0]
+    assert "objective.backbone.model.embeddings.cls_token" in expected[0]
+    assert "objective.backbone.model.embeddings.mask_token" not in expected[0]
+    for results in ranks:
+        torch.testing.assert_close(results["pretrained"][0], expected, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("num_images", [7, 1])

@@ -1,10 +1,15 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
 from helpers import SHORT, plan_of, train
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 
 from byop_lightning import Prediction
-from byop_lightning.functional.matching import total_variation
+from byop_lightning.functional.matching import accuracies, matched_hits, total_variation
 from byop_lightning.metrics import TestProtocols, pool_scores
 from byop_lightning.training.evaluation import Evaluation
 
@@ -34,6 +39,16 @@ def test_one_cluster_scores_its_floor_and_the_macro_score_shows_it():
     scores = pool_scores(np.array([[[9, 0], [1, 0]]]), np.zeros(10, int), truth, num_base=0)
     assert scores["traditional/novel"] == scores["traditional/one_cluster"] == 0.9
     assert scores["traditional/novel_macro"] == scores["traditional/novel_final_macro"] == 0.5
+
+
+@given(arrays(int, (4, 4), elements=st.integers(0, 3)).filter(lambda each: each.sum(1).all()))
+def test_scores_are_the_same_under_any_numbering_and_ties_go_to_the_class_average(confusion):
+    sizes, orders = confusion.sum(axis=1), list(itertools.permutations(range(4)))
+    first, *others = (accuracies(matched_hits(confusion[:, each]), sizes, sizes) for each in orders)
+    assert all(each == first for each in others)
+    matchings = [confusion[range(4), each] for each in orders]
+    hits, average = max((each.sum(), (each / sizes).mean()) for each in matchings)
+    assert (first[""], first["_macro"]) == pytest.approx((hits / sizes.sum(), average))
 
 
 def test_total_variation_ignores_numbering_and_length():

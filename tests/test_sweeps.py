@@ -122,6 +122,7 @@ def test_a_resumed_job_keeps_its_wandb_id(monkeypatch):
     assert run_command("resume=run") == 0
     runs = [offline_records(each) for each in sorted(Path("run").glob("wandb/offline-run-*"))]
     assert len({field(each, "run")[0]["run_id"] for each in runs}) == 1
+    assert all(field(each, "run")[0]["resume"] for each in runs), "a sync would overwrite"
     assert [row["_step"] for each in runs for row in history(each)] == list(range(11))
 
 

@@ -79,6 +79,25 @@ def test_pretrained_weights_are_shared_by_what_determines_them():
     assert len({key(), *map(key, changes)}) == len(changes) + 1
 
 
+@pytest.mark.parametrize("experiment", ["uno", "uno_byop"])
+def test_a_loss_needs_novel_logits_only_for_an_estimated_prior(experiment, monkeypatch):
+    loss = byop.UNO.loss
+    monkeypatch.setattr(byop.UNO, "loss", lambda *given: byop.Loss(loss(*given).total))
+    plan, monitor = plan_of(*SHORT, f"experiment={experiment}"), Monitor()
+    if experiment == "uno":
+        assert train(plan, monitor=monitor).outcome.scores["aware/base"] > 0.5
+        assert monitor.rows[-1]["prior/used_ratio"] == 1
+    else:
+        with pytest.raises(byop.InputError, match=r"novel_logits.*Method's Loss"):
+            train(plan)
+
+
+def test_a_loss_that_is_a_bare_tensor_is_named(monkeypatch):
+    monkeypatch.setattr(byop.UNO, "loss", lambda _, outputs, *__: outputs["base"].sum())
+    with pytest.raises(byop.InputError, match=r"UNO\.loss must return a Loss"):
+        fit_discovery(plan_of(*SHORT))
+
+
 def test_fewer_images_than_a_batch_still_train():
     module = train(plan_of(*SHORT, "batch_size=4096"))
     assert module.trainer.global_step == 8

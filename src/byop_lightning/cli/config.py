@@ -37,7 +37,9 @@ def options(group: str, config_dir: Path | None = None) -> list[str]:
 
 def _is_verbatim(override: str) -> bool:
     key, _, value = override.partition("=")
-    return key in PATH_KEYS or (key == "model.name" and absolute(unquoted(value)).is_dir())
+    if key == "model.name":
+        return unquoted(value) != "" and absolute(unquoted(value)).is_dir()
+    return key in PATH_KEYS
 
 
 def key_of(override: str) -> str:
