@@ -70,6 +70,20 @@ def test_adjustment_gives_each_head_the_prior_by_its_own_ranks():
     torch.testing.assert_close(adjusted.base[0], -base_prior.log())
 
 
+def test_adjustment_takes_base_sizes_from_the_labels_and_a_floor_for_lost_clusters():
+    plan = plan_of(*SHORT, "epochs=1")
+    module = train(plan)
+    module.objective.labeler.prior.copy_(torch.tensor([0.0, 1, 0, 0, 0]))
+    module.trainer.validate(module, datamodule=plan.data, verbose=False)
+    evaluation = Evaluation(module.objective, plan.data, 0, module.base_prior, open_pool=False)
+    evaluation.usage.update(torch.eye(5)[[3]].expand(4, 1, 5), torch.zeros(1).long())
+    shifts = evaluation._adjust(Prediction(torch.zeros(1, 5), torch.zeros(4, 1, 5), None))
+    torch.testing.assert_close((-shifts.base[0]).exp(), torch.tensor([30, 16, 9, 5, 3]) / 63)
+    # A batch holds 16 unlabelled images, so Sinkhorn saw a ratio of 16 / 5 at most.
+    floored = torch.tensor([1, 1, 1, 3.2, 1]) / 7.2
+    torch.testing.assert_close((-shifts.novel[0, 0]).exp(), floored)
+
+
 def test_each_validation_scores_each_image_once():
     plan = plan_of(*SHORT, "validate_every=2")
     evaluation = train(plan)._evaluation

@@ -170,6 +170,13 @@ class DiscoveryDataModule(LightningDataModule):
         """The true sizes of the novel classes. Empty without a truth."""
         return np.bincount(self.truth[self.truth >= self.num_base] - self.num_base)
 
+    @property
+    def unlabeled_per_batch(self) -> int:
+        """How many unlabelled images a training batch holds on average, over all ranks."""
+        batches = TrainBatches(self.inputs, self.labels, self.batching, epoch=lambda: 0)
+        count = len(batches.unlabeled)
+        return round(batches.batch_size * count / (count + batches.labeled_per_pass))
+
     def fingerprint(self, labeled_only: bool = False) -> str:
         """Changes with what training sees."""
         rows = slice(self.num_labeled if labeled_only else None)

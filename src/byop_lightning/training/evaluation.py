@@ -64,6 +64,7 @@ class Evaluation:
     ) -> None:
         self.data, self.best_head, self.open_pool = data, best_head, open_pool
         self.base_prior = base_prior
+        self.labeler = method.labeler
         self.prior = None if method.labeler is None else method.labeler.prior
         device, heads, clusters = base_prior.device, method.num_heads, method.num_novel
         self.num_novel = clusters
@@ -94,10 +95,14 @@ class Evaluation:
     @cached_property
     def _log_priors(self) -> Tensor:
         """[H, 1, Cb + Cn]. A head's columns take the prior by the rank of their own counts."""
-        assert self.prior is not None
+        assert self.labeler is not None
         counts = self.usage.compute().reshape(-1, self.num_novel)
-        priors = [self.base_prior.expand(len(counts), -1), deal_by_rank(self.prior, counts)]
-        # A class that the estimate has lost would otherwise win every image.
+        # The heads have learnt the prior as the labeler applied it, with its floor.
+        learnt = self.labeler.marginal(self.data.unlabeled_per_batch, self.num_novel)
+        ties = counts[:, :, None] == counts[:, None, :]
+        novel = (deal_by_rank(learnt, counts)[:, None] * ties).sum(dim=-1) / ties.sum(dim=-1)
+        priors = [self.base_prior.expand(len(counts), -1), novel]
+        # An empty cluster would otherwise win every image.
         return torch.cat(priors, dim=-1).clamp_min(1 / len(self.data.labels)).log()[:, None]
 
     def _adjust(self, prediction: Prediction) -> Prediction:
