@@ -3,6 +3,7 @@ import itertools
 import pytest
 import torch
 from helpers import identity_backbone
+from torch.nn import functional as F
 
 from byop_lightning import UNO, ComEx, DynamicTempCE, FixedTempCE, InputError, Optimization
 from byop_lightning.methods.supervised import CosinePretraining
@@ -66,6 +67,37 @@ def test_comex_adds_each_batch_expert_once():
     torch.testing.assert_close(
         prediction.joint[3], by_class + out["batch_base"] + out["batch_novel"][3]
     )
+
+
+@pytest.mark.parametrize(
+    ("prior", "evenness"), [([0.25] * 4, 1), ([0.4, 0.3, 0.2, 0.1], 0.25), ([0.7, 0.3, 0, 0], 0)]
+)
+def test_comex_trusts_its_class_expert_as_the_prior_steepens(prior, evenness):
+    torch.manual_seed(0)
+    method = ComEx(identity_backbone(), 2, 4, **HEADS, queue_size=7)
+    method.labeler.prior.copy_(torch.tensor(prior))
+    outputs, rows = method(torch.randn(2, len(LABELS), 6)), LABELS < 0
+    own = method.labeler(outputs["novel"], rows)[..., rows, :]
+    mean = (own + method.labeler(outputs["batch_novel"][..., 2:], rows)[..., rows, :]) / 2
+    keys = F.normalize(outputs["z_novel"] + outputs["z_batch_novel"], dim=-1)[..., rows, :]
+    voted = F.normalize((mean + (keys @ keys.mT / 0.1).softmax(-1) @ mean) ** 2, p=1, dim=-1)
+    targets = method.pseudo_labels(outputs, "novel", rows, None)
+    torch.testing.assert_close(targets[..., rows, :], evenness * voted + (1 - evenness) * own)
+    assert not targets[..., ~rows, :].any()
+
+
+def test_comex_gives_the_dynamic_temperature_to_unlabelled_rows_of_its_class_expert():
+    gradients = []
+    for criterion in (FixedTempCE(), DynamicTempCE()):
+        torch.manual_seed(0)
+        method = ComEx(identity_backbone(), 2, 5, criterion=criterion, **HEADS)
+        outputs = method(torch.randn(2, len(LABELS), 6))
+        loss = method.loss(outputs, LABELS)
+        assert loss.novel_logits is outputs["novel"]
+        logits = [outputs[name] for name in ("base", "novel", "batch_base", "batch_novel")]
+        gradients.append(torch.autograd.grad(loss.total, logits))
+    changed = [(a != b).movedim(-2, 0).flatten(1).any(1) for a, b in zip(*gradients, strict=True)]
+    assert [rows.tolist() for rows in changed] == 2 * [(LABELS < 0).tolist()] + 2 * [[False] * 11]
 
 
 def test_heads_are_independent():

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from byop_lightning.fifo import Fifo
+from byop_lightning.losses import FixedTempCE
 from byop_lightning.methods.base import Loss, Outputs, Prediction
-from byop_lightning.methods.uno import UNO, joint, joint_targets
+from byop_lightning.methods.uno import UNO, joint, joint_targets, other_views
 from byop_lightning.networks.backbones import Backbone
 from byop_lightning.networks.heads import Prototypes, unit
 
@@ -33,6 +34,7 @@ class ComEx(UNO):
         **kwargs: Any,
     ) -> None:
         super().__init__(backbone, num_base, num_novel, *args, **kwargs)
+        self.fixed_criterion = FixedTempCE(self.temperature)
         self.batch_base_head = Prototypes(backbone.feature_dim, num_base + num_novel)
         self.batch_heads = self.build_heads(extra_columns=num_base)
         num_heads, _, projection_dim = self.head_shape
@@ -63,22 +65,33 @@ class ComEx(UNO):
         losses = {}
         for name, count in self.cluster_counts.items():
             batch_novel = outputs[f"batch_{name}"]
-            experts = torch.stack([outputs[name], batch_novel[..., split:]])
-            pseudo_labels = self.votes[name](
-                unit(outputs[f"z_{name}"] + outputs[f"z_batch_{name}"]),
-                self.labeler(experts, unlabeled, index).mean(dim=0),
-                unlabeled,
-                self.temperature,
-            )
-            targets = joint_targets(labels, pseudo_labels, split)
+            pseudo_labels = self.pseudo_labels(outputs, name, unlabeled, index)
+            targets = other_views(joint_targets(labels, pseudo_labels, split))
             padded = F.pad(batch_base, (0, count - self.num_novel))[:, None]
-            by_class = self.swapped_loss(joint(outputs["base"], outputs[name]), targets)
-            by_batch = self.swapped_loss(torch.where(is_novel, batch_novel, padded), targets)
-            losses[name] = by_class + by_batch
+            class_logits = joint(outputs["base"], outputs[name])
+            batch_logits = torch.where(is_novel, batch_novel, padded)
+            by_class = torch.where(
+                unlabeled,
+                self.criterion(class_logits, targets, reduce=False),
+                self.fixed_criterion(class_logits, targets, reduce=False),
+            )
+            by_batch = self.fixed_criterion(batch_logits, targets, reduce=False)
+            losses[name] = (by_class + by_batch).mean(dim=(0, 2))
             norms.append(torch.linalg.vector_norm(batch_novel[..., :split] * is_novel))
         total = torch.stack(list(losses.values())).mean() + torch.stack(norms).mean()
-        base, novel = self.task_aware(outputs)
-        return Loss(total, losses["novel"], novel, base)
+        return Loss(total, losses["novel"], outputs["novel"], self.task_aware(outputs)[0])
+
+    def pseudo_labels(
+        self, outputs: Outputs, name: str, unlabeled: Tensor, index: Tensor | None
+    ) -> Tensor:
+        """Targets [V, H, B, C] for the heads called `name`, which are zero on labelled rows."""
+        experts = torch.stack([outputs[name], outputs[f"batch_{name}"][..., self.num_base :]])
+        assigned = self.labeler(experts, unlabeled, index)
+        keys = unit(outputs[f"z_{name}"] + outputs[f"z_batch_{name}"])
+        voted = self.votes[name](keys, assigned.mean(dim=0), unlabeled, self.temperature)
+        # Averaging and voting both feed the largest cluster, so they fade as the prior steepens.
+        evenness = self.labeler.prior.min() / self.labeler.prior.max()
+        return torch.lerp(assigned[0], voted, evenness)
 
     def task_aware(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
         """Base logits [V, B, Cb] and novel ones [V, H, B, Cn], each with its own batch expert."""

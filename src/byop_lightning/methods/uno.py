@@ -74,15 +74,21 @@ class UNO(Method):
 
     def swapped_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         """Each head's loss [H], for `logits` and `targets` [V, H, B, C], over view pairs."""
-        num_views = len(logits)
-        require(num_views > 1, "The swapped loss needs at least 2 views.")
-        # The loss is linear in the targets, so the other views can be averaged first.
-        others = targets.flip(0) if num_views == 2 else (targets.sum(0) - targets) / (num_views - 1)
-        return self.criterion(logits, others, reduce=False).mean(dim=(0, 2))
+        return self.criterion(logits, other_views(targets), reduce=False).mean(dim=(0, 2))
 
     def predict(self, outputs: Outputs) -> Prediction:
         base, novel = (outputs[name] / self.temperature for name in ("base", "novel"))
         return Prediction(base[0], novel[0], joint(base, novel)[0])
+
+
+def other_views(targets: Tensor) -> Tensor:
+    """For each view of `targets` [V, ...], the mean of the others.
+
+    The loss is linear in its targets, so this gives the mean loss over all pairs of views.
+    """
+    num_views = len(targets)
+    require(num_views > 1, "The swapped loss needs at least 2 views.")
+    return targets.flip(0) if num_views == 2 else (targets.sum(0) - targets) / (num_views - 1)
 
 
 def joint(base: Tensor, novel: Tensor) -> Tensor:
