@@ -11,6 +11,7 @@ from hypothesis.extra.numpy import arrays
 from byop_lightning import Prediction
 from byop_lightning.functional.matching import accuracies, matched_hits, total_variation
 from byop_lightning.metrics import TestProtocols, pool_scores
+from byop_lightning.training import adjustment
 from byop_lightning.training.evaluation import Evaluation
 
 
@@ -82,6 +83,39 @@ def test_adjustment_takes_base_sizes_from_the_labels_and_a_floor_for_lost_cluste
     # A batch holds 16 unlabelled images, so Sinkhorn saw a ratio of 16 / 5 at most.
     floored = torch.tensor([1, 1, 1, 3.2, 1]) / 7.2
     torch.testing.assert_close((-shifts.novel[0, 0]).exp(), floored)
+
+
+@pytest.mark.parametrize("bias", [0, 0.25, 0.5, 1])
+def test_the_strength_undoes_the_bias_that_the_logits_have(bias):
+    prior, classes = torch.tensor([0.99, 0.01]), torch.tensor([0] * 9 + [1] * 3)
+    logits = 0.5 * torch.eye(2)[classes] + bias * prior.log()
+    assert adjustment.best_strength(logits, classes, prior) == bias
+
+
+def test_a_network_that_fits_its_training_images_gets_the_papers_strength():
+    classes = torch.tensor([0, 0, 0, 1])
+    assert (
+        adjustment.best_strength(20 * torch.eye(2)[classes], classes, torch.tensor([0.99, 0.01]))
+        == 1
+    )
+
+
+def test_adjustment_does_no_harm_to_a_classifier_without_bias(monkeypatch):
+    plan = plan_of(*SHORT, "data.head_size=140", "data.test_size=30", "epochs=1")
+    module = train(plan)
+    # Nearest class mean in pixel space, which takes no notice of the class sizes.
+    pixels, classes = plan.data.inputs.flatten(1) / 255, torch.from_numpy(plan.data.labels)
+    means = torch.stack([pixels[classes == each].mean(dim=0) for each in range(5)])
+    forward = module.forward
+    module.forward = lambda x: forward(x)._replace(base=-torch.cdist(x.flatten(1), means))
+
+    def gain():
+        scores = module.trainer.validate(module, datamodule=plan.data, verbose=False)[0]
+        return scores["aware/base_adjusted"] - scores["aware/base"]
+
+    assert gain() > -0.03
+    monkeypatch.setattr(adjustment, "STRENGTHS", [1.0])
+    assert gain() < -0.1
 
 
 def test_each_validation_scores_each_image_once():

@@ -52,7 +52,11 @@ def final_logits(prediction: Prediction, head: int, num_base: int, open_pool: bo
 
 
 class Evaluation:
-    """Takes all batches of unlabelled training images, and then those of the test set."""
+    """Takes all batches of unlabelled training images, and then those of the test set.
+
+    Args:
+        strength: Of the logit adjustment behind the `_adjusted` scores.
+    """
 
     def __init__(
         self,
@@ -61,9 +65,10 @@ class Evaluation:
         best_head: int,
         base_prior: Tensor,
         open_pool: bool,
+        strength: float = 1.0,
     ) -> None:
         self.data, self.best_head, self.open_pool = data, best_head, open_pool
-        self.base_prior = base_prior
+        self.base_prior, self.strength = base_prior, strength
         self.labeler = method.labeler
         self.prior = None if method.labeler is None else method.labeler.prior
         device, heads, clusters = base_prior.device, method.num_heads, method.num_novel
@@ -106,8 +111,9 @@ class Evaluation:
         return torch.cat(priors, dim=-1).clamp_min(1 / len(self.data.labels)).log()[:, None]
 
     def _adjust(self, prediction: Prediction) -> Prediction:
-        base, novel = self._log_priors.split([self.data.num_base, self.num_novel], dim=-1)
-        joint = None if prediction.joint is None else prediction.joint - self._log_priors
+        shifts = self.strength * self._log_priors
+        base, novel = shifts.split([self.data.num_base, self.num_novel], dim=-1)
+        joint = None if prediction.joint is None else prediction.joint - shifts
         return Prediction(prediction.base - base[0], prediction.novel - novel, joint)
 
     def outcome(self) -> Outcome:

@@ -12,9 +12,10 @@ from torch import distributed as dist
 
 from byop_lightning.data.batches import Batch
 from byop_lightning.errors import InputError, require
-from byop_lightning.functional.gathering import gather_batch, world_size
+from byop_lightning.functional.gathering import from_first_rank, gather_batch, world_size
 from byop_lightning.methods.base import Loss, Method, Objective, Prediction
 from byop_lightning.networks.heads import Prototypes
+from byop_lightning.training.adjustment import measure_strength
 from byop_lightning.training.batch_norm import AcrossCpuRanks, convert_for_gpus
 from byop_lightning.training.evaluation import Evaluation, Outcome
 from byop_lightning.training.optimization import Optimization, forget_frozen_parameters
@@ -156,8 +157,11 @@ class DiscoveryModule(PretrainingModule):
         data = data_of(self.trainer)
         labels = data.labels[data.labels >= 0]
         self.base_prior.copy_(shares(np.bincount(labels, minlength=data.num_base)))
+        strength = 1.0
+        if data.test is not None and self.objective.labeler is not None:
+            strength = from_first_rank(lambda: measure_strength(self, data, self.base_prior))
         self._evaluation = Evaluation(
-            self.objective, data, self.best_head, self.base_prior, self.open_pool
+            self.objective, data, self.best_head, self.base_prior, self.open_pool, strength
         )
 
     def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
