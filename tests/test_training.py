@@ -45,6 +45,15 @@ def test_uno_byop_learns_digits():
     assert scores["prior/tv"] < 0.3  # A uniform prior has 0.327.
 
 
+def test_comex_byop_follows_a_steep_tail_without_collapsing():
+    plan = plan_of("experiment=comex_byop", "ir=100", "precision=float32", "validate_every=60")
+    outcome = train(plan).outcome
+    assert outcome.scores["traditional/novel"] > 0.58  # Plain ComEx has about 0.5.
+    assert outcome.scores["traditional/novel_macro"] > 0.35  # One cluster has 0.2.
+    assert outcome.scores["aware/base"] > 0.74
+    assert outcome.estimated_prior[2] > 0.02
+
+
 def test_the_six_ablations_are_config_alone():
     losses = set()
     for prior in ("uniform", "oracle", "estimated"):
