@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -6,6 +7,7 @@ from pathlib import Path
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
+os.environ["PYTHONPATH"] = str(Path(__file__).parent / "startup")
 
 import pytest
 from helpers import SHARED, SHORT, paint_photos, run_command
@@ -13,6 +15,10 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The imported modules stay, so the collector need not look at them again.
 
 
 @pytest.fixture(scope="session", autouse=True)

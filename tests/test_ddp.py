@@ -10,11 +10,12 @@ from helpers import EXPERIMENTS, plan_of, short
 from lightning.fabric.plugins.environments import TorchElasticEnvironment
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from byop_lightning import DynamicTempCE, PriorBootstrapCallback, SinkhornPseudoLabeler
+from byop_lightning import DynamicTempCE, InputError, PriorBootstrapCallback, SinkhornPseudoLabeler
 from byop_lightning.cli.stages import make_trainer
 from byop_lightning.functional.gathering import rank, world_size
 
 pytestmark = pytest.mark.xdist_group("ddp")
+FROM_ARRAYS = ["data=_arrays", "recipe=quick", "num_novel=2"]
 
 
 class Recorder(Callback):
@@ -73,6 +74,12 @@ def record_scores(num_images):
     return outcome.scores, outcome.choices.tolist(), outcome.confidences.tolist()
 
 
+def record_refusal(*overrides, **images):
+    with pytest.raises(InputError) as refusal:
+        plan_of(*overrides, **images)
+    return str(refusal.value)
+
+
 class SomeoneElsesModule(LightningModule):
     """Passes on only its unlabelled rows, so ranks differ in shape, and one may have none."""
 
@@ -119,6 +126,9 @@ def rank_main(number, port, folder, model):
     results = {name: record_training(name) for name in EXPERIMENTS}
     results |= {count: record_scores(count) for count in (7, 1)} | {"plugin": record_plugin()}
     results["pretrained"] = record_training("uno_byop", "backbone=pretrained", *model)
+    results["settings"] = record_refusal(*short("uno"), f"seed={number}")
+    images = np.full((8, 8, 8, 3), number, np.uint8)
+    results["images"] = record_refusal(*FROM_ARRAYS, unlabeled=images)
     torch.save(results, folder / f"{number}.pt")
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()
@@ -156,6 +166,11 @@ def test_two_ranks_fine_tune_a_model_with_an_unused_parameter_as_one(ranks, tiny
 @pytest.mark.parametrize("num_images", [7, 1])
 def test_scores_do_not_depend_on_the_ranks(ranks, num_images):
     assert ranks[0][num_images] == ranks[1][num_images] == record_scores(num_images)
+
+
+@pytest.mark.parametrize("what", ["settings", "images"])
+def test_ranks_that_differ_are_refused(ranks, what):
+    assert all(f"The ranks differ in their {what}" in results[what] for results in ranks)
 
 
 def test_the_plugin_sees_all_ranks_in_someone_elses_module(ranks):

@@ -12,6 +12,7 @@ from helpers import (
     assert_same_weights,
     plan_of,
     read_metrics,
+    read_rows,
     run_command,
     short,
     start_command,
@@ -62,26 +63,34 @@ def test_a_resumed_run_equals_an_uninterrupted_one(experiment, tmp_path):
     assert attempt(Monitor()).outcome.scores == whole.outcome.scores
 
 
-@pytest.mark.parametrize(("devices", "stage"), [(1, "pretraining"), (2, "discovery")])
-def test_a_killed_run_resumes_to_the_same_scores(devices, stage, tmp_path):
-    overrides = [
-        *SHORT,
-        "pretrain_epochs=15",
-        "epochs=20",
-        "checkpoint_seconds=0",
-        f"devices={devices}",
-    ]
-    process = start_command(
-        *overrides, "hydra.run.dir=run", f"cache_dir={tmp_path}", start_new_session=True
-    )
+def kill_in(stage, *overrides):
+    process = start_command(*overrides, "hydra.run.dir=run", start_new_session=True)
     wait_for(lambda: is_in(stage), process)
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate()
     assert not Path("run/metrics.json").exists()
+
+
+def test_a_killed_run_resumes_to_the_same_scores():
+    overrides = [*SHORT, "pretrain_epochs=15", "epochs=20", "checkpoint_seconds=0"]
+    kill_in("pretraining", *overrides, "cache_dir=cache")
     assert run_command("resume=run") == 0
     assert run_command(*overrides, "hydra.run.dir=whole") == 0
     assert read_metrics("run") == pytest.approx(read_metrics("whole"), abs=1e-6)
     assert Path("run/assignments.csv").read_text() == Path("whole/assignments.csv").read_text()
+
+
+def test_a_killed_run_of_two_ranks_goes_on_as_one():
+    # A low rate keeps the ranks' rounding from growing.
+    overrides = [*SHORT, "epochs=12", "lr=0.002", "checkpoint_seconds=0"]
+    kill_in("discovery", *overrides, "devices=2")
+    assert run_command("resume=run", "devices=1") == 0
+    assert run_command(*overrides, "hydra.run.dir=whole") == 0
+    resumed, whole = (
+        [float(row["loss/discovery"] or 0) for row in read_rows(f"{name}/history.csv")]
+        for name in ("run", "whole")
+    )
+    assert resumed == pytest.approx(whole, abs=2e-3)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
