@@ -2,25 +2,21 @@
 
 from functools import cache
 
-from byop_lightning.cli.collect import HOW_NOT_WHAT, settings_except
 from byop_lightning.cli.config import Config, compose
 from byop_lightning.outputs.summary import Group
-from experiments.record import Record, read_records
-
-# Without the experiment's name, uno with BYOP's parts swapped in is the same setting as uno_byop.
-_IGNORED = (*HOW_NOT_WHAT, "choices.experiment")
+from experiments.record import Record, read_records, setting_of
 
 
 @cache
 def _recorded() -> list[tuple[Config, Record]]:
-    return [(settings_except(record["config"], _IGNORED), record) for record in read_records()]
+    return [(setting_of(record["config"]), record) for record in read_records()]
 
 
 @cache
 def records_of(command: str) -> list[Record]:
     """A run counts only while `command` still gives each of its settings, so that a changed recipe
     never shows a stale result. Keys that were added since do not matter."""
-    today = settings_except(compose(command.split()), _IGNORED).items()
+    today = setting_of(compose(command.split())).items()
     found = [record for settings, record in _recorded() if settings.items() <= today]
     return sorted(found, key=lambda record: record["seed"])
 

@@ -9,12 +9,19 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from byop_lightning.cli.collect import find_runs
-from byop_lightning.cli.config import HOUSEKEEPING, config_hash, without
+from byop_lightning.cli.collect import HOW_NOT_WHAT, find_runs, settings_except
+from byop_lightning.cli.config import HOUSEKEEPING, Config, config_hash, without
 
 RESULTS = Path(__file__).parent / "results"
 BASELINES = RESULTS / "baselines.json"
 Record = dict[str, Any]
+# Without the experiment's name, uno with BYOP's parts swapped in is the same setting as uno_byop.
+_IGNORED = (*HOW_NOT_WHAT, "choices.experiment")
+
+
+def setting_of(config: Config) -> Config:
+    """The flat settings that the runs of one table cell share."""
+    return settings_except(config, _IGNORED)
 
 
 def read_records(pattern: str = "*.jsonl") -> list[Record]:
@@ -23,6 +30,7 @@ def read_records(pattern: str = "*.jsonl") -> list[Record]:
 
 
 def record(parent: Path) -> None:
+    """A run replaces any earlier one of its setting and seed, however that was started."""
     by_file: dict[str, list[Record]] = defaultdict(list)
     for config, scores, path in find_runs(parent):
         if "name" not in config["data"]:
@@ -38,8 +46,17 @@ def record(parent: Path) -> None:
         }
         by_file["{data}-{recipe}.jsonl".format(**config["choices"])].append(fresh)
     for name, records in by_file.items():
-        by_id = {each["id"]: each for each in [*read_records(name), *records]}
-        lines = [json.dumps(by_id[key], separators=(",", ":")) for key in sorted(by_id)]
+        kept = [(each, setting_of(each["config"]).items()) for each in read_records(name)]
+        for fresh in records:
+            setting = setting_of(fresh["config"]).items()
+            kept = [
+                (old, earlier)
+                for old, earlier in kept
+                if not (old["seed"] == fresh["seed"] and earlier <= setting)
+            ]
+            kept.append((fresh, setting))
+        ordered = sorted((each for each, _ in kept), key=lambda each: each["id"])
+        lines = [json.dumps(each, separators=(",", ":")) for each in ordered]
         (RESULTS / name).write_text("\n".join(lines) + "\n")
 
 

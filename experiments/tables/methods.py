@@ -42,13 +42,13 @@ def _each_seed(runs: Group, key: str = "traditional/novel") -> str:
 
 
 def headline() -> str:
-    commands = {e: f"data=cifar10 ir=10 recipe=quick experiment={e}" for e in ("uno", "uno_byop")}
-    columns = TRADITIONAL | {"Base classes": "aware/base", "Prior error": "prior/tv"}
-    rows = [
-        [f"`{name}`", *(_cell(runs_of(command), key) or NOT_RUN for key in columns.values())]
-        for name, command in commands.items()
-    ]
-    return table(["Percent", *columns], rows)
+    names = ("uno", "uno_byop", "comex", "comex_byop")
+    commands = [f"data=cifar10 ir=10 recipe=quick experiment={name}" for name in names]
+    columns, rows = TRADITIONAL | {"Base classes": "aware/base", "Prior error": "prior/tv"}, []
+    for name, runs in zip(names, map(runs_of, commands), strict=True):
+        cells = [_cell(runs, key) for key in columns.values()]
+        rows.append([f"`{name}`", _each_seed(runs), *cells])
+    return table(["Percent", "Each seed", *columns], rows)
 
 
 def comparison(data: str, recipe: str, *ratios: str) -> str:
