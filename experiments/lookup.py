@@ -4,7 +4,7 @@ from functools import cache
 
 from byop_lightning.cli.config import Config, compose
 from byop_lightning.outputs.summary import Group
-from experiments.record import Record, read_records, setting_of
+from experiments.record import Record, is_repeated_by, read_records, setting_of
 
 
 @cache
@@ -14,10 +14,9 @@ def _recorded() -> list[tuple[Config, Record]]:
 
 @cache
 def records_of(command: str) -> list[Record]:
-    """A run counts only while `command` still gives each of its settings, so that a changed recipe
-    never shows a stale result. Keys that were added since do not matter."""
-    today = setting_of(compose(command.split())).items()
-    found = [record for settings, record in _recorded() if settings.items() <= today]
+    """The runs that `command` would repeat, so that a changed recipe shows no stale result."""
+    today = setting_of(compose(command.split()))
+    found = [record for settings, record in _recorded() if is_repeated_by(settings, today)]
     return sorted(found, key=lambda record: record["seed"])
 
 

@@ -24,6 +24,11 @@ def setting_of(config: Config) -> Config:
     return settings_except(config, _IGNORED)
 
 
+def is_repeated_by(recorded: Config, setting: Config) -> bool:
+    """Whether `setting` gives every value of a `recorded` one. Keys added since do not matter."""
+    return recorded.items() <= setting.items()
+
+
 def read_records(pattern: str = "*.jsonl") -> list[Record]:
     files = sorted(RESULTS.glob(pattern))
     return [json.loads(line) for file in files for line in file.read_text().splitlines()]
@@ -46,13 +51,13 @@ def record(parent: Path) -> None:
         }
         by_file["{data}-{recipe}.jsonl".format(**config["choices"])].append(fresh)
     for name, records in by_file.items():
-        kept = [(each, setting_of(each["config"]).items()) for each in read_records(name)]
+        kept = [(each, setting_of(each["config"])) for each in read_records(name)]
         for fresh in records:
-            setting = setting_of(fresh["config"]).items()
+            setting = setting_of(fresh["config"])
             kept = [
                 (old, earlier)
                 for old, earlier in kept
-                if not (old["seed"] == fresh["seed"] and earlier <= setting)
+                if not (old["seed"] == fresh["seed"] and is_repeated_by(earlier, setting))
             ]
             kept.append((fresh, setting))
         ordered = sorted((each for each, _ in kept), key=lambda each: each["id"])

@@ -175,6 +175,12 @@ def test_two_nodes_that_share_no_file_give_the_result_of_one_rank(tiny_model):
     assert run_command(*(each.replace("=photos", "=node0/photos") for each in data), *settings) == 0
     assert_like("node0/run", "run")
 
+    Path("node1/photos/unlabeled/blue/1.png").unlink()
+    codes, outputs = on_two_nodes(*data, *settings, "overwrite=true")
+    assert all(codes)
+    assert all("The ranks differ" in output for output in outputs)
+    assert_like("node0/run", "run")
+
 
 def test_two_nodes_resume_a_run_that_only_the_first_has():
     Path("node1").mkdir()

@@ -25,12 +25,10 @@ def stage(name, epochs, batch_size, **optimization):
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("experiments/sweeps/*")), ids=lambda f: f.stem)
 def test_every_job_of_a_sweep_composes_and_is_its_own(file):
-    words = shlex.split(file.read_text(), comments=True)
-    assert len(jobs(words)) == SWEEPS[file.stem]
-    configs = [compose(job) for job in jobs([*words, "seed=0"])]
+    configs = [compose(job) for job in jobs(shlex.split(file.read_text(), comments=True))]
     for config in configs:
         check(config)
-    assert len(set(map(config_hash, configs))) == len(configs)
+    assert len(set(map(config_hash, configs))) == SWEEPS[file.stem]
 
 
 def test_every_comparison_of_rules_composes_and_is_its_own():

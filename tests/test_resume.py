@@ -12,7 +12,6 @@ from helpers import (
     assert_same_weights,
     plan_of,
     read_metrics,
-    read_rows,
     run_command,
     short,
     start_command,
@@ -71,26 +70,15 @@ def kill_in(stage, *overrides):
     assert not Path("run/metrics.json").exists()
 
 
-def test_a_killed_run_resumes_to_the_same_scores():
+@pytest.mark.parametrize(("devices", "stage"), [(1, "pretraining"), (2, "discovery")])
+def test_a_killed_run_resumes_to_the_same_scores(devices, stage):
     overrides = [*SHORT, "pretrain_epochs=15", "epochs=20", "checkpoint_seconds=0"]
-    kill_in("pretraining", *overrides, "cache_dir=cache")
+    overrides.append(f"devices={devices}")
+    kill_in(stage, *overrides, "cache_dir=cache")
     assert run_command("resume=run") == 0
     assert run_command(*overrides, "hydra.run.dir=whole") == 0
     assert read_metrics("run") == pytest.approx(read_metrics("whole"), abs=1e-6)
     assert Path("run/assignments.csv").read_text() == Path("whole/assignments.csv").read_text()
-
-
-def test_a_killed_run_of_two_ranks_goes_on_as_one():
-    # A low rate keeps the ranks' rounding from growing.
-    overrides = [*SHORT, "epochs=12", "lr=0.002", "checkpoint_seconds=0"]
-    kill_in("discovery", *overrides, "devices=2")
-    assert run_command("resume=run", "devices=1") == 0
-    assert run_command(*overrides, "hydra.run.dir=whole") == 0
-    resumed, whole = (
-        [float(row["loss/discovery"] or 0) for row in read_rows(f"{name}/history.csv")]
-        for name in ("run", "whole")
-    )
-    assert resumed == pytest.approx(whole, abs=2e-3)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

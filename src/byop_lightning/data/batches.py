@@ -97,7 +97,7 @@ class EvalBatches:
     def __init__(self, inputs: Tensor, labels: np.ndarray | None = None) -> None:
         self.inputs = inputs
         self.labels = np.full(len(inputs), -1) if labels is None else labels
-        self.batch_size = 256 if inputs[:1].numel() < 4096 else 32
+        self.batch_size = _evaluation_batch_size(inputs)
 
     def __len__(self) -> int:
         return math.ceil(len(self.inputs) / (self.batch_size * world_size()))
@@ -108,7 +108,23 @@ class EvalBatches:
             index[index >= len(self.inputs)] = -1
             rows = self.inputs[on_device(index, self.inputs)]
             yield Batch(
-                (rows / 255 if rows.dtype == torch.uint8 else rows)[None],
+                _scaled(rows)[None],
                 on_device(self.labels[index], self.inputs),
                 on_device(index, self.inputs),
             )
+
+
+def unaugmented(inputs: Tensor, rows: np.ndarray, device: torch.device) -> Iterator[Tensor]:
+    """Yield `inputs[rows]` in order, in batches that a network takes. No other rank takes part."""
+    size = _evaluation_batch_size(inputs)
+    for start in range(0, len(rows), size):
+        yield _scaled(inputs[rows[start : start + size]].to(device))
+
+
+def _evaluation_batch_size(inputs: Tensor) -> int:
+    return 256 if inputs[:1].numel() < 4096 else 32
+
+
+def _scaled(inputs: Tensor) -> Tensor:
+    """Pixels from 0 to 1. Features stay as they are."""
+    return inputs / 255 if inputs.dtype == torch.uint8 else inputs

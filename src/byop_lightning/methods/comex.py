@@ -79,7 +79,7 @@ class ComEx(UNO):
             losses[name] = (by_class + by_batch).mean(dim=(0, 2))
             norms.append(torch.linalg.vector_norm(batch_novel[..., :split] * is_novel))
         total = torch.stack(list(losses.values())).mean() + torch.stack(norms).mean()
-        return Loss(total, losses["novel"], outputs["novel"], self.task_aware(outputs)[0])
+        return Loss(total, losses["novel"], outputs["novel"], self.base_logits(outputs))
 
     def pseudo_labels(
         self, outputs: Outputs, name: str, unlabeled: Tensor, index: Tensor | None
@@ -93,16 +93,15 @@ class ComEx(UNO):
         evenness = self.labeler.prior.min() / self.labeler.prior.max()
         return torch.lerp(assigned[0], voted, evenness)
 
-    def task_aware(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
-        """Base logits [V, B, Cb] and novel ones [V, H, B, Cn], each with its own batch expert."""
-        return (
-            outputs["base"] + outputs["batch_base"][..., : self.num_base],
-            outputs["novel"] + outputs["batch_novel"][..., self.num_base :],
-        )
+    def base_logits(self, outputs: Outputs) -> Tensor:
+        """The sum of the two experts on base classes, [V, B, Cb]."""
+        return outputs["base"] + outputs["batch_base"][..., : self.num_base]
 
     def predict(self, outputs: Outputs) -> Prediction:
+        novel = outputs["novel"] + outputs["batch_novel"][..., self.num_base :]
         batch_experts = outputs["batch_base"][:, None] + outputs["batch_novel"]
-        logits = *self.task_aware(outputs), joint(outputs["base"], outputs["novel"]) + batch_experts
+        both = joint(outputs["base"], outputs["novel"]) + batch_experts
+        logits = self.base_logits(outputs), novel, both
         return Prediction(*(each[0] / self.temperature for each in logits))
 
 

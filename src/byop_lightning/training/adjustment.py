@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from byop_lightning.data.batches import unaugmented
 from byop_lightning.data.module import DiscoveryDataModule
 from byop_lightning.methods.base import Prediction
 
@@ -14,7 +15,6 @@ STRENGTHS = (1.0, 0.75, 0.5, 0.25, 0.0)
 TOLERANCE = 0.005
 """A network that has fitted its training images scores alike at all strengths, and so gets 1."""
 IMAGES_PER_CLASS = 100
-_BATCH_SIZE = 256
 
 
 def best_strength(logits: Tensor, classes: Tensor, prior: Tensor) -> float:
@@ -45,8 +45,5 @@ def measure_strength(
     rows = np.concatenate(
         [np.flatnonzero(classes == each)[:IMAGES_PER_CLASS] for each in range(data.num_base)]
     )
-    logits = []
-    for start in range(0, len(rows), _BATCH_SIZE):
-        inputs = data.inputs[rows[start : start + _BATCH_SIZE]].to(prior.device)
-        logits.append(predict(inputs / 255 if inputs.dtype == torch.uint8 else inputs).base)
+    logits = [predict(batch).base for batch in unaugmented(data.inputs, rows, prior.device)]
     return best_strength(torch.cat(logits).cpu(), torch.from_numpy(classes[rows]), prior.cpu())

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from byop_lightning.data.batches import unaugmented
 from byop_lightning.data.module import DiscoveryDataModule
 from byop_lightning.functional.graph import whitened
 from byop_lightning.networks.backbones import Backbone
@@ -17,12 +18,11 @@ def extract_features(backbone: Backbone, inputs: Tensor, rows: np.ndarray) -> np
     was_training, device = backbone.training, backbone.mean.device
     backbone.eval()
     features = np.empty((len(rows), backbone.feature_dim), np.float32)
-    size = 256 if inputs[:1].numel() < 4096 else 32
+    start = 0
     with torch.autocast(device.type, enabled=False):
-        for start in range(0, len(rows), size):
-            batch = inputs[rows[start : start + size]].to(device)
-            batch = batch / 255 if batch.dtype == torch.uint8 else batch
-            features[start : start + size] = backbone(batch).cpu().numpy()
+        for batch in unaugmented(inputs, rows, device):
+            features[start : start + len(batch)] = backbone(batch).cpu().numpy()
+            start += len(batch)
     backbone.train(was_training)
     return features
 
