@@ -55,7 +55,7 @@ schedule: [pretraining, discovery]
 stages:
   pretraining:
     objective:
-      _target_: byop_lightning.methods.supervised.CosinePretraining
+      _target_: byop_lightning.CosinePretraining
     epochs: ${pretrain_epochs}
     num_views: 2
     batching:

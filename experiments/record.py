@@ -11,6 +11,7 @@ from typing import Any
 
 from byop_lightning.cli.collect import HOW_NOT_WHAT, find_runs, settings_except
 from byop_lightning.cli.config import HOUSEKEEPING, Config, config_hash, without
+from byop_lightning.cli.migration import migrated
 
 RESULTS = Path(__file__).parent / "results"
 BASELINES = RESULTS / "baselines.json"
@@ -21,7 +22,7 @@ _IGNORED = (*HOW_NOT_WHAT, "choices.experiment")
 
 def setting_of(config: Config) -> Config:
     """The flat settings that the runs of one table cell share."""
-    return settings_except(config, _IGNORED)
+    return settings_except(migrated(config), _IGNORED)
 
 
 def is_repeated_by(recorded: Config, setting: Config) -> bool:

@@ -21,6 +21,7 @@ from byop_lightning.training.monitor import Monitor
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
+STORED = ROOT / "tests" / "stored"
 PAPER_EXPERIMENTS = ["uno", "uno_byop", "comex", "comex_byop"]
 EXPERIMENTS = [*PAPER_EXPERIMENTS, "rs", "rs_plus", "ncl", "adaptive"]
 SMALL = [

@@ -1,32 +1,50 @@
-"""Run folders as each format version wrote them. They must open unchanged, so never renew them."""
+"""Run folders as earlier code wrote them. They must open unchanged, so never renew them.
 
+Each is a finished run and its twin, which was stopped halfway through discovery.
+"""
+
+import json
 import shutil
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, read_metrics, read_rows, run_command
+import yaml
+from helpers import STORED, read_metrics, read_rows, run_command
 
 from byop_lightning import BenchmarkDataModule, predict_images, summarize
-from byop_lightning.training.checkpoints import FORMAT_VERSION
+from byop_lightning.cli import migration
+from byop_lightning.cli.config import compose, config_hash
+from byop_lightning.cli.folder import RunFolder
+
+RELEASE = STORED / "release_c4ba6e9"
+TWINS = sorted(folder.parent.relative_to(STORED).as_posix() for folder in STORED.rglob("finished"))
 
 
-@pytest.fixture(autouse=True, params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=TWINS)
 def stored(request, in_empty_folder):
-    shutil.copytree(ROOT / f"tests/stored/format_{request.param}", "runs")
+    shutil.copytree(STORED / request.param, "runs")
+    shutil.copytree(RELEASE / "model", "model")
 
 
-def test_a_finished_run_predicts_and_is_summarised():
-    images = BenchmarkDataModule("digits", head_size=30).catalog().unlabeled.images
-    found, rows = (
-        predict_images("runs/finished", images),
-        read_rows("runs/finished/assignments.csv"),
-    )
-    assert [each.cluster for each in found] == [int(row["cluster"]) for row in rows]
+def places(rows):
+    return [(row["cluster"], row["known_class"]) for row in rows]
+
+
+def test_a_finished_run_predicts_and_is_summarised(stored):
+    settings = RunFolder(Path("runs/finished")).read_config()["data"]
+    data = BenchmarkDataModule("digits", head_size=30, known_in_pool=settings["known_in_pool"])
+    found = predict_images("runs/finished", data.catalog().unlabeled.images)
+    rows = read_rows("runs/finished/assignments.csv")
+    assert [(each.cluster, each.known_class) for each in found] == [
+        (int(cluster) if cluster else None, known or None) for cluster, known in places(rows)
+    ]
+    confidences = [float(row["confidence"]) for row in rows]
+    assert [each.confidence for each in found] == pytest.approx(confidences, abs=2e-3)
     assert summarize.main(["runs=runs"]) == 0
     assert Path("runs/summary.csv").exists()
 
 
-def test_an_unfinished_run_ends_like_its_finished_twin():
+def test_an_unfinished_run_ends_like_its_finished_twin(stored):
     assert run_command("resume=runs/unfinished") == 0
     # Another processor rounds differently.
     for key in ("loss/discovery", "prior/estimated_0"):
@@ -36,3 +54,41 @@ def test_an_unfinished_run_ends_like_its_finished_twin():
         ]
         assert ends[0] == pytest.approx(ends[1], abs=0.01)
     assert read_metrics("runs/unfinished").keys() >= read_metrics("runs/finished").keys()
+    resumed, whole = (
+        places(read_rows(f"runs/{name}/assignments.csv")) for name in ("unfinished", "finished")
+    )
+    assert sum(a != b for a, b in zip(resumed, whole, strict=True)) <= 2
+
+
+def test_each_command_of_the_release_keeps_its_hash():
+    """The hash covers every setting, and a sweep finds its finished jobs by it."""
+    hashes = json.loads((RELEASE / "hashes.json").read_text())
+    assert {command: config_hash(compose(command.split())) for command in hashes} == hashes
+
+
+def test_a_new_key_reaches_stored_runs_and_changes_a_hash_only_when_it_is_used(monkeypatch):
+    folder = RunFolder(RELEASE / "adaptive/finished")
+    before = config_hash(folder.read_config())
+    monkeypatch.setitem(migration.ADDED_KEYS, "model.crop", False)
+    config = folder.read_config()
+    assert config["model"]["crop"] is False
+    assert config_hash(config) == before
+    config["model"]["crop"] = True
+    assert config_hash(config) != before
+
+
+def test_a_users_config_may_name_a_class_by_its_released_path():
+    Path("conf/prior").mkdir(parents=True)
+    old = "byop_lightning.training.feature_priors.KMeansPriorCallback"
+    Path("conf/prior/mine.yaml").write_text(f"_target_: {old}\nrefresh_every: 10")
+    config = compose(["prior=mine"], Path("conf").absolute())
+    assert config["prior"] == compose(["prior=kmeans"])["prior"]
+
+
+def test_a_config_of_a_later_release_is_refused(capsys):
+    shutil.copytree(STORED / "format_1/unfinished", "run")
+    file = Path("run/config.yaml")
+    later = yaml.safe_load(file.read_text()) | {"config_version": migration.CONFIG_VERSION + 1}
+    file.write_text(yaml.safe_dump(later))
+    assert run_command("resume=run") == 2
+    assert "Upgrade" in capsys.readouterr().err

@@ -1,3 +1,3 @@
 # The cached features of `model`, which stays frozen.
-_target_: byop_lightning.networks.backbones.CachedFeatures
+_target_: byop_lightning.CachedFeatures
 adapter_dim: ${oc.select:variant.adapter_dim,null}

@@ -1,5 +1,5 @@
 # Fine-tunes `model`.
-_target_: byop_lightning.networks.pretrained.PretrainedBackbone
+_target_: byop_lightning.PretrainedBackbone
 name: ${model.name}
 side: ${model.side}
 lr_scale: 0.01

@@ -22,7 +22,7 @@ schedule: ${by:backbone,{features:[pretraining,discovery],else:[rotation,pretrai
 stages:
   rotation:
     objective:
-      _target_: byop_lightning.methods.rotation.RotationPretraining
+      _target_: byop_lightning.RotationPretraining
     epochs: ${rotation_epochs}
     num_views: 1
     batching:
@@ -38,7 +38,7 @@ stages:
       decay: 0.2
   pretraining:
     objective:
-      _target_: byop_lightning.methods.supervised.LinearPretraining
+      _target_: byop_lightning.LinearPretraining
     num_views: 1
     optimization:
       milestones: [10, 20, 30, 40, 50, 60, 70, 80, 90]

@@ -1,4 +1,4 @@
-_target_: byop_lightning.published_labelers.ParametricTailLabeler
+_target_: byop_lightning.ParametricTailLabeler
 epsilon: 0.01
 buffer_size: 2048
 steps: 10

@@ -1,2 +1,2 @@
 # The clusters that prior=graph or prior=kmeans finds are the targets.
-_target_: byop_lightning.labelers.PartitionLabeler
+_target_: byop_lightning.PartitionLabeler

@@ -1,4 +1,4 @@
-_target_: byop_lightning.published_labelers.RelaxedLabeler
+_target_: byop_lightning.RelaxedLabeler
 epsilon: 0.1
 gamma: 1.0
 iterations: 50

@@ -1,3 +1,3 @@
-_target_: byop_lightning.outputs.wandb_log.WandbLog
+_target_: byop_lightning.WandbLog
 project: byop-lightning
 entity: null

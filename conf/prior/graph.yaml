@@ -1,2 +1,2 @@
-_target_: byop_lightning.training.feature_priors.GraphPriorCallback
+_target_: byop_lightning.GraphPriorCallback
 refresh_every: 5

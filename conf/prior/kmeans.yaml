@@ -1,2 +1,2 @@
-_target_: byop_lightning.training.feature_priors.KMeansPriorCallback
+_target_: byop_lightning.KMeansPriorCallback
 refresh_every: 10

@@ -1,1 +1,1 @@
-_target_: byop_lightning.training.priors.OraclePriorCallback
+_target_: byop_lightning.OraclePriorCallback

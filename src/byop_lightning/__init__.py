@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from byop_lightning.data.own import FolderDataModule as FolderDataModule
     from byop_lightning.data.own import TableDataModule as TableDataModule
     from byop_lightning.errors import InputError as InputError
+    from byop_lightning.labelers import PartitionLabeler as PartitionLabeler
     from byop_lightning.labelers import SinkhornPseudoLabeler as SinkhornPseudoLabeler
     from byop_lightning.losses import DynamicTempCE as DynamicTempCE
     from byop_lightning.losses import FixedTempCE as FixedTempCE
@@ -19,14 +20,25 @@ if TYPE_CHECKING:
     from byop_lightning.methods.base import Prediction as Prediction
     from byop_lightning.methods.comex import ComEx as ComEx
     from byop_lightning.methods.ncl import NCL as NCL
+    from byop_lightning.methods.rotation import RotationPretraining as RotationPretraining
     from byop_lightning.methods.rs import RS as RS
     from byop_lightning.methods.rs_plus import RSPlus as RSPlus
+    from byop_lightning.methods.supervised import CosinePretraining as CosinePretraining
+    from byop_lightning.methods.supervised import LinearPretraining as LinearPretraining
     from byop_lightning.methods.uno import UNO as UNO
     from byop_lightning.networks.backbones import Backbone as Backbone
+    from byop_lightning.networks.backbones import CachedFeatures as CachedFeatures
     from byop_lightning.networks.backbones import ResNet18 as ResNet18
     from byop_lightning.networks.backbones import SmallConvNet as SmallConvNet
+    from byop_lightning.networks.pretrained import PretrainedBackbone as PretrainedBackbone
+    from byop_lightning.outputs.wandb_log import WandbLog as WandbLog
+    from byop_lightning.published_labelers import ParametricTailLabeler as ParametricTailLabeler
+    from byop_lightning.published_labelers import RelaxedLabeler as RelaxedLabeler
+    from byop_lightning.training.feature_priors import GraphPriorCallback as GraphPriorCallback
+    from byop_lightning.training.feature_priors import KMeansPriorCallback as KMeansPriorCallback
     from byop_lightning.training.module import DiscoveryModule as DiscoveryModule
     from byop_lightning.training.optimization import Optimization as Optimization
+    from byop_lightning.training.priors import OraclePriorCallback as OraclePriorCallback
     from byop_lightning.training.priors import PriorBootstrapCallback as PriorBootstrapCallback
 
 # Imported on first use, so that --help does not wait for torch.
@@ -36,18 +48,24 @@ _EXPORTS = {
     "data.benchmarks": ["BenchmarkDataModule"],
     "data.own": ["ArrayDataModule", "FolderDataModule", "TableDataModule"],
     "errors": ["InputError"],
-    "labelers": ["SinkhornPseudoLabeler"],
+    "labelers": ["PartitionLabeler", "SinkhornPseudoLabeler"],
     "losses": ["DynamicTempCE", "FixedTempCE"],
     "methods.base": ["Loss", "Method", "Prediction"],
     "methods.comex": ["ComEx"],
     "methods.ncl": ["NCL"],
+    "methods.rotation": ["RotationPretraining"],
     "methods.rs": ["RS"],
     "methods.rs_plus": ["RSPlus"],
+    "methods.supervised": ["CosinePretraining", "LinearPretraining"],
     "methods.uno": ["UNO"],
-    "networks.backbones": ["Backbone", "ResNet18", "SmallConvNet"],
+    "networks.backbones": ["Backbone", "CachedFeatures", "ResNet18", "SmallConvNet"],
+    "networks.pretrained": ["PretrainedBackbone"],
+    "outputs.wandb_log": ["WandbLog"],
+    "published_labelers": ["ParametricTailLabeler", "RelaxedLabeler"],
+    "training.feature_priors": ["GraphPriorCallback", "KMeansPriorCallback"],
     "training.module": ["DiscoveryModule"],
     "training.optimization": ["Optimization"],
-    "training.priors": ["PriorBootstrapCallback"],
+    "training.priors": ["OraclePriorCallback", "PriorBootstrapCallback"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from byop_lightning.cli.checks import check_values
 from byop_lightning.cli.console import unquoted
 from byop_lightning.cli.hydra_state import own_hydra
+from byop_lightning.cli.migration import as_first_version, migrated
 from byop_lightning.errors import InputError, require
 from byop_lightning.storage import absolute, digest
 
@@ -25,7 +26,7 @@ PATH_KEYS = {
 }
 HOUSEKEEPING = (
     *("logger", "choices.logger", "data.root", "cache_dir"),
-    *("checkpoint_seconds", "overwrite", "export"),
+    *("checkpoint_seconds", "overwrite", "export", "config_version"),
 )
 """Keys that change no result."""
 
@@ -135,7 +136,7 @@ def compose_all(overrides: Sequence[str], config_dir: Path | None = None) -> Com
     except (HydraException, OmegaConfBaseException) as error:
         check_values(unresolved)  # A bad value fails in whichever setting is made from it.
         raise InputError(_explain(error, overrides, config_dir)) from error
-    return Composed(config, unresolved, settings)
+    return Composed(migrated(config), unresolved, settings)
 
 
 def _hydra_settings(node: Any) -> HydraSettings:
@@ -187,7 +188,7 @@ def settings_of(config: Config) -> Config:
 
 
 def config_hash(config: Config) -> str:
-    return digest(settings_of(config))[:8]
+    return digest(as_first_version(settings_of(config)))[:8]
 
 
 def is_frozen(config: Config) -> bool:

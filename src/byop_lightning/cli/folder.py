@@ -19,6 +19,7 @@ from byop_lightning.cli.config import (
     flatten,
     is_for_hydra,
 )
+from byop_lightning.cli.migration import migrated
 from byop_lightning.errors import InputError, require
 from byop_lightning.ownership import EXPORT, RESULT_FILES, RUN_NAMES, holds_run
 from byop_lightning.storage import RUN_MARKER, remove_drafts, write_text
@@ -51,7 +52,7 @@ class RunFolder:
         except yaml.YAMLError as error:
             raise InputError(foreign) from error
         require(isinstance(config, dict) and {"choices", "stages"} <= config.keys(), foreign)
-        return config
+        return migrated(config)
 
     def write_config(self, config: Config) -> None:
         write_text(self.config_file, yaml.safe_dump(config, sort_keys=False))

@@ -13,6 +13,7 @@ from torch import Tensor
 from byop_lightning.cli.build import require_trusted
 from byop_lightning.cli.checks import check_values
 from byop_lightning.cli.folder import RunFolder
+from byop_lightning.cli.migration import migrated
 from byop_lightning.cli.plan import build_objective
 from byop_lightning.data.arrays import as_images, ids_of
 from byop_lightning.data.batches import EvalBatches
@@ -46,7 +47,7 @@ class TrainedRun:
         checkpoint = read_checkpoint(folder.checkpoint)
         record = checkpoint[RECORD]
         require("result" in record, f"This run has not finished. To go on: {folder.resume_command}")
-        self.config, self.result = config, result = record["config"], record["result"]
+        self.config, self.result = config, result = migrated(record["config"]), record["result"]
         require_trusted(config, trust)
         # The run may come from a machine with another kind of GPU and other folders.
         self.accelerator = accelerator or ("cpu" if config["accelerator"] == "cpu" else "auto")
