@@ -1,14 +1,15 @@
 # docs/config.md explains the keys. Later entries may override earlier ones, so a data set can
-# choose its recipe. ${by:GROUP,{...}} picks a value by the option chosen in that group,
-# and ${share:S,N} is S times N, rounded up.
+# choose its recipe. ${share:S,N} is S times N, rounded up.
 defaults:
   - _self_
+  - tuned
   - prior: uniform
   - labeler: sinkhorn
   - loss: fixed
   - logger: csv
   - backbone: small
   - recipe: quick
+  - optional recipe/on_data: ${recipe}_${data}
   - experiment: uno_byop
   - data: digits
   - override hydra/hydra_logging: none
@@ -42,7 +43,7 @@ export: null
 augment:
   padding: 4
   reflect: false
-  min_area: 0.8
+  min_area: ${tuned.min_area}
   flip: true
   jitter_odds: 0.5
   jitter: [0.3, 0.3, 0.15, 0.1]

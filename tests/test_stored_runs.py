@@ -77,10 +77,11 @@ def test_a_new_key_reaches_stored_runs_and_changes_a_hash_only_when_it_is_used(m
     assert config_hash(config) != before
 
 
-def test_a_users_config_may_name_a_class_by_its_released_path():
+def test_a_users_config_may_keep_a_released_path_and_switch():
     Path("conf/prior").mkdir(parents=True)
     old = "byop_lightning.training.feature_priors.KMeansPriorCallback"
-    Path("conf/prior/mine.yaml").write_text(f"_target_: {old}\nrefresh_every: 10")
+    switch = "${by:data,{digits:10,else:1}}"
+    Path("conf/prior/mine.yaml").write_text(f"_target_: {old}\nrefresh_every: {switch}")
     config = compose(["prior=mine"], Path("conf").absolute())
     assert config["prior"] == compose(["prior=kmeans"])["prior"]
 

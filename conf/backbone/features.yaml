@@ -1,3 +1,8 @@
+# @package _global_
 # The cached features of `model`, which stays frozen.
-_target_: byop_lightning.CachedFeatures
-adapter_dim: ${oc.select:variant.adapter_dim,null}
+backbone:
+  _target_: byop_lightning.CachedFeatures
+  adapter_dim: ${oc.select:variant.adapter_dim,null}
+tuned:
+  rs:
+    schedule: [pretraining, discovery]  # Features cannot be rotated.

@@ -11,3 +11,6 @@ data:
   known_in_pool: 0
   test_size: null
   root: null
+tuned:
+  rs: {reflect: true}
+  ncl: {hard_negatives: 0}  # NCL's authors advise against them on CIFAR-10.

@@ -11,6 +11,5 @@ data:
   known_in_pool: 0
   test_size: null
   root: null
-augment:
-  padding: 8
-  min_area: ${by:experiment,{rs:null,rs_plus:null,ncl:null,else:0.6}}
+augment: {padding: 8}
+tuned: {min_area: 0.6}

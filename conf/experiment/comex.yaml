@@ -1,4 +1,5 @@
 # @package _global_
+# ComEx (Yang et al., CVPR 2022): UNO's stages and heads, with two batch experts.
 defaults:
   - uno
   - _self_

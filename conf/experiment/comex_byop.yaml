@@ -1,4 +1,5 @@
 # @package _global_
+# ComEx, with BYOP's estimated prior and dynamic temperature.
 defaults:
   - comex
   - override /prior: estimated

@@ -1,4 +1,5 @@
 # @package _global_
+# Neighbourhood contrastive learning (Zhong et al., CVPR 2021), in the stages of RS.
 defaults:
   - rs
   - _self_
@@ -6,7 +7,6 @@ defaults:
 method:
   _target_: byop_lightning.NCL
   threshold: 0.95
-  queue_size: ${by:recipe,{paper:2000,else:500}}
-  # NCL's authors advise against hard negatives on CIFAR-10.
-  hard_negatives: ${by:data,{cifar10:0,else:${by:recipe,{paper:400,else:100}}}}
-  easy_negatives: ${by:recipe,{paper:${by:data,{cifar10:50,else:400}},else:50}}
+  queue_size: ${tuned.ncl.queue_size}
+  hard_negatives: ${tuned.ncl.hard_negatives}
+  easy_negatives: ${tuned.ncl.easy_negatives}

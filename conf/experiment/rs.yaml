@@ -1,6 +1,6 @@
 # @package _global_
-# The paper values are those of the authors' CIFAR-10 and CIFAR-100 scripts. They published none
-# for the 50 / 50 split or for Tiny-ImageNet, so those take CIFAR-100's.
+# Ranking statistics (Han et al., ICLR 2020): learn rotations, then the base classes, then discover.
+# tuned.yaml has the values that depend on the recipe.
 defaults:
   - override /labeler: null
   - override /loss: null
@@ -8,17 +8,17 @@ defaults:
 method:
   _target_: byop_lightning.RS
   top_k: 5
-  consistency: ${by:recipe,{paper:${by:data,{cifar10:5,else:50}},else:5}}
-  ramp_epochs: ${by:recipe,{paper:${by:data,{cifar10:50,else:150}},else:${share:0.25,${epochs}}}}
+  consistency: ${tuned.rs.consistency}
+  ramp_epochs: ${tuned.rs.ramp_epochs}
 variant: {padded_shortcuts: true, adapter_dim: 256}
 
 batch_size: 128
 lr: 0.1
-rotation_epochs: ${by:recipe,{paper:200,else:${by:data,{digits:20,else:2}}}}
-pretrain_epochs: ${by:recipe,{paper:100,frozen:5,else:${by:data,{digits:20,else:8}}}}
+rotation_epochs: ${tuned.rs.rotation_epochs}
+pretrain_epochs: ${tuned.rs.pretrain_epochs}
 augment: {min_area: null, jitter_odds: 0, grey_odds: 0}
 
-schedule: ${by:backbone,{features:[pretraining,discovery],else:[rotation,pretraining,discovery]}}
+schedule: ${tuned.rs.schedule}
 stages:
   rotation:
     objective:
@@ -43,11 +43,10 @@ stages:
     optimization:
       milestones: [10, 20, 30, 40, 50, 60, 70, 80, 90]
       decay: 0.5
-      # A few epochs of rotation leave early layers that are not yet worth keeping.
-      last_stage_only: ${by:recipe,{paper:true,else:false}}
+      last_stage_only: ${tuned.rs.pretrain_last_stage_only}
   discovery:
     augment:
-      reflect: ${by:data,{cifar10:true,else:false}}
+      reflect: ${tuned.rs.reflect}
     optimization:
       weight_decay: 1.0e-4
       milestones: ["${share:0.85,${epochs}}"]

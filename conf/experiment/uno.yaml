@@ -1,4 +1,5 @@
 # @package _global_
+# UNO (Fini et al., ICCV 2021): pretrain on the labels, then discover with a uniform prior.
 method:
   _target_: byop_lightning.UNO
   labeler: ${labeler}

@@ -1,4 +1,4 @@
 _target_: byop_lightning.PriorBootstrapCallback
 mu: ${mu}
-queue_size: ${by:recipe,{paper:6000,else:null}}  # null is one epoch
+queue_size: ${tuned.byop.queue_size}
 warmup_epochs: 5

@@ -18,3 +18,5 @@ stages:
     # crowd leaves Sinkhorn too few rows to follow a long tail.
     batching: {min_steps: 10, max_labeled_share: 0.2}
     optimization: {warmup_epochs: 3, weight_decay: 3.0e-3}
+tuned:
+  rs: {pretrain_epochs: 5}

@@ -14,3 +14,20 @@ stages:
     optimization: {warmup_epochs: 10}
   discovery:
     optimization: {warmup_epochs: 10}
+
+# RS, RS+ and NCL follow their authors' CIFAR-100 scripts. They published none for the 50 / 50
+# split or for Tiny-ImageNet. CIFAR-10 has values of its own, in on_data/.
+tuned:
+  byop: {queue_size: 6000}
+  rs:
+    rotation_epochs: 200
+    pretrain_epochs: 100
+    pretrain_last_stage_only: true
+    consistency: 50
+    ramp_epochs: 150
+  rs_plus:
+    epochs: 400
+    batch_size: ${share:2,${batch_size}}
+    consistency: 25
+    ramp_epochs: 300
+  ncl: {queue_size: 2000, hard_negatives: 400, easy_negatives: 400}

@@ -136,6 +136,7 @@ def compose_all(overrides: Sequence[str], config_dir: Path | None = None) -> Com
     except (HydraException, OmegaConfBaseException) as error:
         check_values(unresolved)  # A bad value fails in whichever setting is made from it.
         raise InputError(_explain(error, overrides, config_dir)) from error
+    del config["tuned"]  # Each value that the run reads now stands where it is used.
     return Composed(migrated(config), unresolved, settings)
 
 

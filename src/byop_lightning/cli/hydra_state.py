@@ -42,6 +42,7 @@ def own_hydra(conf: Path) -> Iterator[None]:
 
 
 def _by_choice(group: str, values: dict[str, Any], *, _root_: Any) -> Any:
+    """Pick a value by the option chosen in `group`. Users' copies of older configs do this."""
     choice = _root_.choices[group]
     return values[choice if choice in values else "else"]
 

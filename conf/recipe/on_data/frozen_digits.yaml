@@ -1,0 +1,3 @@
+# @package _global_
+tuned:
+  rs: {rotation_epochs: 20}

@@ -1,0 +1,24 @@
+# The values that a method takes from the recipe. These are those of quick and frozen. The files in
+# recipe/, data/ and backbone/ change a few. A resolved config shows them where they are used.
+tuned:
+  min_area: 0.8
+  byop:
+    queue_size: null  # One epoch.
+  rs:
+    schedule: [rotation, pretraining, discovery]
+    rotation_epochs: 2
+    pretrain_epochs: 8
+    # A few epochs of rotation leave early layers that are not yet worth keeping.
+    pretrain_last_stage_only: false
+    consistency: 5
+    ramp_epochs: ${share:0.25,${epochs}}
+    reflect: false
+  rs_plus:
+    epochs: ${recipe_epochs}
+    batch_size: ${batch_size}
+    consistency: 5
+    ramp_epochs: ${share:0.25,${epochs}}
+  ncl:
+    queue_size: 500
+    hard_negatives: 100
+    easy_negatives: 50
