@@ -10,13 +10,13 @@ import warnings
 import numpy as np
 from sklearn.cluster import SpectralClustering
 
-from byop_lightning.cli.config import compose
-from byop_lightning.cli.plan import Plan
-from byop_lightning.cli.results import source_commit
-from byop_lightning.functional.graph import k_means, neighbor_graph
+from byop_lightning.clustering.graph import k_means, neighbor_graph
+from byop_lightning.config.composing import compose
 from byop_lightning.functional.matching import accuracies, matched_hits
 from byop_lightning.functional.neighbors import centered
-from byop_lightning.hardware import describe
+from byop_lightning.runs.plan import Plan
+from byop_lightning.runs.results import source_commit
+from byop_lightning.utils.hardware import describe
 from experiments.record import BASELINES
 from experiments.splits import FROZEN_HELD_OUT, OPEN_POOL, TUNED
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from byop_lightning.cli.collect import find_runs
-from byop_lightning.cli.inference import TrainedRun
-from byop_lightning.cli.plan import Plan
 from byop_lightning.data.batches import EvalBatches
 from byop_lightning.networks.heads import unit
 from byop_lightning.outputs import figures
+from byop_lightning.runs.collect import find_runs
+from byop_lightning.runs.inference import TrainedRun
+from byop_lightning.runs.plan import Plan
 from experiments.prior_figure import draw_prior
 
 SAMPLE = 1500

@@ -2,7 +2,8 @@
 
 from functools import cache
 
-from byop_lightning.cli.config import Config, compose
+from byop_lightning.config.composing import compose
+from byop_lightning.config.settings import Config
 from byop_lightning.outputs.summary import Group
 from experiments.record import Record, is_repeated_by, read_records, setting_of
 

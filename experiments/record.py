@@ -9,9 +9,9 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from byop_lightning.cli.collect import HOW_NOT_WHAT, find_runs, settings_except
-from byop_lightning.cli.config import HOUSEKEEPING, Config, config_hash, without
-from byop_lightning.cli.migration import migrated
+from byop_lightning.config.migration import migrated
+from byop_lightning.config.settings import HOUSEKEEPING, Config, config_hash, without
+from byop_lightning.runs.collect import HOW_NOT_WHAT, find_runs, settings_except
 
 RESULTS = Path(__file__).parent / "results"
 BASELINES = RESULTS / "baselines.json"

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from PIL import Image
 
-from byop_lightning.cli.config import compose
-from byop_lightning.cli.console import quiet_lightning
-from byop_lightning.cli.folder import RunFolder
 from byop_lightning.cli.main import main
-from byop_lightning.cli.pipeline import Training
-from byop_lightning.cli.plan import Plan
+from byop_lightning.config.composing import compose
 from byop_lightning.networks.backbones import CachedFeatures
+from byop_lightning.runs.folder import RunFolder
+from byop_lightning.runs.pipeline import Training
+from byop_lightning.runs.plan import Plan
 from byop_lightning.training.monitor import Monitor
+from byop_lightning.utils.logs import quiet_lightning
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"

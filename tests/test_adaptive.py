@@ -4,10 +4,11 @@ import torch
 from helpers import SHORT, folder_overrides, plan_of, read_rows, run_command, train
 from sklearn.metrics import adjusted_rand_score
 
-from byop_lightning.functional import adaptive, neighbors
-from byop_lightning.functional.graph import merges, neighbor_graph, whitened
+from byop_lightning.clustering import adaptive
+from byop_lightning.clustering.graph import merges, neighbor_graph, whitened
+from byop_lightning.functional import neighbors
 from byop_lightning.functional.neighbors import centered, nearest_neighbors
-from byop_lightning.published_labelers import ParametricTailLabeler, RelaxedLabeler
+from byop_lightning.methods.published_labelers import ParametricTailLabeler, RelaxedLabeler
 from byop_lightning.training.feature_priors import _renumbered
 
 SIZES = [[60] * 6, [400, 150, 60, 30, 20, 15], [200, 200, 200, 25, 25, 25]]

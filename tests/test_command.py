@@ -9,10 +9,11 @@ import pytest
 from filelock import FileLock
 from helpers import ROOT, SHORT, plan_of, read_metrics, read_rows, run_command, train
 
-from byop_lightning.cli.config import compose, config_hash
-from byop_lightning.cli.job import Job
+from byop_lightning.config.composing import compose
+from byop_lightning.config.settings import config_hash
 from byop_lightning.functional.matching import matched_hits
-from byop_lightning.storage import RUN_MARKER
+from byop_lightning.runs.job import Job
+from byop_lightning.utils.storage import RUN_MARKER
 
 
 def test_a_run_writes_the_promised_files(digits_run):
@@ -137,8 +138,8 @@ def test_the_wheel_runs_from_an_empty_folder(tmp_path):
     zipfile.ZipFile(next((tmp_path / "dist").iterdir())).extractall(site := tmp_path / "site")
     code = (
         f"import sys; sys.path.insert(0, {str(site)!r});"
-        "from byop_lightning.cli import config, main;"
-        f"print(config.CONF); sys.exit(main.main({SHORT}))"
+        "from byop_lightning.cli import main; from byop_lightning.config import overrides;"
+        f"print(overrides.CONF); sys.exit(main.main({SHORT}))"
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

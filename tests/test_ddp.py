@@ -11,8 +11,8 @@ from lightning.fabric.plugins.environments import TorchElasticEnvironment
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from byop_lightning import DynamicTempCE, InputError, PriorBootstrapCallback, SinkhornPseudoLabeler
-from byop_lightning.cli.stages import make_trainer
 from byop_lightning.functional.gathering import rank, world_size
+from byop_lightning.runs.stages import make_trainer
 
 pytestmark = pytest.mark.xdist_group("ddp")
 FROM_ARRAYS = ["data=_arrays", "recipe=quick", "num_novel=2"]

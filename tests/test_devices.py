@@ -10,11 +10,13 @@ import transformers
 from helpers import folder_overrides, read_rows, run_command
 from torch.overrides import TorchFunctionMode
 
-from byop_lightning import UNO, DiscoveryModule, InputError, Optimization, hardware, predict
-from byop_lightning.cli.inference import TrainedRun
+from byop_lightning import UNO, DiscoveryModule, InputError, Optimization
+from byop_lightning.cli import predict
+from byop_lightning.embedding.pretrained import PretrainedBackbone
 from byop_lightning.functional.augmentation import on_device
-from byop_lightning.networks.pretrained import PretrainedBackbone
+from byop_lightning.runs.inference import TrainedRun
 from byop_lightning.training import module as module_file
+from byop_lightning.utils import hardware
 
 LAYERS = {"hidden_size": 8, "num_hidden_layers": 3, "num_attention_heads": 2, "patch_size": 16}
 HF_CONFIGS = {

@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, SHORT, read_metrics, start_command
 
-from byop_lightning.cli.config import GROUPS, compose, flatten, options
+from byop_lightning.config.composing import compose
+from byop_lightning.config.overrides import GROUPS, options
+from byop_lightning.config.settings import flatten
 from experiments import pages
 
 

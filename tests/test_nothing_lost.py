@@ -14,12 +14,13 @@ import torch
 from helpers import SHORT, folder_overrides, paint_photos, read_rows, run_command
 from PIL import Image
 
-from byop_lightning import BenchmarkDataModule, FolderDataModule, InputError, dashboard, predict
+from byop_lightning import BenchmarkDataModule, FolderDataModule, InputError
 from byop_lightning import summarize as summarize_command
-from byop_lightning.data.encoders import FeatureEncoder
-from byop_lightning.networks.pretrained import PretrainedBackbone
-from byop_lightning.ownership import LEDGER, RUN_NAMES
-from byop_lightning.storage import RUN_MARKER
+from byop_lightning.cli import dashboard, predict
+from byop_lightning.embedding.encoders import FeatureEncoder
+from byop_lightning.embedding.pretrained import PretrainedBackbone
+from byop_lightning.utils.ownership import LEDGER, RUN_NAMES
+from byop_lightning.utils.storage import RUN_MARKER
 
 pytestmark = pytest.mark.xdist_group("nothing_lost")
 BRIEF = ["num_novel=3", "epochs=2", "pretrain_epochs=0"]

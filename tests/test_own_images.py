@@ -9,10 +9,11 @@ import torch
 from helpers import folder_overrides, paint_photos, plan_of, read_metrics, read_rows, run_command
 from PIL import Image
 
-from byop_lightning import discover, predict, predict_images
-from byop_lightning.data import encoders
-from byop_lightning.data.encoders import FeatureEncoder
-from byop_lightning.networks.pretrained import PretrainedBackbone
+from byop_lightning import discover, predict_images
+from byop_lightning.cli import predict
+from byop_lightning.embedding import encoders
+from byop_lightning.embedding.encoders import FeatureEncoder
+from byop_lightning.embedding.pretrained import PretrainedBackbone
 
 pytestmark = pytest.mark.xdist_group("own")
 BRIEF = ["num_novel=3", "epochs=8", "pretrain_epochs=1"]

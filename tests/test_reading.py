@@ -11,10 +11,10 @@ import torch
 from PIL import Image
 
 from byop_lightning import ArrayDataModule, FolderDataModule, InputError, TableDataModule
-from byop_lightning.data import decoding
-from byop_lightning.data.decoding import UnreadableImage, decode
 from byop_lightning.data.table import read_table
 from byop_lightning.data.truth import read_truth
+from byop_lightning.images import decoding
+from byop_lightning.images.decoding import UnreadableImage, decode
 
 RAMP = np.linspace(20, 230, 32)
 PICTURE = Image.fromarray(np.dstack(np.broadcast_arrays(RAMP, RAMP[:, None], 90)).astype(np.uint8))

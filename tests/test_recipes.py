@@ -5,8 +5,10 @@ import shlex
 import pytest
 from helpers import PAPER_EXPERIMENTS, ROOT
 
-from byop_lightning.cli.checks import check
-from byop_lightning.cli.config import compose, config_hash, flatten, jobs
+from byop_lightning.config.checks import check
+from byop_lightning.config.composing import compose
+from byop_lightning.config.overrides import jobs
+from byop_lightning.config.settings import config_hash, flatten
 from experiments import splits
 
 SWEEPS = {"comparison": 168, "ablation": 18, "adjustment": 3, "figures": 4, "ir": 18, "mu": 18}

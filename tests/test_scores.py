@@ -10,9 +10,9 @@ from hypothesis.extra.numpy import arrays
 
 from byop_lightning import Prediction
 from byop_lightning.functional.matching import accuracies, matched_hits, total_variation
-from byop_lightning.metrics import TestProtocols, pool_scores
 from byop_lightning.training import adjustment
 from byop_lightning.training.evaluation import Evaluation
+from byop_lightning.training.metrics import TestProtocols, pool_scores
 
 
 def scores_of(columns, classes):

@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 from helpers import SHORT, folder_overrides, run_command
 
-from byop_lightning.cli.config import compose, jobs
-from byop_lightning.cli.effects import effective_settings
-from byop_lightning.cli.job import Job
+from byop_lightning.config.composing import compose
+from byop_lightning.config.effects import effective_settings
+from byop_lightning.config.overrides import jobs
+from byop_lightning.runs.job import Job
 
 
 @pytest.mark.parametrize(

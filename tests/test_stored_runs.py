@@ -12,9 +12,10 @@ import yaml
 from helpers import STORED, read_metrics, read_rows, run_command
 
 from byop_lightning import BenchmarkDataModule, predict_images, summarize
-from byop_lightning.cli import migration
-from byop_lightning.cli.config import compose, config_hash
-from byop_lightning.cli.folder import RunFolder
+from byop_lightning.config import migration
+from byop_lightning.config.composing import compose
+from byop_lightning.config.settings import config_hash
+from byop_lightning.runs.folder import RunFolder
 
 RELEASE = STORED / "release_c4ba6e9"
 TWINS = sorted(folder.parent.relative_to(STORED).as_posix() for folder in STORED.rglob("finished"))

@@ -10,10 +10,10 @@ import pytest
 import yaml
 from helpers import SHORT, read_metrics, read_rows, run_command, start_command
 
-from byop_lightning import dashboard, summarize
-from byop_lightning.cli.collect import Run, group_runs
-from byop_lightning.cli.config import compose
+from byop_lightning.cli import dashboard, summarize
+from byop_lightning.config.composing import compose
 from byop_lightning.outputs.summary_files import table
+from byop_lightning.runs.collect import Run, group_runs
 from byop_lightning.training.monitor import Monitor
 
 pytestmark = pytest.mark.xdist_group("sweep")

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import byop_lightning as byop
-from byop_lightning.cli.stages import StageCache, make_trainer
+from byop_lightning.runs.stages import StageCache, make_trainer
 from byop_lightning.training import runtime
 from byop_lightning.training.monitor import Monitor
 

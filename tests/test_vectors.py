@@ -12,7 +12,7 @@ from helpers import identity_backbone
 from byop_lightning import UNO, ComEx, DynamicTempCE, PriorBootstrapCallback, SinkhornPseudoLabeler
 from byop_lightning.data.benchmarks import BENCHMARKS
 from byop_lightning.functional.splits import class_sizes
-from byop_lightning.metrics import HeadConfusion, mean_over_heads
+from byop_lightning.training.metrics import HeadConfusion, mean_over_heads
 
 VECTORS = Path(__file__).parent / "vectors"
 PROTOCOL = json.loads((VECTORS / "protocol.json").read_text())

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import wandb
 
-from byop_lightning.cli.config import compose
+from byop_lightning.config.composing import compose
 from byop_lightning.outputs.wandb_log import WandbLog
 
 SERVER, KEY = "127.0.0.1:9", "local-" + "a" * 40

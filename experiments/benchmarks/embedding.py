@@ -14,10 +14,10 @@ import torch
 from PIL import Image
 from tabulate import tabulate
 
-from byop_lightning.allocator import keep_freed_memory
-from byop_lightning.data.encoders import FeatureEncoder
-from byop_lightning.hardware import describe
-from byop_lightning.networks.pretrained import PretrainedBackbone
+from byop_lightning.embedding.encoders import FeatureEncoder
+from byop_lightning.embedding.pretrained import PretrainedBackbone
+from byop_lightning.utils.allocator import keep_freed_memory
+from byop_lightning.utils.hardware import describe
 from experiments.benchmarks import measure
 
 ROUNDS = 3

@@ -18,10 +18,10 @@ import torch
 from tabulate import tabulate
 
 from byop_lightning import discover
-from byop_lightning.allocator import keep_freed_memory
-from byop_lightning.data.encoders import Encoded, FeatureEncoder
+from byop_lightning.embedding.encoders import Encoded, FeatureEncoder
 from byop_lightning.functional.splits import class_sizes
-from byop_lightning.hardware import choose_device, describe
+from byop_lightning.utils.allocator import keep_freed_memory
+from byop_lightning.utils.hardware import choose_device, describe
 from experiments.benchmarks import measure
 
 EPOCHS, WIDTH = 2, 384
@@ -54,7 +54,7 @@ def run(experiment: str, num_images: int, num_classes: int) -> list[float]:
 
 def main(experiments: list[str]) -> None:
     rows, context = [], multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["byop_lightning.cli.ranks", "transformers.modeling_utils"])
+    context.set_forkserver_preload(["byop_lightning.runs.pipeline", "transformers.modeling_utils"])
     for experiment in experiments:
         for size in SIZES:
             with ProcessPoolExecutor(1, context) as pool:

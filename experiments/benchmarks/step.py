@@ -16,14 +16,14 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from tabulate import tabulate
 
-from byop_lightning.allocator import keep_freed_memory
-from byop_lightning.cli.config import compose
-from byop_lightning.cli.console import quiet_lightning
-from byop_lightning.cli.plan import Plan
-from byop_lightning.cli.stages import make_trainer
-from byop_lightning.hardware import choose_device, choose_precision, describe
+from byop_lightning.config.composing import compose
+from byop_lightning.runs.plan import Plan
+from byop_lightning.runs.stages import make_trainer
 from byop_lightning.training.monitor import Monitor
 from byop_lightning.training.runtime import StageProgress
+from byop_lightning.utils.allocator import keep_freed_memory
+from byop_lightning.utils.hardware import choose_device, choose_precision, describe
+from byop_lightning.utils.logs import quiet_lightning
 from experiments.benchmarks import measure
 from experiments.benchmarks.plain import PlainUNO, augment_one_by_one
 

@@ -4,7 +4,7 @@ import csv
 import shlex
 from pathlib import Path
 
-from byop_lightning.cli.config import jobs
+from byop_lightning.config.overrides import jobs
 from byop_lightning.outputs.summary import Group, paper_scores
 from experiments.lookup import runs_of
 from experiments.tables.markdown import NOT_RUN, table, with_source

@@ -1,1 +1,1 @@
-"""The entry points: compose a config, build the parts, run the stages."""
+"""The commands: arguments in, text and an exit code out."""

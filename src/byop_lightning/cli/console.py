@@ -1,42 +1,16 @@
 """What all commands share: their messages, their exit codes and their key=value arguments."""
 
 import logging
-import os
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 
-from byop_lightning.allocator import keep_freed_memory
-from byop_lightning.errors import InputError, require
-from byop_lightning.interrupts import Interrupted, interruptible
+from byop_lightning.config.overrides import unquoted
+from byop_lightning.utils.allocator import keep_freed_memory
+from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.interrupts import Interrupted, interruptible
+from byop_lightning.utils.logs import start_logging
 
-log = logging.getLogger("byop_lightning")
-LIGHTNING_LOGGERS = ("lightning", "lightning.pytorch", "lightning.fabric")
-
-
-class _Printer(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
-
-        is_plain = record.levelno < logging.WARNING
-        prefix = "" if is_plain else f"{record.levelname.capitalize()}: "
-        text = (prefix + record.getMessage()).encode(errors="backslashreplace").decode()
-        stream = sys.stdout if is_plain else sys.stderr
-        tqdm.write(text, file=stream)
-        stream.flush()
-
-
-def start_logging() -> None:
-    """Print our messages, on the first rank alone."""
-    log.handlers, log.propagate = [_Printer()], False
-    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
-
-
-def quiet_lightning() -> None:
-    """Lightning advises on a Trainer that the user of a command has not written."""
-    for name in LIGHTNING_LOGGERS:
-        logging.getLogger(name).setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", module=r"lightning\.")
+log = logging.getLogger(__name__)
 
 
 def exit_code_of(command: Callable[[], object]) -> int:
@@ -58,12 +32,6 @@ def exit_code_of(command: Callable[[], object]) -> int:
         print("Stopped.", *getattr(stop, "__notes__", []), file=sys.stderr)
         return stop.exit_code
     return 0
-
-
-def unquoted(value: str) -> str:
-    """Hydra's users quote awkward values a second time, inside the shell's quotes."""
-    is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-    return value[1:-1] if is_quoted else value
 
 
 def read_pairs(

@@ -3,6 +3,7 @@
 Each job is a process of its own inside the launcher's, so that none can harm or join the next.
 """
 
+import logging
 import multiprocessing.forkserver
 import os
 import sys
@@ -20,14 +21,16 @@ from hydra.core.plugins import Plugins
 from hydra.core.utils import JobStatus
 from hydra.types import HydraContext
 
-from byop_lightning.cli.config import CONF, for_composing, is_for_hydra, key_of
-from byop_lightning.cli.console import exit_code_of, log
-from byop_lightning.cli.hydra_state import own_hydra
-from byop_lightning.cli.job import Job
-from byop_lightning.cli.launch import is_torchrun, launch
-from byop_lightning.errors import InputError, require
-from byop_lightning.interrupts import SIGNALS, Interrupted
+from byop_lightning.cli.console import exit_code_of
+from byop_lightning.config.composing import for_composing
+from byop_lightning.config.hydra_state import own_hydra
+from byop_lightning.config.overrides import CONF, is_for_hydra, key_of
+from byop_lightning.runs.job import Job
+from byop_lightning.runs.launch import is_torchrun, launch
+from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.interrupts import SIGNALS, Interrupted
 
+log = logging.getLogger(__name__)
 # A job names and fills its own folder, so Hydra must make none and write nothing.
 _FIXED = (
     *("hydra.sweep.subdir=.", "hydra.output_subdir=null", "hydra.job.chdir=false"),
@@ -115,7 +118,7 @@ class _Task:
             os.environ.setdefault("OMP_NUM_THREADS", str(max(1, cpu_count() // self.side_by_side)))
         # A fork server imports torch once for all jobs.
         context = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
-        context.set_forkserver_preload(["byop_lightning.cli.ranks"])
+        context.set_forkserver_preload(["byop_lightning.runs.pipeline"])
         arguments = self.due[HydraConfig.get().job.num], dict(os.environ)
         process = context.Process(target=_job_main, args=arguments)  # type: ignore[attr-defined]
         try:

@@ -7,10 +7,11 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from byop_lightning.cli.config import GROUPS, compose_all, expand, options
-from byop_lightning.cli.console import exit_code_of, unquoted
-from byop_lightning.errors import require
-from byop_lightning.storage import absolute
+from byop_lightning.cli.console import exit_code_of
+from byop_lightning.config.composing import compose_all
+from byop_lightning.config.overrides import GROUPS, expand, options, unquoted
+from byop_lightning.utils.errors import require
+from byop_lightning.utils.storage import absolute
 
 _EXAMPLES = """\
 examples:
@@ -73,7 +74,7 @@ def _dispatch(parsed: argparse.Namespace) -> None:
         for key in ("resume", "hydra.run.dir", "hydra.sweep.dir")
     )
     if resumed:
-        from byop_lightning.cli.resume import resume
+        from byop_lightning.runs.resume import resume
 
         require(not (parsed.multirun or run_dir), "resume= takes one run, in its own folder.")
         trust = take(overrides, "trust")
@@ -90,8 +91,8 @@ def _dispatch(parsed: argparse.Namespace) -> None:
         require(not run_dir, "A sweep's folder is hydra.sweep.dir, not hydra.run.dir.")
         sweep(overrides, sweep_dir, config_dir)
     else:
-        from byop_lightning.cli.job import Job
-        from byop_lightning.cli.launch import launch
+        from byop_lightning.runs.job import Job
+        from byop_lightning.runs.launch import launch
 
         require(not sweep_dir, "hydra.sweep.dir needs -m. A single run's folder is hydra.run.dir.")
         launch(Job.of(overrides, run_dir, config_dir))

@@ -6,17 +6,18 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from byop_lightning.cli.checks import check
-from byop_lightning.cli.config import compose_all, expand, is_for_hydra, jobs, key_of
-from byop_lightning.cli.effects import effective_settings, ignored_keys
-from byop_lightning.cli.finished import collapse_of, export_run
-from byop_lightning.cli.folder import folder_for
-from byop_lightning.cli.job import Job
 from byop_lightning.cli.launchers import SweepJob, run_jobs
-from byop_lightning.errors import InputError, require
-from byop_lightning.interrupts import Interrupted
-from byop_lightning.ownership import EXPORT
-from byop_lightning.storage import absolute, check_writable, digest
+from byop_lightning.config.checks import check
+from byop_lightning.config.composing import compose_all
+from byop_lightning.config.effects import effective_settings, ignored_keys
+from byop_lightning.config.overrides import expand, is_for_hydra, jobs, key_of
+from byop_lightning.runs.finished import collapse_of, export_run
+from byop_lightning.runs.folder import folder_for
+from byop_lightning.runs.job import Job
+from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.interrupts import Interrupted
+from byop_lightning.utils.ownership import EXPORT
+from byop_lightning.utils.storage import absolute, check_writable, digest
 
 log = logging.getLogger(__name__)
 

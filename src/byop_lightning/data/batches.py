@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from byop_lightning.data.views import Views
-from byop_lightning.errors import require
 from byop_lightning.functional.augmentation import on_device
 from byop_lightning.functional.gathering import rank, world_size
+from byop_lightning.utils.errors import require
 
 
 class Batch(NamedTuple):

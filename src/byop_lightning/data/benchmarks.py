@@ -10,9 +10,9 @@ from torch import Tensor
 
 from byop_lightning.data import sources
 from byop_lightning.data.module import Catalog, DiscoveryDataModule, ImageSet
-from byop_lightning.errors import require
 from byop_lightning.functional.splits import PROFILES, class_sizes
-from byop_lightning.storage import cache_root
+from byop_lightning.utils.errors import require
+from byop_lightning.utils.storage import cache_root
 
 log = logging.getLogger(__name__)
 

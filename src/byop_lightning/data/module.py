@@ -11,11 +11,11 @@ from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
 from byop_lightning.data.batches import Batching, EvalBatches, TrainBatches
-from byop_lightning.data.encoders import FeatureEncoder, Images, PixelEncoder
 from byop_lightning.data.views import ImageViews
 from byop_lightning.data.walking import PassedOver
-from byop_lightning.errors import InputError, require
-from byop_lightning.storage import digest
+from byop_lightning.embedding.encoders import FeatureEncoder, Images, PixelEncoder
+from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.storage import digest
 
 log = logging.getLogger(__name__)
 

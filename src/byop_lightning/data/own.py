@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from byop_lightning.data.arrays import as_images, ids_of
-from byop_lightning.data.decoding import ImageSource, content_key, is_image
 from byop_lightning.data.module import Catalog, DiscoveryDataModule, ImageSet
 from byop_lightning.data.table import locate, normal_name, read_table
 from byop_lightning.data.truth import read_truth
 from byop_lightning.data.walking import existing_folder, find_images
-from byop_lightning.errors import InputError, require
-from byop_lightning.storage import absolute
+from byop_lightning.images.arrays import as_images, ids_of
+from byop_lightning.images.decoding import ImageSource, content_key, is_image
+from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.storage import absolute
 
 log = logging.getLogger(__name__)
 

@@ -13,11 +13,11 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from byop_lightning.data.decoding import UnreadableImage, decode
 from byop_lightning.data.walking import PassedOver, find_classes, find_images
-from byop_lightning.errors import InputError, require
-from byop_lightning.progress import progress_bar
-from byop_lightning.storage import digest, draft_of, replacing, waiting_for
+from byop_lightning.images.decoding import UnreadableImage, decode
+from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.progress import progress_bar
+from byop_lightning.utils.storage import digest, draft_of, replacing, waiting_for
 
 TINY_IMAGENET_URL = "https://cs231n.stanford.edu/tiny-imagenet-200.zip"
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")

@@ -7,7 +7,7 @@ import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
-from byop_lightning.errors import InputError, require
+from byop_lightning.utils.errors import InputError, require
 
 _HEADERS = {
     "path": ("path", "file", "filename", "filepath", "image", "stem", "id"),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from byop_lightning.data.table import locate, normal_name, read_table
-from byop_lightning.errors import require
+from byop_lightning.utils.errors import require
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from byop_lightning.errors import require
 from byop_lightning.functional.augmentation import jitter_colors, luminance, on_device, resample
 from byop_lightning.functional.neighbors import centered, nearest_neighbors
+from byop_lightning.utils.errors import require
 
 _CROP_ATTEMPTS = 10
 

@@ -5,10 +5,10 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
-from byop_lightning.data.decoding import HEIC_SUFFIXES, is_image
-from byop_lightning.errors import InputError, require
-from byop_lightning.ownership import is_run_output
-from byop_lightning.storage import RUN_MARKER, absolute
+from byop_lightning.images.decoding import HEIC_SUFFIXES, is_image
+from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.ownership import is_run_output
+from byop_lightning.utils.storage import RUN_MARKER, absolute
 
 log = logging.getLogger(__name__)
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif"}

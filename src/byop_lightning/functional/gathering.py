@@ -8,7 +8,7 @@ from torch import Tensor
 from torch import distributed as dist
 from torch.nn import functional as F
 
-from byop_lightning.errors import InputError
+from byop_lightning.utils.errors import InputError
 
 Value = TypeVar("Value")
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from byop_lightning.errors import InputError
-from byop_lightning.labelers import PseudoLabeler
+from byop_lightning.methods.labelers import PseudoLabeler
 from byop_lightning.networks.backbones import Backbone
+from byop_lightning.utils.errors import InputError
 
 Outputs = dict[str, Tensor]
 """Tensors [..., B, C] by name. B comes last but one, so that ranks can be joined along it."""

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from byop_lightning.fifo import Fifo
-from byop_lightning.losses import FixedTempCE
 from byop_lightning.methods.base import Loss, Outputs, Prediction
+from byop_lightning.methods.losses import FixedTempCE
 from byop_lightning.methods.uno import UNO, joint, joint_targets, other_views
 from byop_lightning.networks.backbones import Backbone
+from byop_lightning.networks.fifo import Fifo
 from byop_lightning.networks.heads import Prototypes, unit
 
 

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from byop_lightning.errors import require
-from byop_lightning.fifo import Fifo
 from byop_lightning.methods.base import Outputs, masked_mean
 from byop_lightning.methods.rs import RS
 from byop_lightning.networks.backbones import Backbone
+from byop_lightning.networks.fifo import Fifo
 from byop_lightning.networks.heads import unit
+from byop_lightning.utils.errors import require
 
 CONTRAST_TEMPERATURE, LABELED_WEIGHT, KEY_WEIGHT = 0.05, 0.1, 0.2
 NEIGHBORS_FROM_EPOCH, HARD_NEGATIVES_FROM_EPOCH, MIXING_ROUNDS = 1, 3, 5

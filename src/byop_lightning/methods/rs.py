@@ -5,7 +5,6 @@ import warnings
 import torch
 from torch import Tensor, nn
 
-from byop_lightning.errors import require
 from byop_lightning.methods.base import (
     Loss,
     Method,
@@ -15,6 +14,7 @@ from byop_lightning.methods.base import (
     masked_mean,
 )
 from byop_lightning.networks.backbones import Backbone
+from byop_lightning.utils.errors import require
 
 
 class RS(Method):

@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from byop_lightning.losses import FixedTempCE
 from byop_lightning.methods.base import Loss, Objective, Outputs, masked_cross_entropy, one_hot
+from byop_lightning.methods.losses import FixedTempCE
 from byop_lightning.networks.backbones import Backbone
 from byop_lightning.networks.heads import Prototypes, unit
 

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from byop_lightning.errors import require
-from byop_lightning.labelers import PseudoLabeler, SinkhornPseudoLabeler
-from byop_lightning.losses import FixedTempCE
 from byop_lightning.methods.base import Loss, Method, Outputs, Prediction, one_hot
+from byop_lightning.methods.labelers import PseudoLabeler, SinkhornPseudoLabeler
+from byop_lightning.methods.losses import FixedTempCE
 from byop_lightning.networks.backbones import Backbone
 from byop_lightning.networks.heads import ClusteringHeads, Prototypes, unit
+from byop_lightning.utils.errors import require
 
 
 class UNO(Method):

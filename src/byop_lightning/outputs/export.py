@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from byop_lightning.data.decoding import ImageSource
-from byop_lightning.errors import InputError
+from byop_lightning.images.decoding import ImageSource
 from byop_lightning.outputs.tables import Assignment
-from byop_lightning.ownership import EXPORT, Ledger
-from byop_lightning.progress import progress_bar
-from byop_lightning.storage import draft_of
+from byop_lightning.utils.errors import InputError
+from byop_lightning.utils.ownership import EXPORT, Ledger
+from byop_lightning.utils.progress import progress_bar
+from byop_lightning.utils.storage import draft_of
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,7 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.optimize import linear_sum_assignment
 
-from byop_lightning.outputs.history import Row
-from byop_lightning.training.monitor import profile
+from byop_lightning.outputs.history import Row, profile
 
 BLUE, GREY = "#2166ac", "#a8adb4"
 _PALETTE = np.array(colormaps["tab20"](np.r_[0:20:2, 1:20:2]))

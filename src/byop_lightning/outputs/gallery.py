@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 from sklearn.preprocessing import normalize
 
-from byop_lightning.data.decoding import UnreadableImage, decode
 from byop_lightning.data.module import ImageSet
+from byop_lightning.images.decoding import UnreadableImage, decode
 
 NUM_TYPICAL, NUM_ATYPICAL = 8, 4
 MAX_CLUSTERS_WITH_THUMBNAILS = 200

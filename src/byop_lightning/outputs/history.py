@@ -14,6 +14,11 @@ log = logging.getLogger(__name__)
 Row = dict[str, Any]
 
 
+def profile(row: Row, prefix: str) -> list[float]:
+    """Read back the shares that a row holds under `prior/estimated` or `prior/true`."""
+    return [share for key, share in row.items() if key.startswith(f"{prefix}_")]
+
+
 class RunLog(Protocol):
     """What the `logger` group builds."""
 

@@ -16,9 +16,9 @@ from byop_lightning.outputs import figures
 from byop_lightning.outputs.gallery import data_uri, describe_clusters
 from byop_lightning.outputs.history import Row
 from byop_lightning.outputs.scores import score_table
-from byop_lightning.storage import write_text
 from byop_lightning.training.evaluation import Outcome
 from byop_lightning.training.features import extract_features
+from byop_lightning.utils.storage import write_text
 
 MAP_POINTS, SKIPPED_SHOWN, KNOWN_SAMPLE = 1000, 1000, 50
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
-from byop_lightning.errors import require
 from byop_lightning.outputs import figures
 from byop_lightning.outputs.summary import Group, split_by
 from byop_lightning.outputs.tables import write_csv
-from byop_lightning.ownership import Ledger
-from byop_lightning.storage import replacing, write_text
+from byop_lightning.utils.errors import require
+from byop_lightning.utils.ownership import Ledger
+from byop_lightning.utils.storage import replacing, write_text
 
 MAIN_SCORES = (
     *("traditional/novel", "traditional/novel_macro", "traditional/one_cluster"),

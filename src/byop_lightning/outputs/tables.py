@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from byop_lightning.errors import InputError
-from byop_lightning.storage import write_text
+from byop_lightning.utils.errors import InputError
+from byop_lightning.utils.storage import write_text
 
 _FORMULA_STARTS = tuple("=+-@\t\r")
 

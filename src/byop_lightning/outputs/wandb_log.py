@@ -8,11 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from byop_lightning.errors import InputError
 from byop_lightning.outputs import figures
-from byop_lightning.outputs.history import Row
-from byop_lightning.storage import write_text
-from byop_lightning.training.monitor import profile
+from byop_lightning.outputs.history import Row, profile
+from byop_lightning.utils.errors import InputError
+from byop_lightning.utils.storage import write_text
 
 log = logging.getLogger(__name__)
 DEFAULT_PROJECT = "byop-lightning"

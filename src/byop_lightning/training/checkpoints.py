@@ -14,9 +14,9 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import CheckpointIO
 from torch import Tensor
 
-from byop_lightning.errors import InputError, require
 from byop_lightning.functional.gathering import from_first_rank
-from byop_lightning.storage import replacing
+from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.storage import replacing
 
 FORMAT_VERSION = 1
 RECORD = "byop_lightning"

@@ -13,7 +13,7 @@ from byop_lightning.data.module import DiscoveryDataModule
 from byop_lightning.functional.matching import sorted_shares, total_variation
 from byop_lightning.functional.sinkhorn import deal_by_rank
 from byop_lightning.methods.base import Method, Prediction
-from byop_lightning.metrics import (
+from byop_lightning.training.metrics import (
     Choices,
     HeadConfusion,
     Scores,

@@ -5,16 +5,16 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from scipy.optimize import linear_sum_assignment
 
+from byop_lightning.clustering.adaptive import partition
+from byop_lightning.clustering.graph import k_means, one_hot
 from byop_lightning.data.module import DiscoveryDataModule
-from byop_lightning.errors import require
-from byop_lightning.functional.adaptive import partition
 from byop_lightning.functional.gathering import from_first_rank
-from byop_lightning.functional.graph import k_means, one_hot
 from byop_lightning.functional.neighbors import centered
-from byop_lightning.labelers import PartitionLabeler
+from byop_lightning.methods.labelers import PartitionLabeler
 from byop_lightning.networks.backbones import Backbone
 from byop_lightning.training.features import extract_features, graph_points
 from byop_lightning.training.priors import data_of, find_labeler, shares
+from byop_lightning.utils.errors import require
 
 
 class KMeansPriorCallback(Callback):

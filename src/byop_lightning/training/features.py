@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from byop_lightning.clustering.graph import whitened
 from byop_lightning.data.batches import unaugmented
 from byop_lightning.data.module import DiscoveryDataModule
-from byop_lightning.functional.graph import whitened
 from byop_lightning.networks.backbones import Backbone
 
 WHITENING_SAMPLE = 20_000

@@ -11,7 +11,6 @@ from torch import Tensor
 from torch import distributed as dist
 
 from byop_lightning.data.batches import Batch
-from byop_lightning.errors import InputError, require
 from byop_lightning.functional.gathering import from_first_rank, gather_batch, world_size
 from byop_lightning.methods.base import Loss, Method, Objective, Prediction
 from byop_lightning.networks.heads import Prototypes
@@ -20,6 +19,7 @@ from byop_lightning.training.batch_norm import AcrossCpuRanks, convert_for_gpus
 from byop_lightning.training.evaluation import Evaluation, Outcome
 from byop_lightning.training.optimization import Optimization, forget_frozen_parameters
 from byop_lightning.training.priors import data_of, shares
+from byop_lightning.utils.errors import InputError, require
 
 
 class PretrainingModule(LightningModule):

@@ -9,11 +9,11 @@ import numpy as np
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from byop_lightning.errors import require
 from byop_lightning.functional.collapse import has_collapsed
 from byop_lightning.functional.matching import sorted_shares, total_variation
 from byop_lightning.training.module import DiscoveryModule
 from byop_lightning.training.priors import data_of
+from byop_lightning.utils.errors import require
 
 log = logging.getLogger(__name__)
 Row = dict[str, Any]
@@ -112,8 +112,3 @@ class Monitor(Callback):
 
 def _numbered(prefix: str, sizes: np.ndarray) -> Row:
     return {f"{prefix}_{rank}": float(share) for rank, share in enumerate(sorted_shares(sizes, 0))}
-
-
-def profile(row: Row, prefix: str) -> list[float]:
-    """Read back the shares that a row holds under `prior/estimated` or `prior/true`."""
-    return [share for key, share in row.items() if key.startswith(f"{prefix}_")]

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from byop_lightning.errors import require
 from byop_lightning.methods.base import Objective
+from byop_lightning.utils.errors import require
 
 
 @dataclass

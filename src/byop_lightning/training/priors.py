@@ -8,10 +8,10 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
-from byop_lightning.errors import require
-from byop_lightning.fifo import Fifo
 from byop_lightning.functional.gathering import gather_ragged
-from byop_lightning.labelers import PseudoLabeler
+from byop_lightning.methods.labelers import PseudoLabeler
+from byop_lightning.networks.fifo import Fifo
+from byop_lightning.utils.errors import require
 
 if TYPE_CHECKING:
     from byop_lightning.data.module import DiscoveryDataModule

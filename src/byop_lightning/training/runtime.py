@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from byop_lightning.interrupts import raise_on_signals
-from byop_lightning.progress import progress_bar
+from byop_lightning.utils.interrupts import raise_on_signals
+from byop_lightning.utils.progress import progress_bar
 
 log = logging.getLogger(__name__)
 

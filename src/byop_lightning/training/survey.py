@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from byop_lightning.clustering.adaptive import estimate_count, find_known
 from byop_lightning.data.module import DiscoveryDataModule
-from byop_lightning.errors import require
-from byop_lightning.functional.adaptive import estimate_count, find_known
 from byop_lightning.networks.backbones import Backbone
 from byop_lightning.training.features import graph_points
+from byop_lightning.utils.errors import require
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,98 @@
+"""Build a W&B dashboard that compares the estimated priors across ir and mu."""
+
+import argparse
+import logging
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import Any
+
+from byop_lightning.cli.console import exit_code_of, read_pairs
+from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.storage import absolute, write_text
+
+log = logging.getLogger(__name__)
+_RANKS = range(5)
+_LINES = {
+    "Prior": {
+        "Total variation from the true prior": ["prior/tv"],
+        "Largest over smallest share, as Sinkhorn uses it": ["prior/used_ratio"],
+        **{f"Share of rank {i}": [f"prior/estimated_{i}", f"prior/true_{i}"] for i in _RANKS},
+    },
+    "Training": {
+        "Confidence": ["clusters/confidence"],
+        "Clusters in use": ["clusters/in_use"],
+        "Loss": ["loss/discovery"],
+        "Accuracy": ["traditional/novel"],
+        "Class-averaged accuracy": ["traditional/novel_macro"],
+    },
+}
+
+
+def build_workspace(entity: str, project: str) -> Any:
+    """Runs are grouped by experiment, ir and mu, so each line is a mean over seeds."""
+    import wandb_workspaces.reports.v2 as reports
+    import wandb_workspaces.workspaces as workspaces
+
+    panels: dict[str, list[Any]] = {
+        section: [
+            reports.LinePlot(title=title, x="epoch", y=[*keys]) for title, keys in lines.items()
+        ]
+        for section, lines in _LINES.items()
+    }
+    panels["Final"] = [
+        reports.MediaBrowser(media_keys=["prior/bars"]),
+        reports.MediaBrowser(media_keys=["prior/over_time"]),
+        *(
+            reports.ScatterPlot(x=reports.Config(axis), y=reports.SummaryMetric(score))
+            for score in ("prior/tv", "traditional/novel")
+            for axis in ("ir", "mu")
+        ),
+    ]
+    grouping: list[Any] = [workspaces.Config(key) for key in ("experiment", "ir", "mu")]
+    return workspaces.Workspace(
+        entity=entity,
+        project=project,
+        name="Priors across ir and mu",
+        sections=[workspaces.Section(name=n, panels=p, is_open=True) for n, p in panels.items()],
+        runset_settings=workspaces.RunsetSettings(groupby=grouping),
+    )
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m byop_lightning.dashboard",
+        usage="%(prog)s entity=NAME [project=byop-lightning] [out=FILE.json]",
+        description=f"{__doc__} With out=, its layout goes to a file and nothing is uploaded.",
+    )
+    parser.add_argument("pairs", nargs="*", help=argparse.SUPPRESS)
+    pairs = parser.parse_args(arguments).pairs
+    return exit_code_of(lambda: _publish(pairs))
+
+
+def _publish(arguments: Sequence[str]) -> None:
+    pairs = read_pairs(arguments, ["entity"], ["project", "out"])
+    require(find_spec("wandb_workspaces"), 'This needs an extra: pip install ".[dashboard]"')
+
+    import wandb
+
+    from byop_lightning.outputs.wandb_log import has_key
+
+    workspace = build_workspace(pairs["entity"], pairs.get("project", "byop-lightning"))
+    if "out" in pairs:
+        layout = workspace._to_model().spec.model_dump_json(
+            by_alias=True, exclude_none=True, indent=2
+        )
+        out = absolute(pairs["out"])
+        is_layout = out.is_file() and b'"panelBankConfig"' in out.read_bytes()
+        is_free = not out.exists() or (out.is_file() and out.stat().st_size == 0)
+        require(is_free or is_layout, f"{out} exists, and is no layout. Choose another out.")
+        write_text(out, layout + "\n")
+        log.info("Wrote %s", pairs["out"])
+        return
+    require(
+        has_key(), "There is no W&B key. Run wandb login, or add out=FILE.json to see the layout."
+    )
+    try:
+        log.info("Dashboard: %s", workspace.save().url)
+    except wandb.Error as error:
+        raise InputError(f"W&B did not save the dashboard: {error}") from error

@@ -1,0 +1,65 @@
+"""Label new images with a finished run."""
+
+import argparse
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from byop_lightning.cli.console import exit_code_of, read_pairs
+from byop_lightning.runs.folder import RunFolder
+from byop_lightning.utils.errors import require
+from byop_lightning.utils.ownership import holds_run, run_that_owns
+from byop_lightning.utils.storage import absolute, check_writable
+
+log = logging.getLogger(__name__)
+_HEADER = b"id,cluster,known_class,confidence"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m byop_lightning.predict",
+        usage="%(prog)s run=RUN_DIR images=DIR out=FILE.csv [open_pool=true] [overwrite=true]\n"
+        "       [accelerator=cpu] [cache_dir=DIR] [trust=PACKAGE]",
+        description=__doc__,
+    )
+    parser.add_argument("pairs", nargs="*", help=argparse.SUPPRESS)
+    pairs = parser.parse_args(arguments).pairs
+    return exit_code_of(lambda: _predict(pairs))
+
+
+def _predict(arguments: Sequence[str]) -> None:
+    passed_on = ["trust", "accelerator", "cache_dir"]
+    pairs = read_pairs(arguments, ["run", "images", "out"], ["open_pool", "overwrite", *passed_on])
+    flags = {key: pairs[key].lower() for key in ("open_pool", "overwrite") if key in pairs}
+    for key, value in flags.items():
+        require(value in ("true", "false"), f"{key} must be true or false, not {value}.")
+    out = absolute(pairs["out"])
+    _check_out(out, absolute(pairs["run"]), overwrite=flags.get("overwrite") == "true")
+
+    from byop_lightning.outputs.tables import Assignment, write_csv
+    from byop_lightning.runs.inference import predict_images
+
+    open_pool = flags["open_pool"] == "true" if "open_pool" in flags else None
+    options = {key: pairs.get(key) for key in passed_on}
+    rows = predict_images(pairs["run"], pairs["images"], open_pool=open_pool, **options)
+    write_csv(out, Assignment._fields, rows)
+    log.info("Wrote %d rows to %s", len(rows), out)
+
+
+def _check_out(out: Path, run: Path, overwrite: bool) -> None:
+    """Even on request, only a table is replaced, and none that a run wrote or read."""
+    remedy = "Choose another name for out."
+    require(not out.is_dir(), f"out must name a file, and {out} is a folder.")
+    require(not run_that_owns(out), f"{out} belongs to a run. {remedy}")
+    check_writable(out.parent, "out")
+    if not out.exists():
+        return
+    require(overwrite, f"{out} exists. Choose another name, or add overwrite=true.")
+    require(out.is_file(), f"{out} is not a plain file. {remedy}")
+    with out.open("rb") as file:
+        is_ours = file.read(len(_HEADER)) in (_HEADER, b"")
+    require(is_ours or out.suffix.lower() == ".csv", f"{out} is no CSV file. {remedy}")
+    data = RunFolder(run).read_config()["data"] if holds_run(run) else {}
+    for key in ("file", "truth"):
+        is_input = data.get(key) and Path(data[key]).resolve() == out.resolve()
+        require(not is_input, f"{out} is the run's data.{key}. {remedy}")

@@ -1,0 +1,1 @@
+"""Finding classes in embeddings. This layer knows arrays alone."""

@@ -1,0 +1,1 @@
+"""Settings: composed with Hydra, checked, migrated and hashed."""

@@ -1,0 +1,97 @@
+"""From command-line overrides to a resolved config, which is plain data."""
+
+import difflib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from byop_lightning.config.checks import check_values
+from byop_lightning.config.hydra_state import own_hydra
+from byop_lightning.config.migration import migrated
+from byop_lightning.config.overrides import CONF, GROUPS, is_verbatim, options, unquoted
+from byop_lightning.config.settings import Config, flatten
+from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.storage import absolute
+
+
+class HydraSettings(NamedTuple):
+    """What a config or its overrides say under `hydra` about where and how often to run."""
+
+    is_multirun: bool
+    sweeper_params: list[str]
+    run_dir: Path | None
+    sweep_dir: Path | None
+
+
+class Composed(NamedTuple):
+    config: Config
+    unresolved: Config
+    hydra: HydraSettings
+
+
+def compose(overrides: Sequence[str], config_dir: Path | None = None) -> Config:
+    """Compose and resolve. `choices` is added, with the option taken in each group."""
+    return compose_all(overrides, config_dir).config
+
+
+def for_composing(overrides: Sequence[str], config_dir: Path | None = None) -> list[str]:
+    """The overrides to give Hydra: all but paths, and where to find the user's options."""
+    search = [f"hydra.searchpath=['file://{config_dir}']"] if config_dir else []
+    return [*search, *(each for each in overrides if not is_verbatim(each))]
+
+
+def compose_all(overrides: Sequence[str], config_dir: Path | None = None) -> Composed:
+    import hydra
+    from hydra.errors import HydraException
+    from omegaconf import OmegaConf, open_dict
+    from omegaconf.errors import OmegaConfBaseException
+
+    for key, _, value in (each.partition("=") for each in overrides):
+        if key in GROUPS and not value.startswith("_"):
+            known = options(key, config_dir)
+            require(value in known, f"Unknown {key} {value}. Choose from {', '.join(known)}.")
+    unresolved: Any = {}
+    try:
+        with own_hydra(CONF):
+            composed = for_composing(overrides, config_dir)
+            tree = hydra.compose("config", composed, return_hydra_config=True)
+            with open_dict(tree):
+                tree.choices = {group: tree.hydra.runtime.choices[group] for group in GROUPS}
+                settings = _hydra_settings(tree.hydra)
+                del tree["hydra"]
+            for key, _, value in (each.partition("=") for each in filter(is_verbatim, overrides)):
+                require(
+                    OmegaConf.select(tree, key, default=...) is not ...,
+                    f"data={tree.choices.data} has no setting {key}. Choose another.",
+                )
+                path = None if value in ("", "null") else str(absolute(unquoted(value)))
+                OmegaConf.update(tree, key, path and path.replace("${", r"\${"))
+            unresolved = OmegaConf.to_container(tree)
+            config: Any = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)
+    except (HydraException, OmegaConfBaseException) as error:
+        check_values(unresolved)  # A bad value fails in whichever setting is made from it.
+        raise InputError(_explain(error, overrides, config_dir)) from error
+    del config["tuned"]  # Each value that the run reads now stands where it is used.
+    return Composed(migrated(config), unresolved, settings)
+
+
+def _hydra_settings(node: Any) -> HydraSettings:
+    params = node.sweeper.get("params") or {}
+    return HydraSettings(
+        node.mode is not None and node.mode.name == "MULTIRUN",
+        [f"{key}={value}" for key, value in params.items()],
+        *(absolute(folder) if folder else None for folder in (node.run.dir, node.sweep.dir)),
+    )
+
+
+def _explain(error: Exception, overrides: Sequence[str], config_dir: Path | None) -> str:
+    reason = str(error).strip().partition("\n")[0]
+    if known := getattr(error, "options", None):
+        return f"{reason}. Choose from {', '.join(known)}, or install its plugin."
+    if not reason.startswith("Could not override"):
+        return f"Cannot compose the config: {reason}"
+    key = reason.split("'")[1]
+    choices = [each for each in overrides if each.partition("=")[0] in GROUPS]
+    close = difflib.get_close_matches(key, [*GROUPS, *flatten(compose(choices, config_dir))], 1)
+    hint = f"Did you mean {close[0]}?" if close else "--cfg job lists the settings."
+    return f"Unknown setting {key}. {hint}"

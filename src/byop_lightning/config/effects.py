@@ -1,0 +1,49 @@
+"""Which settings a run reads, so that the others can be named, and equal jobs found."""
+
+import re
+from collections.abc import Sequence
+
+from byop_lightning.config.composing import Composed
+from byop_lightning.config.overrides import is_for_hydra, key_of
+from byop_lightning.config.settings import HOUSEKEEPING, Config, flatten, is_frozen, settings_of
+
+_ALWAYS_READ = (
+    *("seed", "num_novel", "open_pool", "pretrained", "data", "backbone", "prior", "schedule"),
+    *("accelerator", "devices", "precision", "compile", "validate_every"),
+)
+_INTERPOLATED_KEY = re.compile(r"\$\{(?:oc\.select:)?([\w.]+)[,}]")
+
+
+def effective_settings(config: Config) -> Config:
+    """The flat settings that a run reads. Runs that agree in these give the same result."""
+    read = _sections_read(config)
+    return {key: value for key, value in settings_of(config).items() if _overlaps(key, read)}
+
+
+def ignored_keys(overrides: Sequence[str], composed: Composed) -> list[str]:
+    """The keys of `overrides` that the run neither reads nor takes any value from."""
+    written = flatten(composed.unresolved)
+    reached = _sections_read(composed.config)
+    for section in reached:  # The list grows as interpolations are followed.
+        texts = [str(value) for key, value in written.items() if _overlaps(key, [section])]
+        reached += set(_INTERPOLATED_KEY.findall(" ".join(texts))) - set(reached)
+    reached += ["experiment", "recipe", *HOUSEKEEPING]
+    # A frozen model sees images of model.side pixels.
+    shadowed = ["data.side"] if is_frozen(composed.config) else []
+    keys = [key_of(each) for each in overrides if not is_for_hydra(each)]
+    return [key for key in keys if key in shadowed or not _overlaps(key, reached)]
+
+
+def _sections_read(config: Config) -> list[str]:
+    *earlier, last = config["schedule"]
+    sections = [*_ALWAYS_READ, f"stages.{last}"]
+    sections += ["model", "neighbor_views"] if is_frozen(config) else ["augment"]
+    for stage in [] if config["pretrained"] else earlier:
+        is_skipped = config["stages"][stage]["epochs"] == 0
+        sections.append(f"stages.{stage}.epochs" if is_skipped else f"stages.{stage}")
+    return sections
+
+
+def _overlaps(key: str, sections: Sequence[str]) -> bool:
+    """Whether `key` is one of the dotted `sections`, lies in one, or holds one."""
+    return any(f"{key}.".startswith(f"{each}.") or each.startswith(f"{key}.") for each in sections)

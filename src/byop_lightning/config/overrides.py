@@ -1,0 +1,71 @@
+"""The `key=value` overrides of a command, and the options that they can choose."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.storage import absolute
+
+_PACKAGE = Path(__file__).parents[1]
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+GROUPS = ("experiment", "data", "recipe", "prior", "labeler", "loss", "backbone", "logger")
+# Hydra's grammar rejects many ordinary paths, so these values never pass through it.
+PATH_KEYS = {
+    *("data.root", "data.labeled", "data.unlabeled", "data.file", "data.truth"),
+    *("cache_dir", "pretrained"),
+}
+
+
+def unquoted(value: str) -> str:
+    """Hydra's users quote awkward values a second time, inside the shell's quotes."""
+    is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+    return value[1:-1] if is_quoted else value
+
+
+def options(group: str, config_dir: Path | None = None) -> list[str]:
+    files = [file for root in (CONF, config_dir) if root for file in root.glob(f"{group}/*.yaml")]
+    return sorted({file.stem for file in files if not file.stem.startswith("_")})
+
+
+def is_verbatim(override: str) -> bool:
+    key, _, value = override.partition("=")
+    if key == "model.name":
+        return unquoted(value) != "" and absolute(unquoted(value)).is_dir()
+    return key in PATH_KEYS
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def is_for_hydra(override: str) -> bool:
+    return key_of(override).startswith(("hydra.", "hydra/"))
+
+
+def expand(overrides: Sequence[str], config_dir: Path | None = None) -> list[list[str]]:
+    """The values that each override sweeps over, as overrides. A later key wins."""
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+    from hydra.core.override_parser.types import Glob
+    from hydra.errors import HydraException
+
+    axes = {}
+    for override in overrides:
+        key = override.partition("=")[0]
+        axes[key] = [override]
+        if is_verbatim(override):
+            continue
+        try:
+            parsed = OverridesParser.create().parse_override(override)
+            if isinstance(pattern := parsed.value(), Glob):
+                axes[key] = [f"{key}={x}" for x in pattern.filter(options(key_of(key), config_dir))]
+            elif parsed.is_sweep_override():
+                axes[key] = [f"{key}={value}" for value in parsed.sweep_string_iterator()]
+        except HydraException as error:
+            raise InputError(f"Cannot read the setting {override}. Write key=value.") from error
+        require(axes[key], f"{override} gives no value.")
+    return list(axes.values())
+
+
+def jobs(overrides: Sequence[str], config_dir: Path | None = None) -> list[list[str]]:
+    return [list(job) for job in itertools.product(*expand(overrides, config_dir))]

@@ -1,0 +1,1 @@
+"""From images to features: pretrained models and the feature cache."""

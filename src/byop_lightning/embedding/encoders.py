@@ -1,0 +1,168 @@
+"""From images to what a network trains on: pixels of one size, or a frozen backbone's features."""
+
+import copy
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from byop_lightning.embedding.cache import FeatureCache
+from byop_lightning.embedding.pretrained import PretrainedBackbone
+from byop_lightning.functional.gathering import from_all_ranks, rank, world_size
+from byop_lightning.images.decoding import ImageSource, UnreadableImage, content_key, decode
+from byop_lightning.utils.hardware import choose_embedding_device, choose_precision, worker_threads
+from byop_lightning.utils.progress import progress_bar
+from byop_lightning.utils.storage import cache_root, waiting_for
+
+Images = Sequence[ImageSource] | np.ndarray
+Result = TypeVar("Result")
+
+
+class Encoded(NamedTuple):
+    inputs: Tensor
+    """uint8 [N, channels, side, side] or float32 [N, D]. The row of a failure is zero."""
+    failures: dict[int, str]
+    """The reason for each image that could not be read."""
+
+
+class PixelEncoder:
+    """Decodes each image to `side` x `side` pixels."""
+
+    def __init__(self, side: int, channels: int = 3) -> None:
+        self.side, self.channels = side, channels
+
+    def __call__(self, images: Images) -> Encoded:
+        shape = (len(images), self.side, self.side, self.channels)
+        failures: dict[int, str] = {}
+        if isinstance(images, np.ndarray) and images.shape == shape:
+            pixels = images
+        else:
+            pixels = np.zeros(shape, np.uint8)
+
+            def fill(rows: Sequence[int]) -> None:
+                for row in rows:
+                    try:
+                        pixels[row] = decode(images[row], self.side, self.channels)
+                    except UnreadableImage as error:
+                        failures[row] = str(error)
+
+            list(_in_chunks("Decoding", fill, range(len(images)), 64))
+        return Encoded(torch.from_numpy(pixels.transpose(0, 3, 1, 2).copy()), failures)
+
+
+class FeatureEncoder:
+    """Embeds each image with a frozen backbone, once.
+
+    Features are cached by the image's content, in one SQLite file for each backbone and precision.
+
+    Args:
+        is_shared: Every rank makes the same calls, and embeds its own share of the images.
+    """
+
+    def __init__(
+        self,
+        backbone: PretrainedBackbone,
+        cache_dir: str | Path | None = None,
+        accelerator: str = "auto",
+        precision: str = "auto",
+        is_shared: bool = False,
+    ) -> None:
+        self.backbone, self.is_shared = backbone, is_shared
+        self.device = choose_embedding_device(accelerator)
+        self.precision = choose_precision(precision, self.device)
+        self.model_fingerprint = backbone.fingerprint()
+        name = f"{self.model_fingerprint}-{self.precision}.sqlite"
+        self.cache = FeatureCache(cache_root(cache_dir) / "features" / name)
+        # Every pass has this many rows, so that rounding never depends on an image's company.
+        self.rows_per_pass = 4 if self.device.type == "cpu" else 32
+
+    def __call__(self, images: Images) -> Encoded:
+        ranks = world_size() if self.is_shared else 1
+        if ranks == 1:
+            features, failures = self._encode(images, "all")
+            return Encoded(torch.from_numpy(features), failures)
+        share = f"{rank()}-of-{ranks}"
+        parts = from_all_ranks(lambda: self._encode(images[rank() :: ranks], share))
+        features, failures = np.empty((len(images), self.backbone.feature_dim), np.float32), {}
+        for first, (part, failed) in enumerate(parts):
+            features[first::ranks] = part
+            failures |= {first + row * ranks: reason for row, reason in failed.items()}
+        return Encoded(torch.from_numpy(features), failures)
+
+    def _encode(self, images: Images, share: str) -> tuple[np.ndarray, dict[int, str]]:
+        """The features [N, D], and the reason for each failure."""
+        failures: dict[int, str] = {}
+        keys = _content_keys(images, failures)
+        features = np.zeros((len(images), self.backbone.feature_dim), np.float32)
+        if missing := self.cache.fill(keys, features):
+            # Other jobs wait here, and then find the work done. A job's ranks have a lock each.
+            with waiting_for(self.cache.file.with_suffix(f".{share}.lock"), "embedding"):
+                missing = self.cache.fill(missing, features)
+                for done in self._embed(images, list(missing), features, failures):
+                    self.cache.add({keys[row]: features[row] for row in done})
+        return features, failures
+
+    def _embed(
+        self, images: Images, rows: list[int], features: np.ndarray, failures: dict[int, str]
+    ) -> Iterator[list[int]]:
+        """Fill `rows` of `features`, and yield them as they are done."""
+        model = copy.deepcopy(self.backbone).eval().to(self.device)
+        model.model.to(getattr(torch, self.precision))
+        # An Apple GPU takes work from one thread at a time.
+        one_at_a_time = threading.Lock() if self.device.type == "mps" else nullcontext()
+
+        def embed(chunk: Sequence[int]) -> list[int]:
+            pixels = {}
+            for row in chunk:
+                try:
+                    pixels[row] = decode(images[row], model.side)
+                except UnreadableImage as error:
+                    failures[row] = str(error)
+            done = list(pixels)
+            for start in range(0, len(done), self.rows_per_pass):
+                part = done[start : start + self.rows_per_pass]
+                batch = np.zeros((self.rows_per_pass, model.side, model.side, 3), np.uint8)
+                batch[: len(part)] = [pixels[row] for row in part]
+                with one_at_a_time, torch.inference_mode():
+                    inputs = torch.from_numpy(batch).to(self.device).permute(0, 3, 1, 2) / 255
+                    features[part] = model(inputs)[: len(part)].float().cpu().numpy()
+            return done
+
+        return _in_chunks("Embedding", embed, rows, max(16, self.rows_per_pass))
+
+
+def _content_keys(images: Images, failures: dict[int, str]) -> dict[int, str]:
+    def read(rows: Sequence[int]) -> dict[int, str]:
+        keys = {}
+        for row in rows:
+            try:
+                keys[row] = content_key(images[row])
+            except UnreadableImage as error:
+                failures[row] = str(error)
+        return keys
+
+    chunks = _in_chunks("Reading", read, range(len(images)), 256)
+    return {row: key for chunk in chunks for row, key in chunk.items()}
+
+
+def _in_chunks(
+    description: str, work: Callable[[Sequence[int]], Result], rows: Sequence[int], size: int
+) -> Iterator[Result]:
+    """Give each core whole chunks: it then never waits for another, as it would inside one pass."""
+    chunks = [rows[start : start + size] for start in range(0, len(rows), size)]
+    threads_before = torch.get_num_threads()
+    pool = ThreadPoolExecutor(worker_threads(), initializer=torch.set_num_threads, initargs=(1,))
+    try:
+        with progress_bar(description, len(rows), "image") as bar:
+            for chunk, result in zip(chunks, pool.map(work, chunks), strict=True):
+                bar.update(len(chunk))
+                yield result
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads_before)

@@ -1,0 +1,60 @@
+"""What can be done with a finished run from its tables, without its networks."""
+
+import logging
+from collections import Counter
+from pathlib import Path
+
+from byop_lightning.config.build import build
+from byop_lightning.config.settings import Config
+from byop_lightning.images.decoding import ImageSource
+from byop_lightning.outputs.collapse import collapse_warning
+from byop_lightning.outputs.export import check_links_work, export_clusters
+from byop_lightning.outputs.tables import read_assignments
+from byop_lightning.runs.folder import RunFolder
+from byop_lightning.utils.errors import InputError, require
+
+log = logging.getLogger(__name__)
+
+
+def export_run(folder: RunFolder, config: Config) -> None:
+    """Lay the clusters out as folders, in the way that `config["export"]` names."""
+    with folder.locked():
+        assignments = read_assignments(folder.path / "assignments.csv")
+        images = _images([each.id for each in assignments], config)
+        folder.check_spares_images(images)
+        if config["export"] == "links":
+            check_links_work(folder.path)
+        export_clusters(folder.path, assignments, images, config["export"])
+
+
+def _images(ids: list[str], config: Config) -> list[ImageSource]:
+    paths = [Path(each) for each in ids]
+    if all(path.is_absolute() for path in paths):
+        missing = [path for path in paths if not path.is_file()]
+        if missing:
+            raise InputError(f"{len(missing)} of the run's images are gone, such as {missing[0]}.")
+        return list(paths)
+    require(
+        config["data"]["_target_"] == "byop_lightning.BenchmarkDataModule",
+        "This run's images were not files, so only the run itself can export them.",
+    )
+    pool = build(config["data"], cache_dir=config["cache_dir"]).listing.unlabeled
+    by_id = dict(zip(pool.ids, pool.images, strict=True))
+    require(by_id.keys() >= set(ids), "The images have changed since this run was saved.")
+    return [by_id[each] for each in ids]
+
+
+def collapse_of(folder: RunFolder) -> str | None:
+    """The warning for a run whose clusters have collapsed. None without readable tables."""
+    try:
+        assignments = read_assignments(folder.path / "assignments.csv")
+        num_clusters = len((folder.path / "prior.csv").read_bytes().splitlines()) - 1
+    except (InputError, FileNotFoundError):
+        return None
+    sizes = Counter(each.cluster for each in assignments)
+    return collapse_warning([sizes[each] for each in range(num_clusters)], folder.read_config())
+
+
+def warn_of_collapse(folder: RunFolder) -> None:
+    if warning := collapse_of(folder):
+        log.warning("%s", warning)

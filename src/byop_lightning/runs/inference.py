@@ -1,0 +1,140 @@
+"""Labelling new images from a run's folder alone."""
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from byop_lightning.config.build import require_trusted
+from byop_lightning.config.checks import check_values
+from byop_lightning.config.migration import migrated
+from byop_lightning.data.batches import EvalBatches
+from byop_lightning.data.walking import PassedOver, find_images
+from byop_lightning.embedding.encoders import FeatureEncoder, PixelEncoder
+from byop_lightning.embedding.pretrained import PretrainedBackbone
+from byop_lightning.images.arrays import as_images, ids_of
+from byop_lightning.methods.base import Method, check_fit
+from byop_lightning.outputs.tables import Assignment, assignments_of
+from byop_lightning.runs.folder import RunFolder
+from byop_lightning.runs.plan import build_objective
+from byop_lightning.training.checkpoints import RECORD, objective_weights, read_checkpoint
+from byop_lightning.training.evaluation import final_logits
+from byop_lightning.utils.errors import require
+from byop_lightning.utils.hardware import choose_device
+from byop_lightning.utils.progress import progress_bar
+from byop_lightning.utils.storage import absolute, cache_root, check_writable
+
+log = logging.getLogger(__name__)
+_CHUNK = 8192
+
+
+class TrainedRun:
+    """The networks of a finished run. The other arguments are those of `predict_images`."""
+
+    def __init__(
+        self,
+        path: str | Path,
+        trust: str | None = None,
+        accelerator: str | None = None,
+        cache_dir: str | Path | None = None,
+    ) -> None:
+        folder = RunFolder(absolute(path))
+        checkpoint = read_checkpoint(folder.checkpoint)
+        record = checkpoint[RECORD]
+        require("result" in record, f"This run has not finished. To go on: {folder.resume_command}")
+        self.config, self.result = config, result = migrated(record["config"]), record["result"]
+        require_trusted(config, trust)
+        # The run may come from a machine with another kind of GPU and other folders.
+        self.accelerator = accelerator or ("cpu" if config["accelerator"] == "cpu" else "auto")
+        check_values({"accelerator": self.accelerator})
+        own_cache = config["cache_dir"]
+        is_usable = own_cache and os.access(own_cache, os.W_OK)
+        self.cache_dir = absolute(cache_dir) if cache_dir else own_cache if is_usable else None
+        facts = record["facts"] | {"architecture": result["architecture"]}
+        with torch.random.fork_rng(devices=[]):
+            method: Any = build_objective(config, record["stage"], facts)
+            self.encoder = self._encoder(facts["side"])
+        weights = objective_weights(checkpoint)
+        check_fit(method.state_dict(), weights)
+        method.load_state_dict(weights)
+        self.device = choose_device(self.accelerator)
+        self.method: Method = method.eval().to(self.device)
+
+    def _encoder(self, side: int) -> PixelEncoder | FeatureEncoder:
+        if "frozen_weights" not in self.result:
+            return PixelEncoder(side, self.result["channels"])
+        model = PretrainedBackbone(**self.config["model"], architecture=self.result["architecture"])
+        model.load_state_dict(self.result["frozen_weights"])
+        check_writable(cache_root(self.cache_dir), "cache_dir")
+        return FeatureEncoder(model, self.cache_dir, self.accelerator, self.config["precision"])
+
+    @torch.no_grad()
+    def choose(self, inputs: Tensor, open_pool: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The choice for each of `inputs`, numbered as in training, and its probability."""
+        logits = []
+        for batch in EvalBatches(inputs.to(self.device)):
+            prediction = self.method.predict(self.method(batch.views))
+            final = final_logits(prediction, self.result["head"], self.method.num_base, open_pool)
+            logits.append(final[batch.index >= 0])
+        confidences, columns = torch.cat(logits).softmax(dim=-1).cpu().max(dim=-1)
+        return np.array(self.result["numbering"])[columns.numpy()], confidences.numpy()
+
+
+def predict_images(
+    run: str | Path,
+    images: Any,
+    *,
+    open_pool: bool | None = None,
+    trust: str | None = None,
+    accelerator: str | None = None,
+    cache_dir: str | Path | None = None,
+) -> list[Assignment]:
+    """Label images with a finished run. One that cannot be read is logged and left out.
+
+    Args:
+        run: The run's folder.
+        images: A folder, a file, or anything that `ArrayDataModule` takes.
+        open_pool: Whether an image may get a known class. By default, as in the run.
+        trust: Packages of your own, separated by commas, whose classes the run may name.
+        accelerator: `auto`, `cpu`, `cuda` or `mps`. By default `cpu` if the run said so.
+        cache_dir: Where features are kept. By default the run's own, if this machine has it.
+
+    Returns:
+        A named tuple for each image: `id`, `cluster`, `known_class` and `confidence`.
+    """
+    sources = _sources(images)
+    trained = TrainedRun(run, trust, accelerator, cache_dir)
+    open_pool = trained.config["open_pool"] if open_pool is None else open_pool
+    require(
+        trained.method.is_task_agnostic or not open_pool,
+        "This run's method cannot tell known classes from novel ones. Leave open_pool off.",
+    )
+    ids, names, assignments = ids_of(sources), trained.result["base_names"], []
+    with progress_bar("Predicting", len(sources), "image") as bar:
+        for start in range(0, len(sources), _CHUNK):
+            part = slice(start, start + _CHUNK)
+            inputs, failures = trained.encoder(sources[part])
+            for row in sorted(failures):
+                log.warning("Skipped %s: %s", ids[start + row], failures[row])
+            found = assignments_of(ids[part], *trained.choose(inputs, open_pool), names)
+            assignments += [each for row, each in enumerate(found) if row not in failures]
+            bar.update(len(found))
+    require(assignments, "None of the images could be read.")
+    return assignments
+
+
+def _sources(images: Any) -> Sequence[Any]:
+    if not isinstance(images, str | Path):
+        return as_images(images, "images")[0]
+    path = absolute(images)
+    require(path.exists(), f"images must be a folder or a file, and {path} is neither.")
+    passed_over = PassedOver()
+    found = find_images(path, passed_over=passed_over) if path.is_dir() else [path]
+    passed_over.tell()
+    require(found, f"There are no images in {path}.")
+    return found

@@ -1,0 +1,60 @@
+"""Starting one job: in this process, on ranks that we spawn, or as a rank of torchrun."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from byop_lightning.runs.job import Job
+from byop_lightning.utils.interrupts import Interrupted
+
+
+def is_torchrun() -> bool:
+    return "LOCAL_WORLD_SIZE" in os.environ
+
+
+def launch(job: Job) -> None:
+    # torch takes seconds to import, and a kill in them must find the config. Hence late imports.
+    if is_torchrun():
+        _launch_as_rank(job)
+        return
+    with _claimed(job):
+        if job.config["devices"] > 1:
+            from byop_lightning.runs.ranks import spawn_ranks
+
+            spawn_ranks(job)
+        else:
+            from byop_lightning.runs.pipeline import run
+
+            run(job)
+
+
+def _launch_as_rank(job: Job) -> None:
+    """Only the first rank touches the run's folder, so machines need share no file."""
+    from byop_lightning.functional.gathering import from_first_rank
+    from byop_lightning.runs.pipeline import run
+    from byop_lightning.runs.ranks import joined
+
+    with joined(job.config["accelerator"]), contextlib.ExitStack() as stack:
+        from_first_rank(lambda: stack.enter_context(_claimed(job)))
+        run(job)
+
+
+@contextlib.contextmanager
+def _claimed(job: Job) -> Iterator[None]:
+    """Hold the job's folder, and put the config there unless an old run must stay for now."""
+    folder = job.folder
+    if not job.is_resumed:
+        folder.check_spares_files_of_user(job.config)
+    with folder.locked():
+        if not job.is_resumed:
+            folder.check_spares_other_run(job.config)
+            has_results = folder.is_finished or folder.checkpoint.exists()
+            job.replaces_run = job.config["overwrite"] and has_results
+            if not job.replaces_run:
+                folder.write_config(job.config)
+        try:
+            yield
+        except (Interrupted, OSError) as stop:
+            if not folder.is_finished and not job.images:
+                stop.add_note(f"To go on: {folder.resume_command}")
+            raise

@@ -1,0 +1,44 @@
+"""Putting back the global state that a run changes, for a caller whose process goes on."""
+
+import logging
+import os
+import random
+import signal
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+import torch
+
+from byop_lightning.utils.interrupts import Interrupted, handlers_restored
+from byop_lightning.utils.logs import LIGHTNING_LOGGERS
+
+
+@contextmanager
+def left_as_found() -> Iterator[None]:
+    """Restore random generators, torch's switches, logging, warnings, signals and `os.environ`."""
+    import lightning  # noqa: F401  Its import sets the log levels that are to be kept.
+
+    with ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng(range(torch.cuda.device_count())))
+        stack.enter_context(warnings.catch_warnings())
+        stack.enter_context(handlers_restored())
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        stack.callback(_set_environment, dict(os.environ))
+        stack.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
+        for logger in map(logging.getLogger, LIGHTNING_LOGGERS):
+            stack.callback(logger.setLevel, logger.level)
+        try:
+            yield
+        except Interrupted as stop:
+            if stop.exit_code == 128 + signal.SIGINT:
+                raise KeyboardInterrupt from None
+            raise SystemExit(stop.exit_code) from None
+
+
+def _set_environment(variables: dict[str, str]) -> None:
+    for name in os.environ.keys() - variables.keys():
+        del os.environ[name]
+    os.environ.update(variables)

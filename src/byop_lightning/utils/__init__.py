@@ -1,0 +1,1 @@
+"""Files, errors, progress, signals and the machine."""

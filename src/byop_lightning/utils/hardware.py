@@ -1,0 +1,87 @@
+"""Choices that depend on the machine."""
+
+import os
+import platform
+import re
+from pathlib import Path
+
+import torch
+from joblib import cpu_count
+
+from byop_lightning.utils.errors import require
+
+
+def choose_device(accelerator: str = "auto") -> torch.device:
+    """The device that trains: this rank's NVIDIA GPU, or else the CPU."""
+    require(
+        accelerator != "cuda" or torch.cuda.is_available(),
+        "accelerator=cuda, but PyTorch sees no GPU. Use accelerator=cpu.",
+    )
+    require(
+        accelerator != "mps" or torch.backends.mps.is_available(),
+        "accelerator=mps, but PyTorch sees no Apple GPU. Use accelerator=cpu.",
+    )
+    if accelerator in ("cpu", "mps") or not torch.cuda.is_available():
+        return torch.device("cpu")
+    # With its index, since a new thread starts on GPU 0 whatever its process has chosen.
+    device = torch.device("cuda", torch.cuda.current_device())
+    _check_kernels(device)
+    return device
+
+
+def choose_embedding_device(accelerator: str = "auto") -> torch.device:
+    """The device that runs a frozen model. Unlike training, that may be an Apple GPU."""
+    device = choose_device(accelerator)
+    if device.type == "cpu" and accelerator != "cpu" and torch.backends.mps.is_available():
+        return torch.device("mps")
+    return device
+
+
+def _check_kernels(device: torch.device) -> None:
+    """Refuse a GPU that this build of PyTorch was not compiled for."""
+    capability = torch.cuda.get_device_capability(device)
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    # Machine code (sm) runs within its major version, and portable code on all later ones.
+    fits = [
+        (int(major), int(minor)) <= capability and (kind != "sm" or int(major) == capability[0])
+        for kind, major, minor in built
+    ]
+    wheel = "cu126" if capability < (10, 0) else "cu130"
+    require(
+        any(fits) or not built,
+        f"PyTorch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(device)}. "
+        f"Use accelerator=cpu, or install the {wheel} wheel: pip install --force-reinstall torch "
+        f"torchvision --index-url https://download.pytorch.org/whl/{wheel}",
+    )
+
+
+def choose_precision(precision: str, device: torch.device) -> str:
+    """Resolve `auto` to bfloat16 only where it is native: emulated, it is many times slower."""
+    if precision != "auto":
+        return precision
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return "bfloat16" if native else "float32"
+
+
+def worker_threads() -> int:
+    """How many threads may decode and embed images in this process."""
+    ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    # torchrun gives each of several ranks one thread, however many cores there are.
+    if "TORCHELASTIC_RUN_ID" in os.environ and ranks_here > 1:
+        return max(torch.get_num_threads(), cpu_count() // ranks_here)
+    return torch.get_num_threads()
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    name = names[0] if names else platform.machine()
+    threads = torch.get_num_threads()
+    capability = torch.backends.cpu.get_cpu_capability()
+    return f"{name} ({capability}), {threads} thread{'s' * (threads > 1)}"

@@ -1,0 +1,76 @@
+"""Telling the files that we made from the user's, which we never replace or delete."""
+
+import json
+import re
+from pathlib import Path
+
+from byop_lightning.utils.storage import RUN_MARKER, digest, write_json
+
+RESULT_FILES = (
+    *("metrics.json", "assignments.csv", "prior.csv", "history.csv", "report.html"),
+    *("skipped.csv", "environment.json", "wandb_id.txt", "checkpoints/last.ckpt"),
+)
+EXPORT = "clusters"
+RUN_NAMES = ("config.yaml", *RESULT_FILES, EXPORT)
+"""All that a run may replace in its folder."""
+LEDGER = ".byop-made.json"
+# A file browser leaves these in any folder that it shows.
+_BROWSER_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}
+
+
+def holds_run(folder: Path) -> bool:
+    """Whether a run wrote to `folder`. A copy of one may have lost the hidden marker."""
+    signs = (folder / RUN_MARKER, folder / "environment.json")
+    return (folder / "config.yaml").is_file() and any(sign.exists() for sign in signs)
+
+
+def is_run_output(name: str) -> bool:
+    """Whether a run made the file or folder `name` that lies directly in its folder."""
+    is_export = re.fullmatch(rf"{EXPORT}(-edited)?(-\d+)?", name)
+    return bool(is_export) or name in (*RUN_NAMES, "checkpoints", "wandb", RUN_MARKER, LEDGER)
+
+
+def run_that_owns(path: Path) -> Path | None:
+    """The run's folder, if `path` is one of its files or lies in its export."""
+    real = path.parent.resolve() / path.name
+    for folder in filter(holds_run, real.parents):
+        # Many file systems ignore letter case.
+        name = real.relative_to(folder).as_posix().lower()
+        if name in (*RUN_NAMES, RUN_MARKER, LEDGER) or name.startswith(f"{EXPORT}/"):
+            return folder
+    return None
+
+
+class Ledger:
+    """A record of what we wrote to `folder`, so that we can tell later whether it has changed."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.file = folder, folder / LEDGER
+
+    def add(self, *names: str) -> None:
+        marks = {name: _fingerprint(self.folder / name) for name in names}
+        write_json(self.file, self._read() | marks)
+
+    def is_unchanged(self, name: str) -> bool:
+        return name in (marks := self._read()) and marks[name] == _fingerprint(self.folder / name)
+
+    def _read(self) -> dict[str, str]:
+        try:
+            return dict(json.loads(self.file.read_bytes()))
+        except (FileNotFoundError, ValueError, TypeError):
+            return {}
+
+
+def _fingerprint(path: Path) -> str | None:
+    """Of a file's content, or of the names, sizes and times of everything in a folder."""
+    if path.is_symlink():
+        return None
+    if not path.is_dir():
+        return digest(path.read_bytes().hex())
+    entries = []
+    for each in sorted(path.rglob("*")):
+        if each.name not in _BROWSER_FILES:
+            state = each.lstat()
+            marks = [] if each.is_dir() else [state.st_size, state.st_mtime_ns]
+            entries.append([each.relative_to(path).as_posix(), *marks])
+    return digest(entries)

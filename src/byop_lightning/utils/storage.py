@@ -1,0 +1,118 @@
+"""Writing files whole, and naming things by their content."""
+
+import hashlib
+import json
+import logging
+import os
+import shutil
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from byop_lightning.utils.errors import InputError
+
+DEFAULT_CACHE = "~/.cache/byop_lightning"
+RUN_MARKER = ".byop-run.lock"
+"""A run holds this file while it works. It also tells our own output from the user's images."""
+
+
+def cache_root(chosen: str | Path | None = None) -> Path:
+    """The folder for downloads, decoded images, features and pretrained weights."""
+    return Path(chosen or os.environ.get("BYOP_CACHE", DEFAULT_CACHE)).expanduser()
+
+
+def absolute(path: str | Path) -> Path:
+    """Expand ~, which a shell leaves alone after `key=`. Links stay as they were typed."""
+    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
+
+
+def check_writable(folder: Path, key: str) -> None:
+    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder}: {error.strerror}. Choose another {key}."
+        ) from error
+
+
+def draft_of(path: Path) -> Path:
+    """A new hidden name beside `path`, because a rename is atomic only within one file system."""
+    return path.with_name(f".byop-draft-{uuid.uuid4().hex[:8]}{path.suffix}")
+
+
+def remove_drafts(folder: Path) -> None:
+    """Delete what a killed process was writing in `folder`."""
+    for draft in folder.glob(".byop-draft-" + "[0-9a-f]" * 8 + "*"):
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        else:
+            draft.unlink()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` only once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = draft_of(path)
+    try:
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        _rename(draft, path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _rename(draft: Path, path: Path) -> None:
+    # On Windows, a virus scanner or an indexer holds a new file for a moment.
+    for pause in (0.05, 0.2, 0.5):
+        with suppress(PermissionError):
+            draft.replace(path)
+            return
+        time.sleep(pause)
+    draft.replace(path)
+
+
+@contextmanager
+def waiting_for(lock_file: Path, work: str) -> Iterator[None]:
+    """Hold a lock that another process may keep for long, and say so if it does."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(lock_file)
+    try:
+        lock.acquire(timeout=5)
+    except Timeout:
+        logging.getLogger(__name__).info("Waiting for another process to finish %s.", work)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+def digest(*parts: Any) -> str:
+    """Hash arrays and JSON-like values into 32 hexadecimal digits."""
+    state = hashlib.sha256()
+    for part in parts:
+        if hasattr(part, "dtype"):
+            state.update(f"{part.dtype}{part.shape}".encode())
+            state.update(part.ravel().view("uint8"))
+        else:
+            state.update(json.dumps(part, sort_keys=True, default=str).encode())
+    return state.hexdigest()[:32]
