@@ -14,8 +14,8 @@ from byop_lightning.clustering.graph import k_means, neighbor_graph
 from byop_lightning.config.composing import compose
 from byop_lightning.functional.matching import accuracies, matched_hits
 from byop_lightning.functional.neighbors import centered
-from byop_lightning.runs.plan import Plan
-from byop_lightning.runs.results import source_commit
+from byop_lightning.runs.environment import source_commit
+from byop_lightning.runs.preparation import embed_data, plan_run
 from byop_lightning.utils.hardware import describe
 from experiments.record import BASELINES
 from experiments.splits import FROZEN_HELD_OUT, OPEN_POOL, TUNED
@@ -34,7 +34,7 @@ def main(overrides: list[str]) -> None:
     warnings.filterwarnings("ignore", "Graph is not fully connected")
     results = {}
     for split in [*TUNED.values(), *FROZEN_HELD_OUT.values(), OPEN_POOL]:
-        plan = Plan(compose([*split.split(), *overrides]), {}, None)
+        plan = embed_data(plan_run(compose([*split.split(), *overrides])))
         data = plan.data
         points = centered(data.inputs[data.num_labeled :].numpy())
         count, classes = len(np.unique(data.truth)), data.truth - data.num_base

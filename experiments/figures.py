@@ -14,7 +14,7 @@ from byop_lightning.networks.heads import unit
 from byop_lightning.outputs import figures
 from byop_lightning.runs.collect import find_runs
 from byop_lightning.runs.inference import TrainedRun
-from byop_lightning.runs.plan import Plan
+from byop_lightning.runs.preparation import embed_data, plan_run
 from experiments.prior_figure import draw_prior
 
 SAMPLE = 1500
@@ -39,7 +39,7 @@ def main(parent: Path, out: Path) -> None:
         for run in find_runs(parent)
         if run.config["method"]["_target_"].endswith("UNO") and run.config["seed"] == 0
     }
-    data = Plan(runs[BYOP].config, {}, None).data
+    data = embed_data(plan_run(runs[BYOP].config)).data
     rows = np.random.default_rng(0).permutation(len(data.truth))[:SAMPLE]
     inputs, truth = data.inputs[data.num_labeled + rows], data.truth[rows] - data.num_base
     inside = {key: look_inside(runs[key].path, inputs) for key in (UNO, BYOP, FIXED)}

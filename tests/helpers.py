@@ -14,8 +14,8 @@ from byop_lightning.cli.main import main
 from byop_lightning.config.composing import compose
 from byop_lightning.networks.backbones import CachedFeatures
 from byop_lightning.runs.folder import RunFolder
-from byop_lightning.runs.pipeline import Training
-from byop_lightning.runs.plan import Plan
+from byop_lightning.runs.preparation import embed_data, plan_run
+from byop_lightning.runs.training import Training
 from byop_lightning.training.monitor import Monitor
 from byop_lightning.utils.logs import quiet_lightning
 
@@ -70,7 +70,7 @@ def wait_for(condition, process, seconds=240):
 
 def plan_of(*overrides, checkpoint=None, **images):
     quiet_lightning()
-    return Plan(compose(overrides), images, checkpoint)
+    return embed_data(plan_run(compose(overrides), images, checkpoint))
 
 
 def train(plan, folder=None, monitor=None):

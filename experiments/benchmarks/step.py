@@ -18,6 +18,7 @@ from tabulate import tabulate
 
 from byop_lightning.config.composing import compose
 from byop_lightning.runs.plan import Plan
+from byop_lightning.runs.preparation import embed_data, plan_run
 from byop_lightning.runs.stages import make_trainer
 from byop_lightning.training.monitor import Monitor
 from byop_lightning.training.runtime import StageProgress
@@ -40,9 +41,8 @@ def make_plan(recipe: str, experiment: str, overrides: list[str], steps: int) ->
     config["data"] = {"_target_": "byop_lightning.ArrayDataModule", "side": 32}
     count = config["batch_size"] * (steps + WARM_UP_STEPS + 1) // 2
     pixels = np.random.default_rng(0).integers(0, 256, (count, 32, 32, 3), np.uint8)
-    return Plan(
-        config, {"unlabeled": pixels, "labeled": pixels, "labels": np.arange(count) % 5}, None
-    )
+    images = {"unlabeled": pixels, "labeled": pixels, "labels": np.arange(count) % 5}
+    return embed_data(plan_run(config, images))
 
 
 def floor_of(plan: Plan) -> tuple[Work, str]:

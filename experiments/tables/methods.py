@@ -101,7 +101,7 @@ def adjustment(recipe: str) -> str:
     for part in ("test_base", "test_novel"):
         for row, command, paper in settings:
             runs, (title, key) = runs_of(command), PARTS[part]
-            ending = "_adjusted" * (row["logit_adjustment"] == "yes")
+            ending = "_adjusted" if row["logit_adjustment"] == "yes" else ""
             cells = _each_seed(runs, key + ending), *_by_shots(runs, part, paper, ending)
             rows.append([title, row["logit_adjustment"], *cells])
     header = ["Classes", "Adjusted", "Each seed", *map(str.title, SHOTS)]

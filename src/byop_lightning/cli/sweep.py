@@ -29,7 +29,7 @@ def sweep(overrides: Sequence[str], parent: Path | None, config_dir: Path | None
     first = compose_all(jobs(overrides, config_dir)[0], config_dir)
     overrides = [*first.hydra.sweeper_params, *overrides]
     swept = [key_of(axis[0]) for axis in expand(overrides, config_dir) if len(axis) > 1]
-    name = "-".join([first.config["choices"]["data"]] * ("data" not in swept) + swept)
+    name = "-".join(swept if "data" in swept else [first.config["choices"]["data"], *swept])
     parent = parent or first.hydra.sweep_dir or absolute("multirun") / re.sub(r"[^\w.-]", "", name)
     grid, refused = _distinct_jobs(jobs(overrides, config_dir), swept, parent, config_dir)
 

@@ -5,7 +5,14 @@ from collections.abc import Sequence
 
 from byop_lightning.config.composing import Composed
 from byop_lightning.config.overrides import is_for_hydra, key_of
-from byop_lightning.config.settings import HOUSEKEEPING, Config, flatten, is_frozen, settings_of
+from byop_lightning.config.settings import (
+    HOUSEKEEPING,
+    Config,
+    flatten,
+    is_frozen,
+    is_given_features,
+    settings_of,
+)
 
 _ALWAYS_READ = (
     *("seed", "num_novel", "open_pool", "pretrained", "data", "backbone", "prior", "schedule"),
@@ -37,7 +44,9 @@ def ignored_keys(overrides: Sequence[str], composed: Composed) -> list[str]:
 def _sections_read(config: Config) -> list[str]:
     *earlier, last = config["schedule"]
     sections = [*_ALWAYS_READ, f"stages.{last}"]
-    sections += ["model", "neighbor_views"] if is_frozen(config) else ["augment"]
+    sections.append("neighbor_views" if is_frozen(config) else "augment")
+    if is_frozen(config) and not is_given_features(config):
+        sections.append("model")
     for stage in [] if config["pretrained"] else earlier:
         is_skipped = config["stages"][stage]["epochs"] == 0
         sections.append(f"stages.{stage}.epochs" if is_skipped else f"stages.{stage}")

@@ -46,4 +46,10 @@ def config_hash(config: Config) -> str:
 
 
 def is_frozen(config: Config) -> bool:
+    """Whether the run trains on fixed features, and not on pixels."""
     return config["choices"]["backbone"] == "features"
+
+
+def is_given_features(config: Config) -> bool:
+    """Whether the data is embeddings already, so that no model runs."""
+    return config["data"]["_target_"] == "byop_lightning.FeatureDataModule"

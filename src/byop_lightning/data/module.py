@@ -150,6 +150,13 @@ class DiscoveryDataModule(LightningDataModule):
             self.test = replace(self.test, classes=numbers[self.test.classes])
 
     @property
+    def input_width(self) -> int:
+        """The channels of an image, or the entries of a feature."""
+        if isinstance(self.encoder, FeatureEncoder):
+            return self.encoder.backbone.feature_dim
+        return self.channels
+
+    @property
     def num_base(self) -> int:
         return len(self.base_names)
 

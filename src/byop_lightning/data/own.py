@@ -140,9 +140,10 @@ class ArrayDataModule(DiscoveryDataModule):
 
 
 def _names(labels: Any) -> list[str | None]:
-    values = (
-        [] if labels is None else [getattr(each, "item", lambda e=each: e)() for each in labels]
-    )
+    """Turn labels into text. Those from an array or a tensor first lose their wrapping."""
+    if labels is None:
+        return []
+    values = [each.item() if hasattr(each, "item") else each for each in labels]
     return [None if value is None else str(value) for value in values]
 
 

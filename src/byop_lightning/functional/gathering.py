@@ -39,6 +39,13 @@ def from_all_ranks(compute: Callable[[], Value]) -> list[Value]:
     return _unless_failed(results)
 
 
+def on_each_rank(compute: Callable[[], Value]) -> Value:
+    """Call `compute` on every rank. Each keeps its own result, but all raise the first error."""
+    own: list[Value] = []
+    from_all_ranks(lambda: own.append(compute()))
+    return own[0]
+
+
 def _attempt(compute: Callable[[], Any]) -> Any:
     """Returns a user's error, since the other ranks would wait for one that raised it alone."""
     try:

@@ -34,8 +34,18 @@ def check_links_work(run: Path) -> None:
     probe.unlink()
 
 
+def check_images_exist(ids: Sequence[str], images: Sequence[ImageSource | None]) -> None:
+    """Refuse to export rows that are features alone."""
+    missing = [name for name, image in zip(ids, images, strict=True) if image is None]
+    if missing:
+        raise InputError(
+            f"export needs the image files, and {len(missing)} rows have none, such as "
+            f"{missing[0]}. Give their paths in data.labels, and their folder as data.images."
+        )
+
+
 def export_clusters(
-    run: Path, assignments: Sequence[Assignment], images: Sequence[ImageSource], mode: str
+    run: Path, assignments: Sequence[Assignment], images: Sequence[ImageSource | None], mode: str
 ) -> None:
     """Make a folder for each cluster and each known class, as `links` or as `copies`.
 
@@ -67,7 +77,7 @@ def retire_export(run: Path) -> None:
 
 
 def _lay_out(
-    draft: Path, assignments: Sequence[Assignment], images: Sequence[ImageSource], mode: str
+    draft: Path, assignments: Sequence[Assignment], images: Sequence[ImageSource | None], mode: str
 ) -> None:
     """Images that have no file are written as PNG."""
     taken: dict[str, int] = {}

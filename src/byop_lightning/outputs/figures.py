@@ -52,7 +52,7 @@ def prior_over_time(rows: Sequence[Row]) -> Figure:
     figure = new_figure()
     shares = np.array([profile(row, "prior/estimated") for row in rows])
     true = profile(rows[-1], "prior/true")
-    label = "Estimated share" + " (dotted: true)" * bool(true)
+    label = "Estimated share (dotted: true)" if true else "Estimated share"
     axes = add_axes(figure, xlabel="Epoch", ylabel=label)
     # With many classes, ten ranks from head to tail show the same as all would.
     for rank in np.unique(np.linspace(0, shares.shape[1] - 1, 10).round().astype(int)):

@@ -1,7 +1,11 @@
 """Scores, arranged for people."""
 
+import numpy as np
 from tabulate import tabulate
 
+from byop_lightning.outputs.result import Result
+
+_CLUSTERS_SHOWN = 20
 _COLUMNS = {
     "": "Accuracy",
     "_macro": "Class-averaged",
@@ -32,7 +36,21 @@ def score_table(scores: dict[str, float], num_columns: int = len(_COLUMNS)) -> l
     return [["Score (%)", *map(_COLUMNS.__getitem__, suffixes)], *rows] if rows else []
 
 
-def score_text(scores: dict[str, float]) -> str:
+def _score_text(scores: dict[str, float]) -> str:
     table = score_table(scores, num_columns=5)
     return tabulate(table, "firstrow", floatfmt=".1f", disable_numparse=True, stralign="right",
                     colalign=["left"])  # fmt: skip
+
+
+def summary_text(result: Result) -> str:
+    """The main scores or, without a truth, the sizes of the largest clusters."""
+    if result.scores:
+        return _score_text(result.scores)
+    is_known = result.clusters < 0
+    sizes = np.bincount(result.clusters[~is_known], minlength=result.num_clusters)
+    rows: list[tuple[int | str, int]] = list(enumerate(sizes[:_CLUSTERS_SHOWN]))
+    if rest := sizes[_CLUSTERS_SHOWN:].sum():
+        rows.append((f"{len(sizes) - _CLUSTERS_SHOWN} more", rest))
+    if is_known.any():
+        rows.append(("known", is_known.sum()))
+    return tabulate(rows, ["Cluster", "Images"])

@@ -74,6 +74,6 @@ def _as_typed(cell: str) -> str:
 
 def write_prior(path: Path, estimated: np.ndarray, true: np.ndarray) -> None:
     """Both priors are descending, and pair up by rank."""
-    header = ["cluster", "estimated", *["true"] * bool(len(true))]
+    header = ["cluster", "estimated", "true"] if len(true) else ["cluster", "estimated"]
     rows = zip_longest(range(len(estimated)), estimated, true[: len(estimated)], fillvalue=0.0)
     write_csv(path, header, ([row[0], *map(float, row[1 : len(header)])] for row in rows))

@@ -54,7 +54,9 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
             chosen["mu"] = None
         alike.setdefault(json.dumps(chosen, sort_keys=True), []).append(run)
     settings = [json.loads(each) for each in alike]
-    named = [*_NAMING_KEYS, *["ir"] * any("data.ir" in each for each in settings)]
+    named = list(_NAMING_KEYS)
+    if any("data.ir" in each for each in settings):
+        named.append("ir")
     if len({each["mu"] for each in settings} - {None}) > 1:
         named.append("mu")
     keys = distinguishing_keys(settings, named)

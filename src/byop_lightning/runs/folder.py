@@ -152,7 +152,9 @@ def folder_for(config: Config, overrides: Sequence[str], parent: Path) -> RunFol
         return RunFolder(existing[0])
     choices = config["choices"]
     words = [choices["experiment"], choices["data"].strip("_"), choices["recipe"]]
-    words += [f"ir{config['ir']:g}"] * ("ir" in config["data"]) + [f"mu{config['mu']:g}"]
+    if "ir" in config["data"]:
+        words.append(f"ir{config['ir']:g}")
+    words.append(f"mu{config['mu']:g}")
     named = {"experiment", "data", "recipe", "ir", "mu", "seed", *HOUSEKEEPING, *PATH_KEYS}
     for key, _, value in (each.lstrip("+").partition("=") for each in overrides):
         if key not in named and not key.startswith("logger.") and not is_for_hydra(key):

@@ -74,7 +74,7 @@ def spawn_ranks(job: Job) -> None:
 
 
 def _rank_main(rank: int, job: Job, port: int, threads: int, errors: Any) -> None:
-    from byop_lightning.runs.pipeline import run  # The parent only waits, and needs none of it.
+    from byop_lightning.runs.pipeline import run  # The parent only waits and needs none of it.
 
     count = str(job.config["devices"])
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), GROUP_RANK="0")

@@ -1,92 +1,94 @@
-"""Writing a finished run's files."""
+"""Ending a run: from the trained module to a plain result, and on to the run's files."""
 
 import logging
-import platform
-import subprocess
 from collections.abc import Sequence
-from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tabulate import tabulate
+from sklearn.preprocessing import normalize
 
-from byop_lightning.config.settings import is_frozen
+from byop_lightning.config.settings import is_given_features
+from byop_lightning.data.module import DiscoveryDataModule
 from byop_lightning.embedding.encoders import FeatureEncoder
-from byop_lightning.functional.gathering import world_size
+from byop_lightning.networks.backbones import Backbone
 from byop_lightning.outputs.collapse import collapse_warning
-from byop_lightning.outputs.export import export_clusters
 from byop_lightning.outputs.history import Row, RunLog
-from byop_lightning.outputs.report import write_report
-from byop_lightning.outputs.scores import score_text
-from byop_lightning.outputs.tables import Assignment, assignments_of, write_csv, write_prior
+from byop_lightning.outputs.result import Result
+from byop_lightning.outputs.scores import summary_text
+from byop_lightning.outputs.writing import write_outputs
 from byop_lightning.runs.folder import RunFolder
 from byop_lightning.runs.plan import Plan
 from byop_lightning.training.checkpoints import RECORD, read_checkpoint, write_checkpoint
 from byop_lightning.training.evaluation import Outcome
+from byop_lightning.training.features import extract_features
 from byop_lightning.training.module import DiscoveryModule
 from byop_lightning.utils.hardware import describe
 from byop_lightning.utils.storage import write_json
 
 log = logging.getLogger(__name__)
-
-
-def write_environment(plan: Plan, folder: RunFolder) -> None:
-    environment = {
-        "hardware": describe(plan.device),
-        "ranks": world_size(),
-        "precision": plan.precision,
-        "commit": source_commit(),
-        "python": platform.python_version(),
-        **{name: version(name) for name in ("byop-lightning", "torch", "lightning")},
-    }
-    write_json(folder.path / "environment.json", environment)
-
-
-def source_commit() -> str | None:
-    """The commit of the checkout that this code runs from. A + marks changes to code or configs."""
-    root = Path(__file__).parents[3]
-
-    def git(*arguments: str) -> str:
-        return subprocess.check_output(["git", "-C", root, *arguments], text=True).strip()
-
-    if not (root / ".git").exists() or not (root / "src" / "byop_lightning").is_dir():
-        return None
-    try:
-        is_changed = git("--no-optional-locks", "status", "--porcelain", "src", "conf")
-        return git("rev-parse", "--short=10", "HEAD") + "+" * bool(is_changed)
-    except (OSError, subprocess.CalledProcessError):
-        return None
+_IMAGES_FOR_A_MEAN = 50
 
 
 def write_results(
     plan: Plan, folder: RunFolder, module: DiscoveryModule, rows: list[Row], logs: Sequence[RunLog]
 ) -> None:
-    data, outcome, path = plan.data, module.outcome, folder.path
-    assert outcome is not None
-    _complete_checkpoint(plan, folder, module, outcome)
-    assignments = assignments_of(
-        data.unlabeled.ids, outcome.choices, outcome.confidences, data.base_names
-    )
-    write_csv(path / "assignments.csv", Assignment._fields, assignments)
-    write_prior(path / "prior.csv", outcome.estimated_prior, outcome.true_prior)
-    if data.skipped:
-        write_csv(path / "skipped.csv", ["id", "reason"], data.skipped.items())
-    backbone = module.objective.backbone.to(plan.device)
-    settings, count = _main_settings(plan), plan.findings.get("count")
-    sizes = np.bincount(outcome.choices, minlength=len(outcome.numbering))
-    collapse = collapse_warning(sizes[data.num_base :], plan.config)
-    write_report(path / "report.html", data, backbone, outcome, rows, settings, count, collapse)
-    if mode := plan.config["export"]:
-        export_clusters(path, assignments, list(data.unlabeled.images), mode)
-    rows[-1] |= outcome.scores
+    assert module.outcome is not None
+    _complete_checkpoint(plan, folder, module, module.outcome)
+    result = _result_of(plan, module.objective.backbone.to(plan.device), module.outcome, rows)
+    write_outputs(folder.path, result, plan.config["export"])
+    rows[-1] |= result.scores
     for each in logs:
-        each.conclude(rows, outcome.scores)
-    write_json(path / "metrics.json", outcome.scores)
-    summary = score_text(outcome.scores) if outcome.scores else _sizes_text(sizes, data.num_base)
-    log.info("\n%s\n\nReport: %s", summary, path / "report.html")
-    if collapse:
-        log.warning("%s", collapse)
+        each.conclude(rows, result.scores)
+    write_json(folder.path / "metrics.json", result.scores)
+    log.info("\n%s\n\nReport: %s", summary_text(result), folder.path / "report.html")
+    if result.warning:
+        log.warning("%s", result.warning)
+
+
+def _result_of(plan: Plan, backbone: Backbone, outcome: Outcome, rows: list[Row]) -> Result:
+    data = plan.data
+    features, known_centers = _features(data, backbone)
+    sizes = np.bincount(outcome.choices, minlength=len(outcome.numbering))
+    return Result(
+        ids=data.unlabeled.ids,
+        images=list(data.unlabeled.images),
+        features=features,
+        choices=outcome.choices,
+        confidences=outcome.confidences,
+        num_labeled=data.num_labeled,
+        known_names=data.base_names,
+        known_centers=known_centers,
+        estimated_prior=outcome.estimated_prior,
+        true_prior=outcome.true_prior,
+        truth=data.truth,
+        novel_names=data.novel_names,
+        scores=outcome.scores,
+        history=rows,
+        settings=_main_settings(plan),
+        count=plan.findings.get("count"),
+        warning=collapse_warning(sizes[data.num_base :], plan.config),
+        skipped=data.skipped,
+        passed_over=data.passed_over.sentences(),
+    )
+
+
+def _features(data: DiscoveryDataModule, backbone: Backbone) -> tuple[np.ndarray, np.ndarray]:
+    """Return the pool's features and the known classes' means, of unit length.
+
+    They are not centred: the mean lies near the largest class, which would then resemble nothing.
+    """
+
+    def features_of(rows: np.ndarray) -> np.ndarray:
+        if data.inputs.dim() == 2:
+            return data.inputs[rows].cpu().numpy()
+        return extract_features(backbone, data.inputs, rows)
+
+    features = features_of(np.arange(data.num_labeled, len(data.labels)))
+    means = np.zeros((data.num_base, features.shape[1]), np.float32)
+    for label in range(data.num_base):
+        members = np.flatnonzero(data.labeled.classes == label)[:_IMAGES_FOR_A_MEAN]
+        means[label] = features_of(members).mean(axis=0)
+    return normalize(features, copy=False), normalize(means) if len(means) else means
 
 
 def _complete_checkpoint(
@@ -111,9 +113,9 @@ def _complete_checkpoint(
 def _main_settings(plan: Plan) -> dict[str, Any]:
     config = plan.config
     settings = {key: value for key, value in config["choices"].items() if key != "logger" and value}
-    if is_frozen(config) or settings["backbone"] == "pretrained":
+    if settings["backbone"] in ("features", "pretrained") and not is_given_features(config):
         settings["model"] = config["model"]["name"]
-    for key in ("ir", "labeled", "unlabeled", "file"):
+    for key in ("ir", "labeled", "unlabeled", "file", "labels"):
         if config["data"].get(key):
             settings[key] = config["data"][key]
     keys = ("seed", "pretrain_epochs", "epochs", "batch_size", "lr", "open_pool")
@@ -121,12 +123,3 @@ def _main_settings(plan: Plan) -> dict[str, Any]:
     if "mu" in config["prior"]:
         settings["mu"] = config["prior"]["mu"]
     return settings | {"precision": plan.precision, "hardware": describe(plan.device)}
-
-
-def _sizes_text(sizes: np.ndarray, num_base: int) -> str:
-    rows: list[tuple[Any, int]] = list(enumerate(sizes[num_base:][:20]))
-    if rest := sizes[num_base + 20 :].sum():
-        rows.append((f"{len(sizes) - num_base - 20} more", rest))
-    if known := sizes[:num_base].sum():
-        rows.append(("known", known))
-    return tabulate(rows, ["Cluster", "Images"])

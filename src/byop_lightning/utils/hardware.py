@@ -84,4 +84,4 @@ def describe(device: torch.device) -> str:
     name = names[0] if names else platform.machine()
     threads = torch.get_num_threads()
     capability = torch.backends.cpu.get_cpu_capability()
-    return f"{name} ({capability}), {threads} thread{'s' * (threads > 1)}"
+    return f"{name} ({capability}), {threads} {'thread' if threads == 1 else 'threads'}"

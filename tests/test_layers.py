@@ -1,0 +1,70 @@
+"""Imports point down the layers, and never go round."""
+
+import ast
+from graphlib import TopologicalSorter
+
+import pytest
+from helpers import ROOT
+
+PACKAGE = ROOT / "src" / "byop_lightning"
+LAYERS = [
+    *("cli", "runs", "config", "outputs", "training", "data", "embedding", "images"),
+    *("clustering", "methods", "networks", "functional", "utils"),
+]
+KNOWN_BY = {
+    "hydra": {"cli", "config"},
+    "omegaconf": {"config"},
+    "lightning": {"runs", "training", "data"},
+    "experiments": set(),
+}
+
+
+def imports_of(file):
+    """Wherever they stand, so also those inside a function."""
+    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (each.name for each in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{file} has a relative import"
+            yield node.module
+            yield from (f"{node.module}.{each.name}" for each in node.names)
+
+
+IMPORTS = {
+    ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts): set(imports_of(file))
+    for file in PACKAGE.glob("*/**/*.py")
+}
+
+
+def layer_of(module):
+    return module.split(".")[1]
+
+
+def test_the_top_holds_only_the_commands():
+    commands = {"__init__", "__main__", "predict", "summarize", "dashboard"}
+    assert {file.stem for file in PACKAGE.glob("*.py")} == commands
+    assert set(map(layer_of, IMPORTS)) == set(LAYERS)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_imports_only_those_below_it(layer):
+    allowed = LAYERS[LAYERS.index(layer) :]
+    for module in (each for each in IMPORTS if layer_of(each) == layer):
+        for name in IMPORTS[module]:
+            package = name.partition(".")[0]
+            assert name != "byop_lightning", f"{module} imports the exports"
+            if package == "byop_lightning":
+                assert layer_of(name) in allowed, f"{module} imports {name}"
+            assert layer in KNOWN_BY.get(package, LAYERS), f"{module} imports {name}"
+
+
+def test_outputs_read_the_result_and_not_the_run():
+    for module in (each for each in IMPORTS if layer_of(each) == "outputs"):
+        layers = {layer_of(name) for name in IMPORTS[module] & IMPORTS.keys()}
+        assert layers <= {"outputs", "images", "functional", "utils"}, module
+
+
+def test_no_imports_go_round():
+    graph = {module: names & IMPORTS.keys() for module, names in IMPORTS.items()}
+    assert any(graph.values())
+    assert set(TopologicalSorter(graph).static_order()) == graph.keys()
