@@ -10,7 +10,8 @@ import warnings
 import numpy as np
 from sklearn.cluster import SpectralClustering
 
-from byop_lightning.clustering.graph import k_means, neighbor_graph
+from byop_lightning.clustering.cuts import k_means
+from byop_lightning.clustering.graph import neighbor_graph
 from byop_lightning.config.composing import compose
 from byop_lightning.functional.matching import accuracies, matched_hits
 from byop_lightning.functional.neighbors import centered

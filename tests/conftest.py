@@ -1,7 +1,5 @@
 import gc
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -10,7 +8,7 @@ os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["PYTHONPATH"] = str(Path(__file__).parent / "startup")
 
 import pytest
-from helpers import SHARED, SHORT, paint_photos, run_command
+from helpers import SHORT, paint_photos, run_command
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
@@ -57,15 +55,3 @@ def tiny_model(tmp_path_factory):
 @pytest.fixture
 def photos(tmp_path):
     return paint_photos(tmp_path / "Photos (2024) été=1")
-
-
-@pytest.fixture(scope="session")
-def messy_tree(tmp_path_factory):
-    script = SHARED / "messy_folder.py"
-    if not script.exists():
-        if os.environ.get("BYOP_REQUIRE_ALL"):
-            pytest.fail(f"{script} is missing")
-        pytest.skip("needs the shared folder beside the checkout")
-    folder = tmp_path_factory.mktemp("tree") / "out"
-    subprocess.run([sys.executable, script, folder], check=True)
-    return Path(folder)

@@ -20,7 +20,6 @@ from byop_lightning.training.monitor import Monitor
 from byop_lightning.utils.logs import quiet_lightning
 
 ROOT = Path(__file__).parents[1]
-SHARED = ROOT.parent / "shared"
 STORED = ROOT / "tests" / "stored"
 PAPER_EXPERIMENTS = ["uno", "uno_byop", "comex", "comex_byop"]
 EXPERIMENTS = [*PAPER_EXPERIMENTS, "rs", "rs_plus", "ncl", "adaptive"]

@@ -1,12 +1,19 @@
 import numpy as np
 import pytest
 import torch
-from helpers import SHORT, folder_overrides, plan_of, read_rows, run_command, train
+from helpers import folder_overrides, plan_of, read_rows, run_command, train
 from sklearn.metrics import adjusted_rand_score
 
-from byop_lightning.clustering import adaptive
-from byop_lightning.clustering.graph import merges, neighbor_graph, whitened
+from byop_lightning import SinkhornPseudoLabeler
+from byop_lightning.clustering import partition as partitioning
+from byop_lightning.clustering.count import estimate_count
+from byop_lightning.clustering.cuts import merges
+from byop_lightning.clustering.graph import neighbor_graph
+from byop_lightning.clustering.known import find_known
+from byop_lightning.clustering.partition import partition
+from byop_lightning.clustering.whitening import fit_whitening
 from byop_lightning.functional import neighbors
+from byop_lightning.functional.matching import total_variation
 from byop_lightning.functional.neighbors import centered, nearest_neighbors
 from byop_lightning.methods.published_labelers import ParametricTailLabeler, RelaxedLabeler
 from byop_lightning.training.feature_priors import _renumbered
@@ -14,22 +21,22 @@ from byop_lightning.training.feature_priors import _renumbered
 SIZES = [[60] * 6, [400, 150, 60, 30, 20, 15], [200, 200, 200, 25, 25, 25]]
 
 
-def blobs(sizes):
+def blobs(sizes, noise=0.15):
     random, classes = np.random.default_rng(0), np.repeat(range(len(sizes)), sizes)
-    features = np.eye(32)[classes] + random.normal(0, 0.15, (len(classes), 32))
+    features = np.eye(32)[classes] + random.normal(0, noise, (len(classes), 32))
     return centered(features.astype(np.float32)), classes
 
 
 @pytest.mark.parametrize("sizes", SIZES)
 def test_one_setting_finds_the_classes(sizes):
     points, classes = blobs(sizes)
-    assert adjusted_rand_score(classes, adaptive.partition(points, 6, seed=0)) > 0.97
+    assert adjusted_rand_score(classes, partition(points, 6, seed=0)) > 0.97
 
 
-@pytest.mark.parametrize("sizes", SIZES)
-def test_the_count_has_every_class_that_is_larger_than_a_neighbourhood(sizes):
-    count = adaptive.estimate_count(blobs(np.maximum(sizes, adaptive.NEIGHBORS + 1))[0], seed=0)
-    assert count.low <= count.best == 6 <= count.high
+@pytest.mark.parametrize("sizes", [[80, 30], [60] * 4, [400, 150, 60, 30, 25, 25], [90, 30] * 5])
+def test_the_count_is_right_and_its_range_is_narrow(sizes):
+    count = estimate_count(blobs(sizes)[0], seed=0)
+    assert len(sizes) - 1 <= count.low <= count.best == len(sizes) <= count.high <= len(sizes) + 1
 
 
 def test_neighbours_are_exact_across_blocks(monkeypatch):
@@ -41,15 +48,19 @@ def test_neighbours_are_exact_across_blocks(monkeypatch):
 
 def test_a_large_pool_is_cut_on_a_sample(monkeypatch):
     points, classes = blobs([900, 400, 200])
-    monkeypatch.setattr(adaptive, "SAMPLE_LIMIT", 400)
-    assert adjusted_rand_score(classes, adaptive.partition(points, 3, seed=0)) > 0.97
+    monkeypatch.setattr(partitioning, "SAMPLE_LIMIT", 400)
+    assert adjusted_rand_score(classes, partition(points, 3, seed=0)) > 0.97
 
 
-@pytest.mark.parametrize("size", [2, 3, 7, 40])
-def test_tiny_and_identical_pools_give_an_answer(size):
-    for points in (blobs([size])[0], np.zeros((size, 4), np.float32)):
-        assert set(adaptive.partition(points, 2, seed=0)) <= {0, 1}
-        assert 1 <= adaptive.estimate_count(points, seed=0).best <= size
+@pytest.mark.parametrize("sizes", [[1, 1], [3, 3], [4, 3], [25, 15]])
+def test_a_tiny_pool_of_two_kinds_is_parted(sizes):
+    points, classes = blobs(sizes)
+    assert adjusted_rand_score(classes, partition(points, 2, seed=0)) == 1
+
+
+@pytest.mark.parametrize("size", [2, 7, 40])
+def test_copies_of_one_image_are_one_class(size):
+    assert estimate_count(np.full((size, 4), 0.5, np.float32), seed=0)[:3] == (1, 1, 1)
 
 
 def test_each_merge_is_the_best_of_all_pairs():
@@ -61,7 +72,7 @@ def test_each_merge_is_the_best_of_all_pairs():
         return -(shares * np.log(shares)).sum() - 10 * dense[clusters[:, None] != clusters].sum()
 
     best = quality(parts)
-    for cut in merges(graph, parts, price=10):
+    for cut in merges(graph, parts, penalty=10):
         clusters = cut.owners[parts]
         assert (cut.quality(10), quality(clusters)) == pytest.approx((best, best), abs=1e-5)
         joined = [np.where(clusters == a, b, clusters) for a in set(clusters) for b in range(a)]
@@ -73,8 +84,9 @@ def test_whitening_removes_what_varies_within_known_classes():
     classes = np.repeat(range(4), 60)
     features = np.eye(64)[classes] + random.normal(0, 0.02, (240, 64))
     features[:, -1] += random.choice([-2, 2], 240)
-    for labeled, is_found in [(slice(120), True), (slice(0), False)]:
-        points = whitened(features[120:], features[labeled], classes[labeled])
+    for num_known, is_found in [(2, True), (0, False)]:
+        labels = np.where(classes < num_known, classes, -1)
+        points = centered(features[120:] @ fit_whitening(features, labels))
         same = classes[120:][nearest_neighbors(points, 50)] == classes[120:, None]
         assert (same.mean() > 0.95) == is_found
 
@@ -82,7 +94,7 @@ def test_whitening_removes_what_varies_within_known_classes():
 def test_known_images_are_found_in_the_pool():
     points, classes = blobs([120, 40, 100, 30])
     labels = np.where((classes < 2) & (np.arange(len(classes)) % 2 == 0), classes, -1)
-    assert (adaptive.find_known(points, labels) == np.where(classes < 2, classes, -1)).mean() > 0.98
+    assert (find_known(points, labels) == np.where(classes < 2, classes, -1)).mean() > 0.98
 
 
 def test_a_refresh_keeps_the_numbers_that_the_heads_have_learnt():
@@ -116,11 +128,21 @@ def test_the_relaxed_marginal_assigns_its_share_and_prefers_sure_rows():
     assert 11 < sizes[0] < 20
 
 
-@pytest.mark.parametrize("rule", ["labeler=parametric", "labeler=relaxed", "prior=kmeans"])
-def test_a_published_rule_is_one_override(rule):
-    module = train(plan_of(*SHORT, "experiment=uno", "epochs=3", rule))
-    assert module.objective.labeler.prior.std() > 0
-    assert module.head_losses.isfinite().all()
+@pytest.mark.parametrize(
+    ("rule", "labeler", "noise", "most_error"),
+    [
+        ("labeler=parametric", ParametricTailLabeler, 0.15, 0.3),
+        ("labeler=relaxed", RelaxedLabeler, 0.15, 0.3),
+        ("prior=kmeans", SinkhornPseudoLabeler, 0.01, 0.01),
+    ],
+)
+def test_a_published_rule_is_one_override_and_finds_a_tail(rule, labeler, noise, most_error):
+    """A uniform prior would be off by 0.36."""
+    np.save("x.npy", blobs([180, 60, 20], noise)[0])
+    data = ["data=features", "data.file=x.npy", "num_novel=3", "precision=float32"]
+    found = train(plan_of(*data, "experiment=uno", "epochs=10", rule)).objective.labeler
+    assert type(found) is labeler
+    assert total_variation(found.prior.numpy(), np.array([180, 60, 20])) < most_error
 
 
 def test_two_paths_are_the_whole_command_and_an_open_pool_names_known_images(photos, tiny_model):

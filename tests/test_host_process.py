@@ -85,3 +85,13 @@ def test_the_plugin_imports_only_torch_and_lightning():
     ).split()
     assert {name.partition(".")[0] for name in loaded} == {"byop_lightning"}
     assert not [name for name in loaded if name.startswith("byop_lightning.data")]
+
+
+def test_the_estimator_leaves_lightning_and_hydra_unimported():
+    loaded = run_python(
+        "-c",
+        "import sys, numpy; from byop_lightning import ClassDiscovery, embed;"
+        "ClassDiscovery().fit(numpy.random.rand(30, 4)); print(*sys.modules)",
+    ).split()
+    assert "sklearn" in loaded
+    assert not {"lightning", "hydra", "omegaconf"} & set(loaded)

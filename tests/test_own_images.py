@@ -1,6 +1,8 @@
+import csv
 import os
 import shutil
 import subprocess
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -160,23 +162,44 @@ def test_a_model_that_cannot_be_loaded_is_named(photos, capsys):
     assert f"Cannot load the model {photos}" in capsys.readouterr().err
 
 
-def test_the_messy_tree_gives_the_inputs_of_its_clean_twin(messy_tree):
-    def by_stem(*overrides):
-        data = plan_of(
-            *overrides, "recipe=quick", "num_novel=3", f"data.truth={messy_tree}/truth.csv"
-        ).data
-        stems = [Path(name).stem for name in data.labeled.ids + data.unlabeled.ids]
-        order = np.argsort(stems)
-        return data, data.inputs[order].float(), np.r_[data.labeled.classes, data.truth][order]
+def make_a_mess(root):
+    """Save each image in another form under an awkward name, and add clutter and damage."""
+    turned = Image.Exif()
+    turned[0x0112] = 8
+    writers = {
+        "{}_été.JPEG": lambda image, path: image.rotate(-90, expand=True).save(
+            path, exif=turned, quality=100, subsampling=0
+        ),
+        '{}_a;"b", c.tiff': lambda image, path: image.convert("CMYK").save(path),
+        "{}_=1.2.webp": lambda image, path: image.convert("RGBA").save(path, lossless=True),
+        "{}_no suffix": lambda image, path: image.save(path, "BMP"),
+    }
+    rows = []
+    for path, (name, write) in zip(sorted(root.rglob("*.png")), cycle(writers.items())):
+        write(Image.open(path), saved := path.with_name(name.format(path.stem)))
+        path.rename(path.with_name(f"._{path.name}"))
+        label = path.parent.name if path.parents[1].name == "labeled" else ""
+        rows.append([label, str(saved.relative_to(root)).replace("/", "\\")])
+    (root / "unlabeled/Thumbs.db").write_bytes(b"\xd0\xcf")
+    for name, content in [("empty.jpg", b""), ("page.png", b"<html>")]:
+        (root / "unlabeled" / name).write_bytes(content)
+        rows.append(["", f"unlabeled/{name}"])
+    with (root / "labels.csv").open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, delimiter=";").writerows([["Label", "Path"], *rows[::-1], ["", ""]])
 
-    _, clean_pixels, clean_classes = by_stem(*folder_overrides(messy_tree / "clean"))
-    table = ["data=table", f"data.file={messy_tree}/messy/labels.csv"]
-    for overrides in (table, folder_overrides(messy_tree / "messy")):
-        data, pixels, classes = by_stem(*overrides)
-        assert (pixels - clean_pixels).abs().mean(dim=(1, 2, 3)).max() < 3
-        assert np.array_equal(classes, clean_classes)
-    assert sorted(Path(name).stem for name in data.skipped) == [
-        "broken_empty",
-        "broken_half",
-        "broken_page",
-    ]
+
+def test_a_messy_folder_and_table_give_the_inputs_of_their_clean_twin(photos, tmp_path):
+    def read(*overrides):
+        data = plan_of(*overrides, "recipe=quick", "num_novel=3", "data.side=16").data
+        paths = map(Path, data.labeled.ids + data.unlabeled.ids)
+        names = [f"{path.parent.name}/{path.stem.partition('_')[0]}" for path in paths]
+        order = np.argsort(names)
+        return data, data.inputs[order].float(), data.labels[order]
+
+    _, clean_pixels, clean_labels = read(*folder_overrides(photos))
+    make_a_mess(messy := shutil.copytree(photos, tmp_path / "messy"))
+    for overrides in (["data=table", f"data.file={messy}/labels.csv"], folder_overrides(messy)):
+        data, pixels, labels = read(*overrides)
+        assert (pixels - clean_pixels).abs().mean(dim=(1, 2, 3)).max() < 2
+        assert np.array_equal(labels, clean_labels)
+        assert sorted(Path(name).name for name in data.skipped) == ["empty.jpg", "page.png"]

@@ -1,9 +1,10 @@
-"""Time and peak memory of whole runs on cached features, as the images and the classes grow.
+"""Time and peak memory on features, as the images and the classes grow.
 
-python -m experiments.benchmarks.scale [experiment ...]
+python -m experiments.benchmarks.scale [subject ...]
 
-The features are synthetic, with DINOv2-small's width and a ratio of 10. Each run is a process of
-its own, and writes its report. It trains for EPOCHS, since time per epoch is constant.
+The features are synthetic, with DINOv2-small's width and a ratio of 10. Each case is a process of
+its own. A whole run reads them with data=features and writes its report. It trains for EPOCHS,
+since the time of an epoch is constant.
 """
 
 import multiprocessing
@@ -11,15 +12,14 @@ import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
-import torch
 from tabulate import tabulate
 
-from byop_lightning import discover
-from byop_lightning.embedding.encoders import Encoded, FeatureEncoder
+from byop_lightning import ClassDiscovery
 from byop_lightning.functional.splits import class_sizes
+from byop_lightning.runs.job import Job
+from byop_lightning.runs.launch import launch
 from byop_lightning.utils.allocator import keep_freed_memory
 from byop_lightning.utils.hardware import choose_device, describe
 from experiments.benchmarks import measure
@@ -28,41 +28,40 @@ EPOCHS, WIDTH = 2, 384
 SIZES = [(10_000, 10), (100_000, 10), (10_000, 100)]
 
 
-def run(experiment: str, num_images: int, num_classes: int) -> list[float]:
-    keep_freed_memory()
+def save_features(file: Path, num_images: int, num_classes: int) -> None:
     random = np.random.default_rng(0)
     shares = np.array(class_sizes(num_classes, 1000, 10))
     truth = random.choice(num_classes, num_images, p=shares / shares.sum())
     features = random.standard_normal((num_images, WIDTH), np.float32)
     features += 0.5 * random.standard_normal((num_classes, WIDTH), np.float32)[truth]
-
-    def read_cache(_: FeatureEncoder, images: list) -> Encoded:
-        return Encoded(torch.from_numpy(features[: len(images)]), {})
-
-    count = "auto" if experiment == "auto" else num_classes
-    name = "adaptive" if experiment == "auto" else experiment
-    overrides = [f"experiment={name}", f"num_novel={count}", f"epochs={EPOCHS}"]
-    images = np.zeros((num_images, 8, 8, 3), np.uint8)
-    with (
-        mock.patch.object(FeatureEncoder, "__call__", read_cache),
-        tempfile.TemporaryDirectory() as folder,
-    ):
-        seconds = measure.seconds(lambda: discover(images, overrides=overrides, run_dir=folder))
-        megabytes = Path(folder, "report.html").stat().st_size / 1e6
-    return [seconds, measure.take_peak_gigabytes(), megabytes]
+    np.save(file, features)
 
 
-def main(experiments: list[str]) -> None:
+def run(subject: str, file: Path, num_classes: int) -> list[float]:
+    """Time `ClassDiscovery` or an experiment. Only the paper's methods are told the count."""
+    if subject == "ClassDiscovery":
+        seconds = measure.seconds(lambda: ClassDiscovery().fit(np.load(file)))
+    else:
+        keep_freed_memory()
+        count = "auto" if subject == "adaptive" else num_classes
+        overrides = [f"experiment={subject}", f"num_novel={count}", f"epochs={EPOCHS}"]
+        job = Job.of(["data=features", f"data.file={file}", *overrides], file.with_name("run"))
+        seconds = measure.seconds(lambda: launch(job))
+    return [seconds, measure.take_peak_gigabytes()]
+
+
+def main(subjects: list[str]) -> None:
     rows, context = [], multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["byop_lightning.runs.pipeline", "transformers.modeling_utils"])
-    for experiment in experiments:
+    context.set_forkserver_preload(["byop_lightning.runs.pipeline"])
+    for subject in subjects:
         for size in SIZES:
-            with ProcessPoolExecutor(1, context) as pool:
-                rows.append([experiment, *size, *pool.submit(run, experiment, *size).result()])
+            with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, context) as pool:
+                save_features(file := Path(folder, "features.npy"), *size)
+                rows.append([subject, *size, *pool.submit(run, subject, file, size[1]).result()])
     print(describe(choose_device()), end="\n\n")
-    headers = ["Experiment", "Images", "Classes", "Seconds", "Peak GB", "Report MB"]
+    headers = ["Subject", "Images", "Classes", "Seconds", "Peak GB"]
     print(tabulate(rows, headers, "github", floatfmt=".1f", intfmt=","))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["uno_byop", "auto"])
+    main(sys.argv[1:] or ["ClassDiscovery", "adaptive", "uno_byop"])

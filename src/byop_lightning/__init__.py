@@ -4,10 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from byop_lightning.clustering.estimator import ClassDiscovery as ClassDiscovery
     from byop_lightning.data.benchmarks import BenchmarkDataModule as BenchmarkDataModule
+    from byop_lightning.data.features import FeatureDataModule as FeatureDataModule
     from byop_lightning.data.own import ArrayDataModule as ArrayDataModule
     from byop_lightning.data.own import FolderDataModule as FolderDataModule
     from byop_lightning.data.own import TableDataModule as TableDataModule
+    from byop_lightning.embedding.api import embed as embed
     from byop_lightning.embedding.pretrained import PretrainedBackbone as PretrainedBackbone
     from byop_lightning.methods.base import Loss as Loss
     from byop_lightning.methods.base import Method as Method
@@ -45,8 +48,11 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that --help does not wait for torch.
 _EXPORTS = {
+    "clustering.estimator": ["ClassDiscovery"],
     "data.benchmarks": ["BenchmarkDataModule"],
+    "data.features": ["FeatureDataModule"],
     "data.own": ["ArrayDataModule", "FolderDataModule", "TableDataModule"],
+    "embedding.api": ["embed"],
     "embedding.pretrained": ["PretrainedBackbone"],
     "methods.base": ["Loss", "Method", "Prediction"],
     "methods.comex": ["ComEx"],

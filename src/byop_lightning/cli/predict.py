@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,8 +19,8 @@ _HEADER = b"id,cluster,known_class,confidence"
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="python -m byop_lightning.predict",
-        usage="%(prog)s run=RUN_DIR images=DIR out=FILE.csv [open_pool=true] [overwrite=true]\n"
-        "       [accelerator=cpu] [cache_dir=DIR] [trust=PACKAGE]",
+        usage="%(prog)s run=RUN_DIR images=DIR|FEATURES.npy out=FILE.csv [open_pool=true]\n"
+        "       [overwrite=true] [accelerator=cpu] [cache_dir=DIR] [trust=PACKAGE]",
         description=__doc__,
     )
     parser.add_argument("pairs", nargs="*", help=argparse.SUPPRESS)
@@ -29,6 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _predict(arguments: Sequence[str]) -> None:
     passed_on = ["trust", "accelerator", "cache_dir"]
+    arguments = [re.sub("^features=", "images=", each) for each in arguments]
     pairs = read_pairs(arguments, ["run", "images", "out"], ["open_pool", "overwrite", *passed_on])
     flags = {key: pairs[key].lower() for key in ("open_pool", "overwrite") if key in pairs}
     for key, value in flags.items():
@@ -60,6 +62,6 @@ def _check_out(out: Path, run: Path, overwrite: bool) -> None:
         is_ours = file.read(len(_HEADER)) in (_HEADER, b"")
     require(is_ours or out.suffix.lower() == ".csv", f"{out} is no CSV file. {remedy}")
     data = RunFolder(run).read_config()["data"] if holds_run(run) else {}
-    for key in ("file", "truth"):
+    for key in ("file", "labels", "truth"):
         is_input = data.get(key) and Path(data[key]).resolve() == out.resolve()
         require(not is_input, f"{out} is the run's data.{key}. {remedy}")

@@ -26,6 +26,8 @@ class ImageSet:
     ids: list[str]
     classes: np.ndarray
     """Base classes come first, then novel ones. -1 where the class is not known."""
+    features: np.ndarray | None = None
+    """[N, D], if the user gave them. An image may then be None."""
 
 
 @dataclass

@@ -159,17 +159,26 @@ def _catalog(
     pool: Sequence[ImageSource],
     hidden: Sequence[str | None],
 ) -> Catalog:
+    base, novel, classes, truth = number_labels(labels, hidden)
+    return Catalog(
+        ImageSet(labeled, ids_of(labeled), classes),
+        ImageSet(pool, ids_of(pool), truth),
+        base,
+        novel,
+    )
+
+
+def number_labels(
+    labels: Sequence[str], hidden: Sequence[str | None]
+) -> tuple[list[str], list[str], np.ndarray, np.ndarray]:
+    """Return the names of the base and the novel classes, then `labels` and `hidden` as numbers."""
     base = sorted(set(labels))
     if len({name.casefold() for name in base}) < len(base):
         log.warning("Some labels differ only in letter case. They count as different classes.")
     novel = sorted({name for name in hidden if name is not None} - set(base))
     numbers = {None: -1} | {name: number for number, name in enumerate(base + novel)}
-    return Catalog(
-        ImageSet(labeled, ids_of(labeled), np.array([numbers[name] for name in labels], int)),
-        ImageSet(pool, ids_of(pool), np.array([numbers[name] for name in hidden], int)),
-        base,
-        novel,
-    )
+    classes, truth = (np.array([numbers[name] for name in each], int) for each in (labels, hidden))
+    return base, novel, classes, truth
 
 
 def _check_one_label_each(labels: dict[Path, str]) -> None:

@@ -24,13 +24,31 @@ def nearest_neighbors(
     Returns:
         [N, min(count, N - 1)].
     """
+    return search(points, count, device=device)[0]
+
+
+def search(
+    points: np.ndarray,
+    count: int,
+    queries: np.ndarray | None = None,
+    device: torch.device | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Find the nearest of `points` to each of `queries` [M, D], or else to each of themselves.
+
+    Returns:
+        Their rows and their cosine similarities, both [M, count], or narrower with few points.
+    """
     vectors = torch.tensor(points, device=device)
-    count, height = min(count, len(points) - 1), max(1, BLOCK_ENTRIES // len(points))
-    nearest = np.empty((len(points), count), np.int64)
-    block = vectors.new_empty(min(height, len(points)), len(points))
-    for start in range(0, len(points), height):
-        rows = vectors[start : start + height]
-        similarities = torch.mm(rows, vectors.T, out=block[: len(rows)])
-        similarities.diagonal(start).fill_(-torch.inf)
-        nearest[start : start + height] = similarities.topk(count).indices.cpu().numpy()
-    return nearest
+    asking = vectors if queries is None else torch.tensor(queries, device=device)
+    count = min(count, len(points) - 1 if queries is None else len(points))
+    height = max(1, BLOCK_ENTRIES // len(points))
+    nearest = np.empty((len(asking), count), np.int64)
+    similarities = np.empty(nearest.shape, points.dtype)
+    block = vectors.new_empty(min(height, len(asking)), len(points))
+    for start in range(0, len(asking), height):
+        part = slice(start, start + height)
+        cosines = torch.mm(asking[part], vectors.T, out=block[: len(asking[part])])
+        if queries is None:
+            cosines.diagonal(start).fill_(-torch.inf)
+        similarities[part], nearest[part] = (each.cpu().numpy() for each in cosines.topk(count))
+    return nearest, similarities

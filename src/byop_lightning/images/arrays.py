@@ -1,6 +1,6 @@
 """Images that are already in Python: arrays, tensors, PIL images, paths, or a Dataset of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,9 @@ from byop_lightning.utils.storage import absolute
 
 def as_images(collection: Any, name: str) -> tuple[Sequence[ImageSource], list[Any] | None]:
     """The images of `collection`, and their labels if its items are (image, label) pairs."""
+    # A generator cannot be indexed, and a data frame's column is indexed by its row labels.
+    if isinstance(collection, Iterator) or hasattr(collection, "iloc"):
+        collection = list(collection)
     require(
         hasattr(collection, "__getitem__") and not isinstance(collection, str | Path),
         f"{name} must be an array, a list or a Dataset of images, not {type(collection).__name__}.",

@@ -5,10 +5,10 @@ from collections import Counter
 from pathlib import Path
 
 from byop_lightning.config.build import build
-from byop_lightning.config.settings import Config
+from byop_lightning.config.settings import Config, is_given_features
 from byop_lightning.images.decoding import ImageSource
 from byop_lightning.outputs.collapse import collapse_warning
-from byop_lightning.outputs.export import check_links_work, export_clusters
+from byop_lightning.outputs.export import check_images_exist, check_links_work, export_clusters
 from byop_lightning.outputs.tables import read_assignments
 from byop_lightning.runs.folder import RunFolder
 from byop_lightning.utils.errors import InputError, require
@@ -29,19 +29,22 @@ def export_run(folder: RunFolder, config: Config) -> None:
 
 def _images(ids: list[str], config: Config) -> list[ImageSource]:
     paths = [Path(each) for each in ids]
-    if all(path.is_absolute() for path in paths):
+    if all(path.is_absolute() for path in paths) and not is_given_features(config):
         missing = [path for path in paths if not path.is_file()]
         if missing:
             raise InputError(f"{len(missing)} of the run's images are gone, such as {missing[0]}.")
         return list(paths)
     require(
-        config["data"]["_target_"] == "byop_lightning.BenchmarkDataModule",
+        config["data"]["_target_"] == "byop_lightning.BenchmarkDataModule"
+        or is_given_features(config),
         "This run's images were not files, so only the run itself can export them.",
     )
     pool = build(config["data"], cache_dir=config["cache_dir"]).listing.unlabeled
     by_id = dict(zip(pool.ids, pool.images, strict=True))
     require(by_id.keys() >= set(ids), "The images have changed since this run was saved.")
-    return [by_id[each] for each in ids]
+    images = [by_id[each] for each in ids]
+    check_images_exist(ids, images)
+    return images
 
 
 def collapse_of(folder: RunFolder) -> str | None:

@@ -56,7 +56,7 @@ class RunFolder:
         remedy = "Choose another hydra.run.dir."
         if self.is_ours:
             replaced = {(self.path / name).resolve() for name in (".", *RUN_NAMES)}
-            for key in ("pretrained", "data.file", "data.truth"):
+            for key in ("pretrained", "data.file", "data.labels", "data.truth"):
                 value = flatten(config).get(key)
                 require(
                     not value or Path(value).resolve() not in replaced,

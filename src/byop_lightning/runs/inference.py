@@ -8,12 +8,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from sklearn.utils import check_array
 from torch import Tensor
 
+from byop_lightning.clustering.inputs import check_rows, untensored
 from byop_lightning.config.build import require_trusted
 from byop_lightning.config.checks import check_values
 from byop_lightning.config.migration import migrated
+from byop_lightning.config.settings import is_frozen, is_given_features
 from byop_lightning.data.batches import EvalBatches
+from byop_lightning.data.feature_files import FEATURE_SUFFIXES, FeatureFile, ids_in, read_features
 from byop_lightning.data.walking import PassedOver, find_images
 from byop_lightning.embedding.encoders import FeatureEncoder, PixelEncoder
 from byop_lightning.embedding.pretrained import PretrainedBackbone
@@ -24,7 +28,7 @@ from byop_lightning.runs.folder import RunFolder
 from byop_lightning.runs.plan import build_objective
 from byop_lightning.training.checkpoints import RECORD, objective_weights, read_checkpoint
 from byop_lightning.training.evaluation import final_logits
-from byop_lightning.utils.errors import require
+from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.hardware import choose_device
 from byop_lightning.utils.progress import progress_bar
 from byop_lightning.utils.storage import absolute, cache_root, check_writable
@@ -58,7 +62,8 @@ class TrainedRun:
         facts = record["facts"] | {"architecture": result["architecture"]}
         with torch.random.fork_rng(devices=[]):
             method: Any = build_objective(config, record["stage"], facts)
-            self.encoder = self._encoder(facts["side"])
+            self.encoder = None if is_given_features(config) else self._encoder(facts["side"])
+        self.width = len(facts["mean"])
         weights = objective_weights(checkpoint)
         check_fit(method.state_dict(), weights)
         method.load_state_dict(weights)
@@ -98,7 +103,8 @@ def predict_images(
 
     Args:
         run: The run's folder.
-        images: A folder, a file, or anything that `ArrayDataModule` takes.
+        images: A folder, a file, or anything that `ArrayDataModule` takes. For a run on fixed
+            features, it may be those: a matrix, or a `.npy`, `.npz` or Parquet file.
         open_pool: Whether an image may get a known class. By default, as in the run.
         trust: Packages of your own, separated by commas, whose classes the run may name.
         accelerator: `auto`, `cpu`, `cuda` or `mps`. By default `cpu` if the run said so.
@@ -107,13 +113,25 @@ def predict_images(
     Returns:
         A named tuple for each image: `id`, `cluster`, `known_class` and `confidence`.
     """
-    sources = _sources(images)
+    given = _given_features(images)
+    sources = _sources(images) if given is None else []
     trained = TrainedRun(run, trust, accelerator, cache_dir)
     open_pool = trained.config["open_pool"] if open_pool is None else open_pool
     require(
         trained.method.is_task_agnostic or not open_pool,
         "This run's method cannot tell known classes from novel ones. Leave open_pool off.",
     )
+    if given is None:
+        return _label_images(trained, sources, open_pool)
+    return _label_features(trained, given, open_pool)
+
+
+def _label_images(trained: TrainedRun, sources: Sequence[Any], open_pool: bool) -> list[Assignment]:
+    if trained.encoder is None:
+        raise InputError(
+            "This run was given features, so it cannot read images. Embed them as you did the "
+            "others, and give the .npy, .npz or .parquet file."
+        )
     ids, names, assignments = ids_of(sources), trained.result["base_names"], []
     with progress_bar("Predicting", len(sources), "image") as bar:
         for start in range(0, len(sources), _CHUNK):
@@ -126,6 +144,36 @@ def predict_images(
             bar.update(len(found))
     require(assignments, "None of the images could be read.")
     return assignments
+
+
+def _label_features(trained: TrainedRun, given: FeatureFile, open_pool: bool) -> list[Assignment]:
+    size, width = given.features.shape
+    require(is_frozen(trained.config), "This run trained on pixels. Give it images, not features.")
+    require(
+        width == trained.width,
+        f"These features have {width} columns, and the run's had {trained.width}. Embed them with "
+        "the same model.",
+    )
+    ids = ids_in(given.columns) or [str(row) for row in range(size)]
+    choices, confidences = trained.choose(torch.from_numpy(given.features), open_pool)
+    return assignments_of(ids, choices, confidences, trained.result["base_names"])
+
+
+def _given_features(images: Any) -> FeatureFile | None:
+    """Read `images` as features, if they are a file of those or a matrix."""
+    if isinstance(images, str | Path):
+        is_file = Path(images).suffix.lower() in FEATURE_SUFFIXES and not absolute(images).is_dir()
+        return read_features(absolute(images)) if is_file else None
+    if getattr(images, "ndim", None) != 2:
+        return None
+    try:
+        features = check_array(
+            untensored(images), dtype=np.float32, ensure_all_finite=False, copy=True
+        )
+    except ValueError as error:
+        raise InputError(f"The features must be a matrix of numbers: {error}") from error
+    check_rows(features, "the features")
+    return FeatureFile(features, {})
 
 
 def _sources(images: Any) -> Sequence[Any]:

@@ -13,10 +13,11 @@ from byop_lightning.runs.folder import RunFolder
 from byop_lightning.runs.plan import Plan
 from byop_lightning.runs.stages import StageCache, make_trainer
 from byop_lightning.training.checkpoints import Checkpointer
+from byop_lightning.training.feature_priors import GraphPriorCallback
 from byop_lightning.training.module import DiscoveryModule, PretrainingModule
 from byop_lightning.training.monitor import Monitor
 from byop_lightning.training.runtime import StageProgress
-from byop_lightning.training.survey import survey
+from byop_lightning.training.survey import Survey, survey
 
 log = logging.getLogger(__name__)
 Weights = dict[str, Tensor]
@@ -40,11 +41,14 @@ class Training:
         weights = plan.weights
         for stage in schedule[:-1]:
             weights = self._pretrain(stage, weights)
+        prior = plan.prior()
         if plan.record and self.resumed_stage == plan.last_stage:
             plan.settle(plan.record["findings"])
         elif plan.facts["num_novel"] is None or plan.config["open_pool"]:
-            plan.settle(from_first_rank(lambda: self._survey(weights)))
-        prior = plan.prior()
+            findings, clusters = from_first_rank(lambda: self._survey(weights))
+            plan.settle(findings)
+            if isinstance(prior, GraphPriorCallback):
+                prior.surveyed = clusters
         module = self._fit(plan.last_stage, weights, [prior] if prior else [])
         assert isinstance(module, DiscoveryModule)
         if module.outcome is None:
@@ -65,7 +69,7 @@ class Training:
                 cache.store(trained, [row for row in self.monitor.rows if row["stage"] == stage])
         return trained
 
-    def _survey(self, weights: Weights | None) -> dict[str, Any]:
+    def _survey(self, weights: Weights | None) -> Survey:
         plan = self.plan
         return survey(
             plan.backbone(weights).to(plan.device),

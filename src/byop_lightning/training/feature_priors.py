@@ -5,15 +5,16 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from scipy.optimize import linear_sum_assignment
 
-from byop_lightning.clustering.adaptive import partition
-from byop_lightning.clustering.graph import k_means, one_hot
+from byop_lightning.clustering.cuts import k_means
+from byop_lightning.clustering.graph import one_hot
 from byop_lightning.data.module import DiscoveryDataModule
 from byop_lightning.functional.gathering import from_first_rank
 from byop_lightning.functional.neighbors import centered
 from byop_lightning.methods.labelers import PartitionLabeler
 from byop_lightning.networks.backbones import Backbone
-from byop_lightning.training.features import extract_features, graph_points
+from byop_lightning.training.features import extract_features
 from byop_lightning.training.priors import data_of, find_labeler, shares
+from byop_lightning.training.survey import find_clusters
 from byop_lightning.utils.errors import require
 
 
@@ -50,12 +51,19 @@ class KMeansPriorCallback(Callback):
 
 
 class GraphPriorCallback(KMeansPriorCallback):
-    """The adaptive rule: the clusters and their sizes come from the neighbour graph."""
+    """The adaptive rule: the clusters and their sizes are those that `ClassDiscovery` finds.
+
+    Attributes:
+        surveyed: The first clusters, if a survey has found them already.
+    """
+
+    surveyed: np.ndarray | None = None
 
     def cluster(
         self, backbone: Backbone, data: DiscoveryDataModule, rows: np.ndarray, count: int
     ) -> np.ndarray:
-        return partition(graph_points(backbone, data, rows), count, self.seed)
+        clusters, self.surveyed = self.surveyed, None
+        return find_clusters(backbone, data, count, self.seed) if clusters is None else clusters
 
 
 def _renumbered(clusters: np.ndarray, earlier: np.ndarray, count: int) -> np.ndarray:

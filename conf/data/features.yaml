@@ -1,0 +1,12 @@
+# @package _global_
+defaults:
+  - override /recipe: frozen
+  - override /experiment: adaptive
+
+num_novel: auto
+data:
+  _target_: byop_lightning.FeatureDataModule
+  file: null
+  labels: null
+  truth: null
+  images: null

@@ -1,0 +1,83 @@
+"""Checking embeddings and labels as people hold them: in arrays, tensors, lists or data frames."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from byop_lightning.utils.errors import InputError, require
+
+MAX_WIDTH = 8192
+"""Whitening takes time that grows with the cube of the width."""
+# NumPy turns -1 and NaN into text when it puts them in one array with names.
+_UNKNOWN_TEXTS = ("", "-1", "nan")
+
+
+def untensored(values: Any) -> Any:
+    """Turn a tensor into a NumPy array, wherever it lives. Anything else stays as it is."""
+    if not hasattr(values, "detach"):
+        return values
+    values = values.detach().cpu()
+    return (values.float() if values.is_floating_point() else values).numpy()
+
+
+def check_rows(features: np.ndarray, name: str, ids: Sequence[str] | None = None) -> None:
+    """Refuse `features` [N, D] if a row has no direction, and name the first such row."""
+    require(
+        features.shape[1] <= MAX_WIDTH,
+        f"{name} has {features.shape[1]:,} columns, and the limit is {MAX_WIDTH:,}. Give a row "
+        "for each image, and reduce wide ones, such as with PCA.",
+    )
+    faults = {
+        "holds NaN": np.isnan(features).any(axis=1),
+        "holds an infinite value": np.isinf(features).any(axis=1),
+        "is all zeros": ~features.any(axis=1),
+    }
+    for fault, is_faulty in faults.items():
+        if len(rows := np.flatnonzero(is_faulty)):
+            which = f" ({ids[rows[0]]})" if ids else ""
+            total = f" That is true of {len(rows):,} rows." if len(rows) > 1 else ""
+            raise InputError(
+                f"Row {rows[0]}{which} of {name} {fault}, counting from 0.{total} Remove such "
+                "rows, or embed their images again."
+            )
+
+
+def number_classes(y: Any, num_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted classes in `y`, and each row's place among them, or -1 if it has none."""
+    if y is None:
+        return np.array([], int), np.full(num_rows, -1)
+    values = np.asarray(untensored(y), dtype=object)
+    values = values[:, 0] if values.shape[1:] == (1,) else values
+    require(values.ndim == 1, f"y must hold one class for each row, not have shape {values.shape}.")
+    first_unpaired = f"row {min(len(values), num_rows)}"
+    require(
+        len(values) == num_rows,
+        f"X has {num_rows} rows and y has {len(values)}, so {first_unpaired} is the first with no "
+        "partner. Give None in y where a class is not known.",
+    )
+    given = [_class_of(value, row) for row, value in enumerate(values)]
+    last_rows = {type(each): row for row, each in enumerate(given) if each is not None}
+    require(
+        len(last_rows) < 2,
+        f"y has text in row {last_rows.get(str)}, and a number in row {last_rows.get(int)}. "
+        "Use one or the other.",
+    )
+    classes = sorted({each for each in given if each is not None})
+    places = {each: place for place, each in enumerate(classes)}
+    return np.array(classes), np.array([places.get(each, -1) for each in given])
+
+
+def _class_of(value: Any, row: int) -> Any:
+    """Return text, an integer, or None for an unknown class."""
+    value = value.item() if hasattr(value, "item") else value
+    if isinstance(value, str):
+        return None if value in _UNKNOWN_TEXTS else str(value)
+    if value is None or str(value) in ("nan", "<NA>") or value == -1:
+        return None
+    require(
+        isinstance(value, Real) and float(value).is_integer(),
+        f"Row {row} of y is {value!r}. A class is text or a whole number.",
+    )
+    return int(value)

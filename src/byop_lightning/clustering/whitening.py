@@ -1,0 +1,27 @@
+"""Learning from the labelled rows which directions do not tell classes apart."""
+
+import numpy as np
+from sklearn.preprocessing import normalize
+
+SAMPLE_LIMIT = 20_000
+
+
+def fit_whitening(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Make the matrix [D, D] that shrinks the directions in which known classes vary.
+
+    Pose and background vary within every class, known or not, and would split the large ones.
+
+    Args:
+        features: [N, D].
+        labels: Each row's class, or -1, [N]. With no class of two rows, nothing is shrunk.
+    """
+    rows = np.flatnonzero(labels >= 0)
+    rows = rows[:: 1 + len(rows) // SAMPLE_LIMIT]
+    labels, classes = labels[rows], np.unique(labels[rows])
+    if len(rows) == len(classes):
+        return np.eye(features.shape[1], dtype=features.dtype)
+    residuals = normalize(features[rows])
+    for label in classes:
+        residuals[labels == label] -= residuals[labels == label].mean(axis=0)
+    variances, axes = np.linalg.eigh(residuals.T @ residuals / len(residuals))
+    return axes / np.sqrt(variances.clip(0) + variances.mean() + 1e-12)
