@@ -24,6 +24,9 @@ lint: $(READY)  ## Run ruff on all code, and mypy on the source
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: $(READY)  ## Build the manual in site/. A broken link is an error
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+
 bench: $(READY)  ## Time a training step beside its floor and beside plain research code
 	$(BIN)/python -m experiments.benchmarks.step $(ARGS)
 
@@ -47,5 +50,5 @@ results: $(READY)  ## Record the runs in multirun, and write the tables in docs
 	$(BIN)/python -m experiments.record multirun
 	$(BIN)/python -m experiments.pages
 
-.PHONY: help install demo test lint bench bench-scale bench-embed sweep paper results
+.PHONY: help install demo test lint docs bench bench-scale bench-embed sweep paper results
 .PHONY: comparison ablation adjustment figures

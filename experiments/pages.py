@@ -18,6 +18,7 @@ TABLES: dict[str, Callable[..., str]] = {
     "comparison": methods.comparison,
     "ablation": methods.ablation,
     "adjustment": methods.adjustment,
+    "paper": methods.paper,
     "sweep": methods.sweep,
     "rules": rules.comparison,
     "counts": rules.counts,

@@ -1,10 +1,15 @@
+import doctest
 import os
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
-from helpers import ROOT, SHORT, read_metrics, start_command
+from helpers import ROOT, SHORT, read_metrics, read_rows, start_command
 
+import byop_lightning
+from byop_lightning import predict
+from byop_lightning.cli.main import main
 from byop_lightning.config.composing import compose
 from byop_lightning.config.overrides import GROUPS, options
 from byop_lightning.config.settings import flatten
@@ -27,6 +32,36 @@ def test_the_docs_own_method_trains_with_byop():
     scores = read_metrics("run")
     assert scores["aware/base"] > 0.5
     assert scores["traditional/novel_nmi"] > 0.2
+
+
+def test_the_tutorial_runs_and_finds_the_five_digits():
+    page, names = (ROOT / "docs/tutorial.md").read_text(), {}
+    for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(code, names)
+    labels, truth = names["model"].labels_, names["truth"]
+    assert {np.bincount(truth[labels == each]).argmax() for each in set(labels) - {-1}} == {
+        *range(10)
+    }
+    for line in block(page, "sh").splitlines():
+        _, _, module, *arguments = line.split()
+        assert (predict.main if module.endswith("predict") else main)(arguments) == 0
+    assert read_metrics("run")["traditional/novel_final"] > 0.8
+    assert len(read_rows("new.csv")) == 100
+
+
+def test_the_reference_has_every_export():
+    page = (ROOT / "docs/api.md").read_text()
+    assert sorted(re.findall(r"::: byop_lightning\.(\w+)", page)) == byop_lightning.__all__
+
+
+@pytest.mark.parametrize("name", ["ClassDiscovery", "DynamicTempCE", "SinkhornPseudoLabeler"])
+def test_a_docstrings_example_runs(name):
+    (example,) = [
+        each
+        for each in doctest.DocTestFinder().find(getattr(byop_lightning, name))
+        if each.examples
+    ]
+    assert doctest.DocTestRunner().run(example).failed == 0
 
 
 def test_the_settings_page_lists_real_keys_and_every_option():

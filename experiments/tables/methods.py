@@ -7,6 +7,7 @@ from pathlib import Path
 from byop_lightning.config.overrides import jobs
 from byop_lightning.outputs.summary import Group, paper_scores
 from experiments.lookup import runs_of
+from experiments.record import read_records
 from experiments.tables.markdown import NOT_RUN, table, with_source
 
 EXPERIMENTS = Path(__file__).parents[1]
@@ -106,6 +107,16 @@ def adjustment(recipe: str) -> str:
             rows.append([title, row["logit_adjustment"], *cells])
     header = ["Classes", "Adjusted", "Each seed", *map(str.title, SHOTS)]
     return with_source(table(header, rows), [settings[0][1]])
+
+
+def paper() -> str:
+    """Those tables at the paper's recipe for which a run is recorded."""
+    recorded = {record["config"]["choices"]["data"] for record in read_records("*-paper.jsonl")}
+    tables = {name: comparison(name, "paper", "100", "10") for name in sorted(recorded)}
+    if "cifar100_50" in recorded:
+        tables |= {"The ablation": ablation("paper"), "Logit adjustment": adjustment("paper")}
+    sections = [f"### {title}\n\n{text}" for title, text in tables.items()]
+    return "\n\n".join(sections) or "**No row at the paper's recipe has run.**"
 
 
 def sweep(name: str, *keys: str) -> str:

@@ -49,7 +49,7 @@ def _predict(arguments: Sequence[str]) -> None:
 
 
 def _check_out(out: Path, run: Path, overwrite: bool) -> None:
-    """Even on request, only a table is replaced, and none that a run wrote or read."""
+    """Refuse an `out` that must stay: anything but a table, or one that a run wrote or read."""
     remedy = "Choose another name for out."
     require(not out.is_dir(), f"out must name a file, and {out} is a folder.")
     require(not run_that_owns(out), f"{out} belongs to a run. {remedy}")

@@ -49,7 +49,7 @@ def targets(node: Any) -> Iterator[str]:
 
 
 def require_trusted(config: dict[str, Any], trusted: str | None) -> None:
-    """A run folder is data: its config may name our classes, and those of the package `trusted`."""
+    """Refuse a stored config that names any classes but ours and those of `trusted` packages."""
     packages = {"byop_lightning", *(trusted or "").split(",")}
     for name in targets(config):
         package = str(name).partition(".")[0]

@@ -18,7 +18,7 @@ PATH_KEYS = {
 
 
 def unquoted(value: str) -> str:
-    """Hydra's users quote awkward values a second time, inside the shell's quotes."""
+    """Strip the second pair of quotes that Hydra's users put around awkward values."""
     is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
     return value[1:-1] if is_quoted else value
 

@@ -187,7 +187,7 @@ class DiscoveryDataModule(LightningDataModule):
         return round(batches.batch_size * count / (count + batches.labeled_per_pass))
 
     def fingerprint(self, labeled_only: bool = False) -> str:
-        """Changes with what training sees."""
+        """Hash the inputs and labels that training sees."""
         rows = slice(self.num_labeled if labeled_only else None)
         return digest(self.inputs[rows].cpu().numpy(), self.labeled.classes)
 

@@ -100,7 +100,7 @@ def _read_rows(
 
 
 def normal_name(name: str) -> str:
-    """Some systems store an accented letter as two characters, or a space as a no-break one."""
+    """Give one spelling to names that look alike, with split accents or no-break spaces."""
     return unicodedata.normalize("NFC", name).replace("\N{NO-BREAK SPACE}", " ")
 
 

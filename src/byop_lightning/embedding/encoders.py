@@ -154,7 +154,7 @@ def _content_keys(images: Images, failures: dict[int, str]) -> dict[int, str]:
 def _in_chunks(
     description: str, work: Callable[[Sequence[int]], Result], rows: Sequence[int], size: int
 ) -> Iterator[Result]:
-    """Give each core whole chunks: it then never waits for another, as it would inside one pass."""
+    """Run `work` on chunks of `rows`. Each core takes whole ones, and so waits for no other."""
     chunks = [rows[start : start + size] for start in range(0, len(rows), size)]
     threads_before = torch.get_num_threads()
     pool = ThreadPoolExecutor(worker_threads(), initializer=torch.set_num_threads, initargs=(1,))

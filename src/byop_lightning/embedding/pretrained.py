@@ -52,7 +52,7 @@ class PretrainedBackbone(Backbone):
         self.train()
 
     def forward(self, images: Tensor) -> Tensor:
-        """[N, channels, height, width] to [N, D]."""
+        """Map `images` [N, channels, height, width] to features [N, D]."""
         if images.shape[-2:] != (self.side, self.side):
             images = F.interpolate(images, (self.side, self.side), mode="bicubic", antialias=True)
         pixels = self.standardize(images).to(self.model.dtype)
@@ -81,7 +81,7 @@ class PretrainedBackbone(Backbone):
         return parameters[: places[next(blocks[-1].parameters())]]
 
     def fingerprint(self) -> str:
-        """Changes with anything that changes the features."""
+        """Hash all that determines the features."""
         weights = [value.float().cpu().numpy() for value in self.state_dict().values()]
         config = json.loads(self.architecture)["config"]
         settings = {key: config[key] for key in config if not key.startswith(("_", "transformers"))}

@@ -8,7 +8,7 @@ _ABSENT = -1e30
 
 
 def floored_marginal(prior: Tensor, num_rows: Tensor | int) -> Tensor:
-    """BYOP's column sums: r = max(1, p / max(p) * n / C), normalised.
+    """Compute the column sums that BYOP aims at: r = max(1, p / max(p) * n / C), normalised.
 
     Args:
         prior: p, [C].
@@ -65,6 +65,6 @@ def column_mass(scores: Tensor, rows: Tensor) -> Tensor:
 
 
 def _logsumexp(values: Tensor) -> Tensor:
-    """Over the last axis. On a CPU, torch's own is several times slower with absent rows."""
+    """Log-sum-exp over the last axis. With absent rows, torch's own is much slower on a CPU."""
     peak, place = values.max(dim=-1, keepdim=True)
     return (peak - values.log_softmax(dim=-1).gather(-1, place)).squeeze(-1)

@@ -56,7 +56,7 @@ class Objective(nn.Module):
         self.register_buffer("epoch", torch.zeros(()), persistent=False)
 
     def features(self, views: Tensor) -> Tensor:
-        """[V, B, ...] to [V, B, D], in one pass for all views."""
+        """Run the backbone on all `views` [V, B, ...] in one pass, and return [V, B, D]."""
         return self.backbone(views.flatten(0, 1)).unflatten(0, views.shape[:2])
 
     def forward(self, views: Tensor) -> Outputs:
@@ -109,7 +109,7 @@ class Method(Objective):
         self.labeler = labeler
 
     def predict(self, outputs: Outputs) -> Prediction:
-        """From the `outputs` of a single view."""
+        """Turn the `outputs` of a single view into logits for evaluation."""
         raise NotImplementedError
 
 
@@ -131,7 +131,7 @@ def check_fit(expected: dict[str, Tensor], given: dict[str, Tensor]) -> None:
 
 
 def one_hot(labels: Tensor, num_classes: int) -> Tensor:
-    """[...] to float [..., num_classes]. A label of -1 gives a row of zeros."""
+    """Turn `labels` [...] into float indicators [..., num_classes]. Those of -1 are all zero."""
     return (labels[..., None] == torch.arange(num_classes, device=labels.device)).float()
 
 
@@ -141,6 +141,6 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
 
 
 def masked_cross_entropy(logits: Tensor, classes: Tensor, rows: Tensor) -> Tensor:
-    """Of `logits` [..., B, C] against `classes` [B], over the masked `rows` [B]."""
+    """Cross-entropy of `logits` [..., B, C] against `classes` [B], over the masked `rows` [B]."""
     chosen = logits.log_softmax(dim=-1) * one_hot(classes, logits.shape[-1])
     return -masked_mean(chosen.sum(dim=-1), rows)

@@ -58,7 +58,7 @@ class PseudoLabeler(nn.Module):
             return self.assign(logits.float(), unlabeled, index)[..., own, :]
 
     def assign(self, logits: Tensor, unlabeled: Tensor, index: Tensor | None) -> Tensor:
-        """`forward`, on the float32 batch of all ranks."""
+        """Compute the targets that `forward` returns, from the float32 batch of all ranks."""
         raise NotImplementedError
 
     def marginal(self, num_rows: Tensor | int, num_columns: int) -> Tensor:
@@ -77,6 +77,12 @@ class SinkhornPseudoLabeler(PseudoLabeler):
         num_novel: Cn.
         epsilon: Smaller values give harder targets.
         iterations: Of scaling the columns and then the rows.
+
+    Examples:
+        >>> labeler = SinkhornPseudoLabeler(num_novel=2)
+        >>> labeler.prior[:] = torch.tensor([0.75, 0.25])
+        >>> labeler(torch.zeros(100, 2)).sum(dim=0).round().sort().values
+        tensor([25., 75.])
     """
 
     def __init__(self, num_novel: int, epsilon: float = 0.05, iterations: int = 3) -> None:

@@ -33,6 +33,11 @@ class DynamicTempCE(FixedTempCE):
 
     rho is the row's confidence, max softmax(logits / temperature), and gradient flows through it.
     An unsure row so gets a higher temperature.
+
+    Examples:
+        >>> logits, targets = torch.tensor([[0.1, 0.0]]), torch.tensor([[1.0, 0.0]])
+        >>> DynamicTempCE()(logits, targets), FixedTempCE()(logits, targets)
+        (tensor(0.3930), tensor(0.3133))
     """
 
     def scale(self, scaled: Tensor) -> Tensor:

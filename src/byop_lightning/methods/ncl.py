@@ -18,7 +18,7 @@ NEIGHBORS_FROM_EPOCH, HARD_NEGATIVES_FROM_EPOCH, MIXING_ROUNDS = 1, 3, 5
 
 
 class NCL(RS):
-    """Takes RS's arguments, and these. Q is `queue_size`.
+    """RS, with contrastive losses against two queues of Q images. It takes RS's arguments too.
 
     Args:
         threshold: A pair is positive above this cosine. None keeps RS's ranking statistics.

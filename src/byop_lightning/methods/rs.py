@@ -77,7 +77,7 @@ class RS(Method):
         return (top[:, None] == top).all(dim=-1)
 
     def extra_loss(self, outputs: Outputs, labels: Tensor) -> Tensor | float:
-        """What a method that builds on RS adds."""
+        """Return the terms that a subclass adds to RS's loss."""
         return 0.0
 
     def predict(self, outputs: Outputs) -> Prediction:

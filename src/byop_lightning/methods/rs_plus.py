@@ -11,7 +11,7 @@ from byop_lightning.networks.backbones import Backbone
 
 
 class RSPlus(RS):
-    """Takes RS's arguments, and one more.
+    """RS, with a base head that also learns the clusters. It takes RS's arguments too.
 
     Args:
         incremental: The weight with which the wide head learns the novel head's choices.

@@ -12,7 +12,7 @@ from byop_lightning.utils.errors import require
 
 
 class UNO(Method):
-    """Each view learns the labels and pseudo-labels of the other.
+    """UNO (Fini et al., ICCV 2021): each view learns the other's labels and pseudo-labels.
 
     Args:
         labeler: Sinkhorn by default.

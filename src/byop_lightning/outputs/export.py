@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def check_links_work(run: Path) -> None:
-    """Windows allows links only in developer mode, and some file systems have none."""
+    """Refuse a folder that cannot hold links, as on Windows outside developer mode."""
     probe = draft_of(run / EXPORT)
     try:
         probe.symlink_to("config.yaml")
@@ -79,7 +79,7 @@ def retire_export(run: Path) -> None:
 def _lay_out(
     draft: Path, assignments: Sequence[Assignment], images: Sequence[ImageSource | None], mode: str
 ) -> None:
-    """Images that have no file are written as PNG."""
+    """Put each image into its cluster's folder. One that has no file is written as PNG."""
     taken: dict[str, int] = {}
     with progress_bar("Exporting", len(assignments), "image") as bar:
         for assignment, image in zip(assignments, images, strict=True):
@@ -104,7 +104,7 @@ def _folder_name(assignment: Assignment) -> str:
 
 
 def _free_path(folder: Path, source: Path, has_file: bool, taken: dict[str, int]) -> Path:
-    """Files of one name get a number, also where the file system ignores case."""
+    """Find an unused name in `folder`, by adding a number. Letter case does not count."""
     name = source.name if has_file else f"{source.name}.png"
     key = unicodedata.normalize("NFC", str(folder / name)).casefold()
     taken[key] = taken.get(key, 0) + 1

@@ -102,7 +102,7 @@ def confusion(counts: np.ndarray, names: Sequence[str]) -> Figure:
 
 
 def count_evidence(count: dict[str, Any]) -> dict[str, Figure]:
-    """By title, from the fields of a `CountEstimate`."""
+    """Draw the curves of a `CountEstimate`'s fields, and return the figures by title."""
     titled = {}
     for title, key in [
         ("Quality of the graph's cut", "qualities"),

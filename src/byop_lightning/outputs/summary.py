@@ -1,4 +1,4 @@
-"""Runs, pooled over seeds and over nothing else."""
+"""Pooling the runs that differ only in their seed."""
 
 import csv
 import json
@@ -39,7 +39,7 @@ class Group:
         return [scores[key] for scores in self.scores.values() if key in scores]
 
     def text(self, key: str) -> str:
-        """In percent."""
+        """Format a score's mean and deviation, in percent."""
         mean, deviation = self.mean(key), self.deviation(key)
         if mean is None:
             return ""
@@ -47,7 +47,7 @@ class Group:
 
 
 def paper_scores(data: str, ir: float, experiment: str) -> dict[str, float]:
-    """From the main tables of Yang et al. (CVPR 2023), as fractions, or empty."""
+    """Look up the scores of Yang et al. (CVPR 2023), as fractions. Empty if they gave none."""
     text = files(__package__).joinpath("paper_results.csv").read_text()
     for row in csv.DictReader(text.splitlines()):
         if (row.pop("data"), float(row.pop("ir")), row.pop("experiment")) == (data, ir, experiment):

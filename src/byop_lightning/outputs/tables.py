@@ -27,7 +27,7 @@ class Assignment(NamedTuple):
 def assignments_of(
     ids: Sequence[str], choices: np.ndarray, confidences: np.ndarray, base_names: Sequence[str]
 ) -> list[Assignment]:
-    """`choices` holds a base class, or Cb plus a cluster."""
+    """Make a row for each image. `choices` holds its base class, or Cb plus its cluster."""
     split = len(base_names)
     return [
         Assignment(name, choice - split, None, round(confidence, 4))
@@ -64,7 +64,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
 
 
 def _as_text(cell: Any) -> Any:
-    """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
 
 
@@ -73,7 +73,7 @@ def _as_typed(cell: str) -> str:
 
 
 def write_prior(path: Path, estimated: np.ndarray, true: np.ndarray) -> None:
-    """Both priors are descending, and pair up by rank."""
+    """Write prior.csv. Both priors are descending, and pair up by rank."""
     header = ["cluster", "estimated", "true"] if len(true) else ["cluster", "estimated"]
     rows = zip_longest(range(len(estimated)), estimated, true[: len(estimated)], fillvalue=0.0)
     write_csv(path, header, ([row[0], *map(float, row[1 : len(header)])] for row in rows))

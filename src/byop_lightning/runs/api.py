@@ -19,7 +19,7 @@ def discover(
     overrides: Sequence[str] = (),
     run_dir: str | Path | None = None,
 ) -> Path:
-    """Do what the command does, on images in memory. Returns the run's folder.
+    """Find the new classes among images in memory, and return the folder of the run.
 
     The first four arguments are those of `ArrayDataModule`. The process keeps its random state,
     logging, signal handlers and Hydra app.

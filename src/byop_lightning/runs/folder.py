@@ -27,7 +27,7 @@ class RunFolder:
 
     @property
     def is_finished(self) -> bool:
-        """metrics.json is written last."""
+        """Whether the run has written metrics.json, which is its last file."""
         return (self.path / "metrics.json").exists()
 
     @property

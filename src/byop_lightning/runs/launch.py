@@ -29,7 +29,7 @@ def launch(job: Job) -> None:
 
 
 def _launch_as_rank(job: Job) -> None:
-    """Only the first rank touches the run's folder, so machines need share no file."""
+    """Run as a rank of torchrun. Only the first touches the folder, so machines share no file."""
     from byop_lightning.functional.gathering import from_first_rank
     from byop_lightning.runs.pipeline import run
     from byop_lightning.runs.ranks import joined

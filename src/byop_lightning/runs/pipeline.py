@@ -47,7 +47,7 @@ def run(job: Job) -> None:
 
 
 def _begin(job: Job, plan: Plan) -> None:
-    """The input has proved good, so an old run in the folder may go."""
+    """Start the run's folder. The input has proved good, so an old run there may go."""
     folder, data = job.folder, plan.data
     folder.check_spares_images([*data.labeled.images, *data.unlabeled.images])
     if job.replaces_run:

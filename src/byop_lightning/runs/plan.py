@@ -83,7 +83,7 @@ class Plan:
         return objective.backbone
 
     def settle(self, findings: dict[str, Any]) -> None:
-        """Take on the findings of a `survey`."""
+        """Apply the labels and the class count that a `survey` has found."""
         self.findings = findings
         if "labels" in findings:
             self.data.labels = np.array(findings["labels"])

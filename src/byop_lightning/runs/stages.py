@@ -71,7 +71,7 @@ def make_trainer(plan: Plan, stage: str, callbacks: list[Callback], **options: A
 
 
 def _ddp(plan: Plan, stage: str) -> DDPStrategy:
-    """Only networks that are not ours may leave parameters unused, such as DINOv2's mask token."""
+    """Set up DDP. Only networks that are not ours may leave parameters unused, as DINOv2 does."""
     networks = {"backbone": plan.config["backbone"], "stage": plan.config["stages"][stage]}
     is_foreign = any(
         not name.startswith("byop_lightning.") or locate(name) is PretrainedBackbone

@@ -167,7 +167,7 @@ class PriorBootstrapCallback(Callback):
 
 
 def _predict(logits: Tensor) -> Tensor:
-    """[..., B, C] to the argmax [B] of the mean over leading axes."""
+    """Average `logits` [..., B, C] over their leading axes, and return each row's argmax."""
     return logits[None].float().flatten(0, -3).mean(dim=0).argmax(dim=-1)
 
 

@@ -28,7 +28,7 @@ def start_logging() -> None:
 
 
 def quiet_lightning() -> None:
-    """Lightning advises on a Trainer that the user of a command has not written."""
+    """Mute Lightning's advice, which is about a Trainer that a command's user has not written."""
     for name in LIGHTNING_LOGGERS:
         logging.getLogger(name).setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module=r"lightning\.")

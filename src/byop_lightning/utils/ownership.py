@@ -62,7 +62,7 @@ class Ledger:
 
 
 def _fingerprint(path: Path) -> str | None:
-    """Of a file's content, or of the names, sizes and times of everything in a folder."""
+    """Hash a file's content, or the names, sizes and times of everything in a folder."""
     if path.is_symlink():
         return None
     if not path.is_dir():

@@ -41,7 +41,7 @@ def check_writable(folder: Path, key: str) -> None:
 
 
 def draft_of(path: Path) -> Path:
-    """A new hidden name beside `path`, because a rename is atomic only within one file system."""
+    """Make a hidden name beside `path`, since a rename is atomic only within one file system."""
     return path.with_name(f".byop-draft-{uuid.uuid4().hex[:8]}{path.suffix}")
 
 
