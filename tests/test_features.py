@@ -61,6 +61,12 @@ def test_every_layout_gives_the_same_data(features, table):
     assert (data.truth == -1).all()
 
 
+def test_a_table_without_labels_says_so(capsys):
+    table = save("t.csv", TABLE.rename(columns={"label": "species"}))
+    assert run_command(*BRIEF, f"data.file={save(*NPY)}", f"data.labels={table}") == 0
+    assert "t.csv has no column label" in capsys.readouterr().err
+
+
 def test_whole_numbers_with_gaps_are_the_classes_of_the_truth():
     numbers = np.repeat([7, 8, 9], 40)
     labels = save("t.csv", pd.DataFrame({"label": np.where(np.arange(120) < 30, numbers, np.nan)}))

@@ -56,6 +56,8 @@ class FeatureDataModule(DiscoveryDataModule):
             table = lined_up(self.label_file, columns, size)
             if "label" in table and "label" in columns:
                 log.info("The labels of %s replace those of %s.", self.label_file, self.file)
+            if "label" not in table | columns:
+                log.warning("%s has no column label, so no row is labelled.", self.label_file)
             if "path" in table:
                 folder = self.label_file.parent
             columns = columns | table

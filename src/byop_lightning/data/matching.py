@@ -33,7 +33,7 @@ def _rows_of(table: Columns, file: Path, own: Columns, size: int) -> dict[int, i
         return _matched(table["row"], filled, numbers, file)
     if (keys := ids_in(table)) is None:
         # An empty line is then an unlabelled row, but editors add some at the end.
-        length = max(min(size, len(entries)), max(filled, default=0) + 1)
+        length = max(min(size, len(entries)), max(filled, default=-1) + 1)
         return _in_order(list(range(length)), size, file)
     for kind in ("id", "path"):
         if kind in table and kind in own:
