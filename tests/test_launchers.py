@@ -13,7 +13,8 @@ import pytest
 import yaml
 from helpers import ROOT, SHORT, paint_photos, read_metrics, read_rows, run_command, start_command
 
-from byop_lightning import summarize, sweep
+from byop_lightning import summarize
+from byop_lightning.cli import sweep
 
 pytestmark = pytest.mark.xdist_group("launchers")
 TINY = [*SHORT, "epochs=2"]
