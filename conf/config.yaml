@@ -24,6 +24,7 @@ seed: 0
 epochs: ${recipe_epochs}
 ir: 10
 num_novel: null
+granularity: 1
 open_pool: false
 pretrained: null
 model:

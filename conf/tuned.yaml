@@ -2,6 +2,7 @@
 # recipe/, data/ and backbone/ change a few. A resolved config shows them where they are used.
 tuned:
   min_area: 0.8
+  open_pool: false  # On own data. Methods that can tell known from novel switch it on.
   byop:
     queue_size: null  # One epoch.
   rs:

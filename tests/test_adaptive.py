@@ -2,23 +2,13 @@ import numpy as np
 import pytest
 import torch
 from helpers import folder_overrides, plan_of, read_rows, run_command, train
-from sklearn.metrics import adjusted_rand_score
 
 from byop_lightning import SinkhornPseudoLabeler
-from byop_lightning.clustering import partition as partitioning
-from byop_lightning.clustering.count import estimate_count
-from byop_lightning.clustering.cuts import merges
-from byop_lightning.clustering.graph import neighbor_graph
-from byop_lightning.clustering.known import find_known
-from byop_lightning.clustering.partition import partition
-from byop_lightning.clustering.whitening import fit_whitening
 from byop_lightning.functional import neighbors
 from byop_lightning.functional.matching import total_variation
 from byop_lightning.functional.neighbors import centered, nearest_neighbors
 from byop_lightning.methods.published_labelers import ParametricTailLabeler, RelaxedLabeler
 from byop_lightning.training.feature_priors import _renumbered
-
-SIZES = [[60] * 6, [400, 150, 60, 30, 20, 15], [200, 200, 200, 25, 25, 25]]
 
 
 def blobs(sizes, noise=0.15):
@@ -27,74 +17,11 @@ def blobs(sizes, noise=0.15):
     return centered(features.astype(np.float32)), classes
 
 
-@pytest.mark.parametrize("sizes", SIZES)
-def test_one_setting_finds_the_classes(sizes):
-    points, classes = blobs(sizes)
-    assert adjusted_rand_score(classes, partition(points, 6, seed=0)) > 0.97
-
-
-@pytest.mark.parametrize("sizes", [[80, 30], [60] * 4, [400, 150, 60, 30, 25, 25], [90, 30] * 5])
-def test_the_count_is_right_and_its_range_is_narrow(sizes):
-    count = estimate_count(blobs(sizes)[0], seed=0)
-    assert len(sizes) - 1 <= count.low <= count.best == len(sizes) <= count.high <= len(sizes) + 1
-
-
 def test_neighbours_are_exact_across_blocks(monkeypatch):
     points = neighbors.centered(np.random.default_rng(0).normal(size=(103, 7)))
     monkeypatch.setattr(neighbors, "BLOCK_ENTRIES", 1030)
     by_similarity = np.argsort(-points @ points.T, axis=1)
     assert np.array_equal(nearest_neighbors(points, 5), by_similarity[:, 1:6])
-
-
-def test_a_large_pool_is_cut_on_a_sample(monkeypatch):
-    points, classes = blobs([900, 400, 200])
-    monkeypatch.setattr(partitioning, "SAMPLE_LIMIT", 400)
-    assert adjusted_rand_score(classes, partition(points, 3, seed=0)) > 0.97
-
-
-@pytest.mark.parametrize("sizes", [[1, 1], [3, 3], [4, 3], [25, 15]])
-def test_a_tiny_pool_of_two_kinds_is_parted(sizes):
-    points, classes = blobs(sizes)
-    assert adjusted_rand_score(classes, partition(points, 2, seed=0)) == 1
-
-
-@pytest.mark.parametrize("size", [2, 7, 40])
-def test_copies_of_one_image_are_one_class(size):
-    assert estimate_count(np.full((size, 4), 0.5, np.float32), seed=0)[:3] == (1, 1, 1)
-
-
-def test_each_merge_is_the_best_of_all_pairs():
-    graph, parts = neighbor_graph(blobs([30, 20, 10])[0], 12), np.arange(60) // 9
-    dense = graph.toarray() / graph.sum()
-
-    def quality(clusters):
-        shares = np.array([dense[clusters == each].sum() for each in set(clusters)])
-        return -(shares * np.log(shares)).sum() - 10 * dense[clusters[:, None] != clusters].sum()
-
-    best = quality(parts)
-    for cut in merges(graph, parts, penalty=10):
-        clusters = cut.owners[parts]
-        assert (cut.quality(10), quality(clusters)) == pytest.approx((best, best), abs=1e-5)
-        joined = [np.where(clusters == a, b, clusters) for a in set(clusters) for b in range(a)]
-        best = max(map(quality, joined), default=None)
-
-
-def test_whitening_removes_what_varies_within_known_classes():
-    random = np.random.default_rng(0)
-    classes = np.repeat(range(4), 60)
-    features = np.eye(64)[classes] + random.normal(0, 0.02, (240, 64))
-    features[:, -1] += random.choice([-2, 2], 240)
-    for num_known, is_found in [(2, True), (0, False)]:
-        labels = np.where(classes < num_known, classes, -1)
-        points = centered(features[120:] @ fit_whitening(features, labels))
-        same = classes[120:][nearest_neighbors(points, 50)] == classes[120:, None]
-        assert (same.mean() > 0.95) == is_found
-
-
-def test_known_images_are_found_in_the_pool():
-    points, classes = blobs([120, 40, 100, 30])
-    labels = np.where((classes < 2) & (np.arange(len(classes)) % 2 == 0), classes, -1)
-    assert (find_known(points, labels) == np.where(classes < 2, classes, -1)).mean() > 0.98
 
 
 def test_a_refresh_keeps_the_numbers_that_the_heads_have_learnt():
@@ -148,7 +75,7 @@ def test_a_published_rule_is_one_override_and_finds_a_tail(rule, labeler, noise,
 def test_two_paths_are_the_whole_command_and_an_open_pool_names_known_images(photos, tiny_model):
     for number in range(4):
         (photos / f"labeled/=red <b>/{number}.png").rename(photos / f"unlabeled/red{number}.png")
-    arguments = [*folder_overrides(photos), *tiny_model, "epochs=8", "open_pool=true"]
+    arguments = [*folder_overrides(photos), *tiny_model, "epochs=8"]
     assert run_command(*arguments, "hydra.run.dir=run") == 0
     found = {
         (

@@ -5,6 +5,7 @@ defaults:
   - override /experiment: adaptive
 
 num_novel: auto
+open_pool: ${tuned.open_pool}
 data:
   _target_: byop_lightning.ArrayDataModule
   side: ${oc.select:backbone.side,64}

@@ -4,6 +4,7 @@ defaults:
   - override /experiment: adaptive
 
 num_novel: auto
+open_pool: ${tuned.open_pool}
 data:
   _target_: byop_lightning.TableDataModule
   file: null

@@ -15,3 +15,4 @@ stages:
   discovery:
     batching:
       batch_size: ${tuned.rs_plus.batch_size}
+tuned: {open_pool: true}

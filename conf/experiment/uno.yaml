@@ -8,3 +8,4 @@ method:
   hidden_dim: ${heads.hidden_dim}
   projection_dim: ${heads.projection_dim}
   overclustering: 1
+tuned: {open_pool: true}

@@ -38,14 +38,15 @@ def _predict(arguments: Sequence[str]) -> None:
     out = absolute(pairs["out"])
     _check_out(out, absolute(pairs["run"]), overwrite=flags.get("overwrite") == "true")
 
-    from byop_lightning.outputs.tables import Assignment, write_csv
+    from byop_lightning.outputs.scores import counts_text
+    from byop_lightning.outputs.tables import write_assignments
     from byop_lightning.runs.inference import predict_images
 
     open_pool = flags["open_pool"] == "true" if "open_pool" in flags else None
     options = {key: pairs.get(key) for key in passed_on}
     rows = predict_images(pairs["run"], pairs["images"], open_pool=open_pool, **options)
-    write_csv(out, Assignment._fields, rows)
-    log.info("Wrote %d rows to %s", len(rows), out)
+    write_assignments(out, rows)
+    log.info("%s\n\nWrote %d rows to %s", counts_text(rows), len(rows), out)
 
 
 def _check_out(out: Path, run: Path, overwrite: bool) -> None:

@@ -8,21 +8,23 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClusterMixin
-from sklearn.preprocessing import normalize
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from byop_lightning.clustering.count import CountEstimate, estimate_count
-from byop_lightning.clustering.inputs import check_rows, number_classes, untensored
-from byop_lightning.clustering.known import find_known, nearest_class
-from byop_lightning.clustering.partition import partition
+from byop_lightning.clustering.copies import find_copies, stand_ins
+from byop_lightning.clustering.doubts import find_junk, suspect_labels
+from byop_lightning.clustering.inputs import check_rows, number_classes, unit_rows, untensored
+from byop_lightning.clustering.labeling import label_rows
+from byop_lightning.clustering.reference import (
+    VOTERS,
+    Judgement,
+    Reference,
+    novelty_limit,
+    novelty_of,
+    spread_of,
+)
 from byop_lightning.clustering.whitening import fit_whitening
 from byop_lightning.functional.neighbors import centered, search
 from byop_lightning.utils.errors import require
-
-VOTERS = 10
-"""So many neighbours vote on a row's label."""
-FAMILIAR_SHARE = 0.99
-"""A new row is of a kind never seen if it is more novel than this share of the fitted rows."""
 
 
 class ClassDiscovery(ClusterMixin, BaseEstimator):
@@ -36,18 +38,21 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         open_pool: Whether an unlabelled row may belong to a class in `y`.
         granularity: Above 1 gives more and finer clusters, and below 1 fewer. It counts only with
             `num_novel="auto"`.
-        random_state: A seed or a NumPy generator. None gives another result each time.
-        verbose: Show a progress bar.
+        random_state: Accepted as scikit-learn's tools expect. The rule draws nothing at random.
 
     Attributes:
         labels_: Each row's label, [N]. Those below `len(classes_)` are the classes in `y`. The new
             clusters follow, largest first. -1 marks a row that fits nothing.
         closest_labels_: The same, but a row that fits nothing has the label that is closest.
         classes_: The classes in `y`, sorted.
-        num_novel_: How many new clusters there are.
+        num_novel_: How many new clusters there are. Copies share one, so a pool with fewer distinct
+            rows than `num_novel` has fewer.
         count_: With `num_novel="auto"`, the estimated count as `best`, and the plausible ones
             from `low` to `high`. Otherwise None.
-        confidence_: How sure each row's label is, from 0 to 1, [N]. It is 1 for a given label.
+        confidence_: The chance that each row's label is right, [N]. It is 1 for a given label, and
+            0 for a row that fits nothing.
+        originals_: For each row, the first of its copies and near-copies, or itself, [N].
+        suspects_: The given labels that look wrong, as pairs of a row and its likelier label.
         prior_: Each label's share of the unlabelled rows that have one, [L].
 
     Examples:
@@ -64,6 +69,9 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         [0, 2, -1]
     """
 
+    suspects_: list[tuple[int, int]]
+    _reference: Reference
+
     def __init__(
         self,
         num_novel: int | Literal["auto"] = "auto",
@@ -71,13 +79,11 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         open_pool: bool = True,
         granularity: float = 1.0,
         random_state: Any = 0,
-        verbose: bool = False,
     ) -> None:
         self.num_novel = num_novel
         self.open_pool = open_pool
         self.granularity = granularity
         self.random_state = random_state
-        self.verbose = verbose
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Give every row a known class or a new cluster.
@@ -94,17 +100,20 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         self._check_settings()
         features = self._validated(X, reset=True)
         self.classes_, given = number_classes(y, len(features))
-        self._whitening = fit_whitening(features, given)
-        whitened = features @ self._whitening
-        self._mean = whitened.mean(axis=0)
-        self._points = centered(whitened)
+        self._check_count(given)
+        self.originals_, copy_radius = find_copies(features)
+        stand_in = stand_ins(self.originals_, given, self.open_pool or self.num_novel == 0)
+        rows, places = np.unique(stand_in, return_inverse=True)
+        labels, confidence, is_junk = self._fit_distinct(features[rows], given[rows], copy_radius)
+        self.suspects_ = [(int(rows[row]), label) for row, label in self.suspects_]
 
-        labels = self._with_known_rows(given)
-        is_novel = labels < 0
-        clusters = self._cluster(whitened[is_novel])
-        labels[is_novel] = len(self.classes_) + clusters
-        self.closest_labels_, self.num_novel_ = labels, len(np.unique(clusters))
-        self._judge(is_given=given >= 0)
+        numbering = self._numbering(labels[places])
+        self._reference.labels = numbering[self._reference.labels]
+        self.closest_labels_ = numbering[labels[places]]
+        self.labels_ = np.where(is_junk[places], -1, self.closest_labels_)
+        self.confidence_ = np.where(is_junk, 0, confidence)[places]
+        sizes = np.bincount(self.labels_[(given < 0) & (self.labels_ >= 0)], None, len(numbering))
+        self.prior_ = sizes / max(1, sizes.sum())
         return self
 
     def fit_predict(self, X: Any, y: Any = None) -> np.ndarray:
@@ -113,16 +122,16 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Label new rows, [M], numbered as in `labels_`. A kind never seen gets -1."""
-        votes, novelty = self._consult_neighbors(self._points_of(X))
-        return np.where(novelty > self._novelty_limit, -1, votes.argmax(axis=1))
+        judgement = self._judge(X)
+        return np.where(judgement.is_unseen, -1, judgement.votes.argmax(axis=1))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return each label's probability for new rows, [M, L]. A row sums to 1."""
-        return self._consult_neighbors(self._points_of(X))[0]
+        return self._judge(X).votes
 
     def novelty(self, X: Any) -> np.ndarray:
         """Return how far each new row lies from the fitted ones, [M]. Higher is stranger."""
-        return self._consult_neighbors(self._points_of(X))[1]
+        return self._judge(X).novelty
 
     def _check_settings(self) -> None:
         count, granularity = self.num_novel, self.granularity
@@ -151,68 +160,49 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
             ensure_min_samples=2 if reset else 1,
         )
         check_rows(features, "X")
-        # The squares of very large or small entries would leave float32's range.
-        scaled = features / np.abs(features).max(axis=1, keepdims=True)
-        return normalize(scaled.astype(np.float32, copy=False), copy=False)
+        return unit_rows(features)
 
-    def _points_of(self, X: Any) -> np.ndarray:
-        check_is_fitted(self, "labels_")
-        return normalize(self._validated(X, reset=False) @ self._whitening - self._mean)
-
-    def _with_known_rows(self, given: np.ndarray) -> np.ndarray:
-        """Copy the `given` labels [N], and fill in the rows that belong to a known class."""
-        if self.num_novel == 0:
-            require(len(self.classes_), "num_novel=0 needs classes in y, and there are none.")
-            return np.where(given < 0, nearest_class(self._points, given), given)
-        if self.open_pool and len(self.classes_):
-            return find_known(self._points, given)
-        return given.copy()
-
-    def _cluster(self, whitened: np.ndarray) -> np.ndarray:
-        """Return the cluster of each novel row, numbered from the largest."""
-        self.count_: CountEstimate | None = None
-        count, size = self.num_novel, len(whitened)
+    def _check_count(self, given: np.ndarray) -> None:
+        count, size = self.num_novel, (given < 0).sum()
+        require(count != 0 or len(self.classes_), "num_novel=0 needs classes in y. Give some.")
         require(
             count == "auto" or count <= size,
-            f"num_novel={count} is more classes than the {size} unlabelled rows that fit no known "
-            "class. Lower it, or turn open_pool off.",
+            f"num_novel={count} is more classes than the {size} unlabelled rows. Lower it.",
         )
-        if size < 2:
-            return np.zeros(size, int)
-        points, seed = centered(whitened), self._seed()
-        if count == "auto":
-            self.count_ = estimate_count(points, seed)
-            count = min(size, max(1, round(self.count_.best * self.granularity)))
-        clusters = partition(points, count, seed, self.verbose)
-        by_size = np.argsort(-np.bincount(clusters), kind="stable")
-        return np.argsort(by_size)[clusters]
 
-    def _seed(self) -> int:
-        """Draw from the user's generator or a fresh one, and never from NumPy's global one."""
-        if isinstance(self.random_state, Integral):
-            return int(self.random_state)
-        if isinstance(self.random_state, np.random.RandomState):
-            return self.random_state.randint(2**31 - 1)
-        return int(np.random.default_rng(self.random_state).integers(2**31 - 1))
+    def _fit_distinct(
+        self, features: np.ndarray, given: np.ndarray, copy_radius: float
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the label and confidence of rows that are no copies, and which are junk."""
+        whitening = fit_whitening(features, given)
+        points = centered(features @ whitening)
+        nearest, similarities = search(points, VOTERS)
+        is_junk = find_junk(features, nearest) & (given < 0) & (self.num_novel != 0)
+        self.suspects_ = suspect_labels(points, given)
 
-    def _judge(self, is_given: np.ndarray) -> None:
-        """Set how sure each label is, which rows fit nothing, and the prior."""
-        votes, novelty = self._consult_neighbors(None)
-        low, high, self._novelty_limit = np.quantile(novelty, [0.25, 0.75, FAMILIAR_SHARE])
-        self._novelty_limit += 1e-5  # Rounding must not set a copy of a row apart.
-        far_out = max(self._novelty_limit, high + 3 * (high - low))  # Tukey's outer fence.
-        fits_nothing = (novelty > far_out) & ~is_given & (self.num_novel != 0)
-        self.labels_ = np.where(fits_nothing, -1, self.closest_labels_)
-        support = votes[np.arange(len(votes)), self.closest_labels_]
-        self.confidence_ = np.select([is_given, fits_nothing], [1.0, 0.0], support)
-        sizes = np.bincount(self.labels_[~is_given & ~fits_nothing], minlength=votes.shape[1])
-        self.prior_ = sizes / max(1, sizes.sum())
+        labels, confidence, spread = given.copy(), np.zeros(len(given)), spread_of(similarities)
+        kept, settings = ~is_junk, (self.num_novel, self.open_pool, self.granularity)
+        labels[kept], confidence[kept], self.count_ = label_rows(
+            features[kept], points[kept], given[kept], *settings
+        )
+        self._reference = Reference(
+            *(features, labels, confidence, spread, whitening, features.mean(axis=0) @ whitening),
+            num_labels=int(labels.max()) + 1,
+            copy_radius=copy_radius,
+            novelty_limit=novelty_limit(novelty_of(nearest, similarities, spread)[kept]),
+        ).of_rows(kept)
+        if is_junk.any():
+            voters = self._reference.from_label(0 if self.open_pool else len(self.classes_))
+            labels[is_junk] = voters.judge(features[is_junk]).votes.argmax(axis=1)
+        return labels, confidence, is_junk
 
-    def _consult_neighbors(self, points: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """Return the votes [M, L] and the novelty [M] of `points`, or of the fitted rows."""
-        nearest, similarities = search(self._points, VOTERS, points)
-        weights = 1 / np.arange(1, nearest.shape[1] + 1)
-        weights /= weights.sum()
-        votes = np.zeros((len(nearest), len(self.classes_) + self.num_novel_))
-        np.add.at(votes, (np.arange(len(votes))[:, None], self.closest_labels_[nearest]), weights)
-        return votes.clip(max=1), 1 - similarities @ weights
+    def _numbering(self, labels: np.ndarray) -> np.ndarray:
+        """Return each label's final number, which puts the clusters in order of size."""
+        split = len(self.classes_)
+        sizes = np.bincount(labels)[split:]
+        self.num_novel_ = len(sizes)
+        return np.r_[:split, split + np.argsort(np.argsort(-sizes, kind="stable"))]
+
+    def _judge(self, X: Any) -> Judgement:
+        check_is_fitted(self, "labels_")
+        return self._reference.judge(self._validated(X, reset=False))

@@ -7,31 +7,40 @@ from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
+from sklearn.preprocessing import normalize
 
-from byop_lightning.functional.neighbors import nearest_neighbors
+from byop_lightning.functional.neighbors import search, similarities_to
 
 Graph: TypeAlias = sparse.csr_array
-NEIGHBORS = 20
+SMOOTHING_NEIGHBORS, NEIGHBORS = 10, 30
+MUTUAL_BONUS = 2
+"""Two points that list each other are joined by this many more times their mean weight."""
+ALIKE, NEAR = (0.2, 0.6), (1.5, 2.5)
+"""Where a neighbour's weight fades, in multiples of the nearest one's similarity and distance."""
 
 
-def neighbor_graph(points: np.ndarray, neighbors: int) -> Graph:
-    """Join each of the unit vectors `points` to its nearest, with weight 1 / sqrt(rank)."""
-    nearest = nearest_neighbors(points, neighbors)
+def smoothed_graph(points: np.ndarray) -> tuple[np.ndarray, Graph]:
+    """Move each of the unit vectors `points` towards its neighbours, and join the moved points."""
+    links = _links(points, points, SMOOTHING_NEIGHBORS, power=0.5)
+    moved = normalize(diffuse(links + links.T, points, steps=1))
+    links = _links(points, moved, NEIGHBORS, power=1)
+    return moved, links + links.T + MUTUAL_BONUS * (links * links.T).sqrt()
+
+
+def _links(points: np.ndarray, moved: np.ndarray, neighbors: int, power: float) -> sparse.csr_array:
+    """Link each of the `moved` points to its nearest, by weights that fall with rank.
+
+    Ranks treat dense and sparse regions alike. But strangers fill up the lists of a small class, so
+    a neighbour loses its weight if it is both unlike the point and much further than the nearest.
+    """
+    nearest, similarities = search(moved, neighbors)
     size, count = nearest.shape
-    weights = np.tile(np.arange(1, count + 1, dtype=np.float32) ** -0.5, size)
-    directed = Graph((weights, nearest.ravel(), np.arange(size + 1) * count), (size, size))
-    return directed + directed.T
-
-
-def graph_for(points: np.ndarray, num_classes: int = 3) -> Graph:
-    """Build the neighbour graph, with fewer neighbours when classes are small."""
-    third_of_a_class = len(points) // (3 * num_classes)
-    return neighbor_graph(points, min(NEIGHBORS, max(2, third_of_a_class)))
-
-
-def sample_rows(size: int, limit: int, seed: int) -> np.ndarray:
-    """Draw at most `limit` of `size` rows, and return them in order."""
-    return np.sort(np.random.default_rng(seed).permutation(size)[:limit])
+    distances = 1 - similarities_to(points, nearest)
+    is_alike = np.interp(similarities / similarities[:, :1].clip(1e-3), ALIKE, (1e-3, 1))
+    is_near = np.interp(distances / distances[:, :1].clip(1e-6), NEAR, (1, 1e-3))
+    weights = (np.maximum(is_alike, is_near) * np.arange(1.0, count + 1) ** -power).astype("f4")
+    starts = np.arange(size + 1) * count
+    return sparse.csr_array((weights.ravel(), nearest.ravel(), starts), (size, size))
 
 
 def one_hot(parts: np.ndarray, count: int | None = None) -> sparse.csr_array:
@@ -41,9 +50,24 @@ def one_hot(parts: np.ndarray, count: int | None = None) -> sparse.csr_array:
     return sparse.csr_array(entries, (len(parts), count or parts.max() + 1))
 
 
+def around(graph: Graph, values: np.ndarray) -> np.ndarray:
+    """Average `values` [N, K] over each point's neighbours."""
+    return graph @ values / graph.sum(axis=1)[:, None].clip(1e-9)
+
+
 def diffuse(graph: Graph, values: np.ndarray, steps: int) -> np.ndarray:
     """In each step, move `values` [N, K] halfway to the mean of their neighbours'."""
-    degrees = graph.sum(axis=1)[:, None]
     for _ in range(steps):
-        values = (values + graph @ values / degrees) / 2
+        values = (values + around(graph, values)) / 2
     return values
+
+
+def support(graph: Graph, parts: np.ndarray) -> np.ndarray:
+    """Return the share of each point's surroundings that lies in its own part, [N]."""
+    if graph.nnz == 0:
+        return np.ones(len(parts))
+    shares, members = np.zeros(len(parts)), one_hot(parts).tocsc()
+    for first in range(0, members.shape[1], 64):  # All parts at once could fill the memory.
+        block = members[:, first : first + 64].toarray()
+        shares += (block * diffuse(graph, around(graph, block), steps=4)).sum(axis=1)
+    return shares.clip(max=1)

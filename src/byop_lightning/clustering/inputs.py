@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from sklearn.preprocessing import normalize
 
 from byop_lightning.utils.errors import InputError, require
 
@@ -42,6 +43,13 @@ def check_rows(features: np.ndarray, name: str, ids: Sequence[str] | None = None
                 f"Row {rows[0]}{which} of {name} {fault}, counting from 0.{total} Remove such "
                 "rows, or embed their images again."
             )
+
+
+def unit_rows(features: np.ndarray) -> np.ndarray:
+    """Copy `features` [N, D] at unit length, in float32."""
+    # The squares of very large or small entries would leave float32's range.
+    scaled = features / np.abs(features).max(axis=1, keepdims=True)
+    return normalize(np.ascontiguousarray(scaled, np.float32), copy=False)
 
 
 def number_classes(y: Any, num_rows: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,24 +1,130 @@
-"""Recognising the unlabelled points that belong to a known class."""
+"""Recognising the unlabelled points that belong to a known class. docs/adaptive.md has the maths.
+
+Each labelled point is also judged as if it had no label. That shows what members look like.
+
+Axes: N points, D features, C known classes.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
-from sklearn.preprocessing import normalize
+from scipy.special import expit
+from sklearn.isotonic import IsotonicRegression
+from sklearn.linear_model import LogisticRegression
 
-from byop_lightning.clustering.graph import diffuse, graph_for, one_hot
+from byop_lightning.clustering.graph import Graph, around, diffuse, one_hot
+from byop_lightning.clustering.ridge import MOST_ANCHORS, evenly, fit_ridge, scores_of
+
+FOLDS, STEPS = 5, 3
+BALANCE = 0.6
+"""A class's score is divided by its labels to this power, or rare classes would never win."""
+THRESHOLD = 0.18
+"""Of the chance of being known, times the root of the likeness."""
+USUAL_LIKENESS = np.linspace(0.3, 0.9, 5)
+"""These stand in for held-out points where there are fewer."""
 
 
-def nearest_class(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Find, for each of the unit vectors `points` [N, D], the class whose centre is nearest."""
-    centers = normalize(one_hot(labels).T @ points)
-    return (points @ centers.T).argmax(axis=1)
+class Recognition(NamedTuple):
+    """What the labels say about each point. A labelled point is judged without its own label."""
+
+    classes: np.ndarray
+    """The likeliest known class, [N]."""
+    is_known: np.ndarray
+    """Whether the point belongs to any known class, [N]."""
+    chance_known: np.ndarray
+    """The chance of that, [N]."""
+    chance_right: np.ndarray
+    """The chance that `classes` is right, if the point is known, [N]."""
 
 
-def find_known(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Fill in `labels` [N] for the unlabelled points (-1) that belong to a known class.
+def recognize(points: np.ndarray, graph: Graph, labels: np.ndarray) -> Recognition:
+    """Judge the unit vectors `points` [N, D] by their `labels` [N], of which -1 is none."""
+    classes, likeness, margin = _cross_fitted(points, graph, labels)
+    is_labeled = labels >= 0
+    # Without its label, a class's only point has no class to find.
+    is_test = is_labeled & (np.bincount(labels[is_labeled])[labels] > 1)
+    own_chance, share = _chance_known(likeness[~is_labeled], likeness[is_test])
+    chance = np.ones(len(labels), np.float32)
+    chance[~is_labeled] = own_chance
+    # Labelled neighbours say little if the pool holds few points of their classes.
+    say = np.where(is_labeled, min(1, 2 * share), 1).astype(np.float32)
+    votes = diffuse(graph, np.c_[chance * say, say], STEPS)
+    chance = votes[:, 0] / votes[:, 1].clip(1e-9)
+    chance_right = _chance_right(margin, is_test, (classes == labels)[is_test])
+    return Recognition(classes, chance * np.sqrt(likeness) > THRESHOLD, chance, chance_right)
 
-    Such a point has about as many labelled neighbours as the labelled ones of its class have.
+
+def _cross_fitted(
+    points: np.ndarray, graph: Graph, labels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each point's best class, its likeness to that, and the lead over the second, [N]."""
+    count, labeled = labels.max() + 1, evenly(labels, len(labels))
+    folds = np.full(len(labels), FOLDS)
+    folds[labeled] = np.arange(len(labeled)) % FOLDS
+    anchors = evenly(labels, MOST_ANCHORS)
+    weights = np.zeros((len(anchors), FOLDS + 1, count), np.float32)
+    for fold in range(FOLDS + 1):
+        if (seen := folds[anchors] != fold).any():
+            weights[seen, fold] = fit_ridge(points[anchors[seen]], labels[anchors[seen]], count)
+    all_scores = scores_of(points, points[anchors], weights.reshape(len(anchors), -1))
+    crowd = _nearby(graph, (labels < 0).astype(np.float32)[:, None]) + 1e-3
+
+    classes, (likeness, margin) = np.zeros(len(labels), int), np.zeros((2, len(labels)))
+    for fold, scores in enumerate(np.split(all_scores, FOLDS + 1, axis=1)):
+        rows, shown = np.flatnonzero(folds == fold), np.where(folds == fold, -1, labels)
+        members = one_hot(shown, count)
+        scores = diffuse(graph, scores, 1)[rows].clip(1e-6)
+        room = _room(graph, shown, count, crowd)[rows]
+        fits = scores * (room + 1e-6) ** 0.3 / members.sum(axis=0).clip(1) ** BALANCE
+        classes[rows] = best = fits.argmax(axis=1)
+        chosen = np.arange(len(rows)), best
+        likeness[rows] = np.sqrt(room[chosen].clip(max=1) * scores.max(axis=1))
+        lead = scores[chosen]
+        scores[chosen] = 0
+        margin[rows] = lead - scores.max(axis=1)
+    return classes, likeness, margin
+
+
+def _nearby(graph: Graph, values: np.ndarray) -> np.ndarray:
+    return diffuse(graph, around(graph, values), STEPS)
+
+
+def _room(graph: Graph, labels: np.ndarray, count: int, crowd: np.ndarray) -> np.ndarray:
+    """Estimate each class's share of the unlabelled points around each point, [N, C].
+
+    A class is taken to have as many unlabelled points for each label as it has around its own
+    labels. So one with 2,000 images and a dozen labels is not mistaken for a new one.
+
+    Args:
+        crowd: The unlabelled share of each point's surroundings, [N, 1].
     """
-    is_labeled, graph, nearest = labels >= 0, graph_for(points), nearest_class(points, labels)
-    around = (graph @ is_labeled.astype(np.float32) / graph.sum(axis=1))[:, None]
-    share = diffuse(graph, around, steps=2)[:, 0]
-    usual = np.array([np.median(share[labels == label]) for label in range(labels.max() + 1)])
-    return np.where(is_labeled, labels, np.where(share > usual[nearest] * 2 / 3, nearest, -1))
+    members = one_hot(labels, count)
+    near, sizes = _nearby(graph, members.toarray()), members.sum(axis=0)
+    ratios = (members.T @ crowd[:, 0] + 1e-3) / ((members * near).sum(axis=0) + 1e-3)
+    trust = sizes / (sizes + 5)
+    # A few labels may have missed their class's points, so a low ratio is doubted.
+    return np.maximum(ratios, trust * ratios + (1 - trust) * np.median(ratios)) * near / crowd
+
+
+def _chance_known(pool: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, float]:
+    """Turn the likeness of the `pool`'s points into chances, by that of held-out `members`.
+
+    Only known points are as alike as the members' top quarter, which gives the known share of the
+    pool. That is returned too.
+    """
+    members = np.r_[members, USUAL_LIKENESS[len(members) :]]
+    top = np.quantile(members, 0.75)
+    share = min(1.0, float((pool >= top).mean() / (members >= top).mean()))
+    sizes = [len(pool), len(members)]
+    is_member = IsotonicRegression(y_max=1 - 1e-6).fit_transform(
+        np.r_[pool, members], np.repeat([0, 1], sizes), sample_weight=np.repeat(sizes[::-1], sizes)
+    )[: len(pool)]
+    return np.minimum(1, share * is_member / (1 - is_member)), share
+
+
+def _chance_right(margin: np.ndarray, is_test: np.ndarray, is_right: np.ndarray) -> np.ndarray:
+    """Fit the chance of the right class to the `margin` [N], on the held-out points."""
+    # A wrong tie and a right clear lead keep the fit finite where no test point is wrong.
+    margins, outcomes = np.r_[margin[is_test], 0, 1], np.r_[is_right, False, True]
+    fit = LogisticRegression(C=100).fit(margins[:, None], outcomes)
+    return expit(fit.coef_[0, 0] * margin + fit.intercept_[0])

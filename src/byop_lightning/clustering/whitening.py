@@ -4,6 +4,9 @@ import numpy as np
 from sklearn.preprocessing import normalize
 
 SAMPLE_LIMIT = 20_000
+MOST_DIRECTIONS = 0.15
+"""Directions that may be shrunk, for each label. With more, the labelled rows would grow more alike
+than the other rows of their classes."""
 
 
 def fit_whitening(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -24,4 +27,7 @@ def fit_whitening(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
     for label in classes:
         residuals[labels == label] -= residuals[labels == label].mean(axis=0)
     variances, axes = np.linalg.eigh(residuals.T @ residuals / len(residuals))
-    return axes / np.sqrt(variances.clip(0) + variances.mean() + 1e-12)
+    variances, floor = variances.clip(0), variances.mean() + 1e-12
+    while (variances / (variances + floor)).sum() > MOST_DIRECTIONS * len(rows):
+        floor *= 1.2
+    return axes / np.sqrt(variances + floor)

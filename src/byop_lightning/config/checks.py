@@ -59,6 +59,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(["augment.flip", "augment.reflect"], _one_of(True, False)),
     **dict.fromkeys(["model.name", "data.profile"], _NAME),
     "ir": _number(1),
+    "granularity": (lambda value: _number(0)[0](value) and value > 0, "a number above 0"),
     "batch_size": _whole(2),
     "num_novel": (
         lambda value: value in (None, "auto") or _whole(1)[0](value),

@@ -45,6 +45,8 @@ def _sections_read(config: Config) -> list[str]:
     *earlier, last = config["schedule"]
     sections = [*_ALWAYS_READ, f"stages.{last}"]
     sections.append("neighbor_views" if is_frozen(config) else "augment")
+    if config["num_novel"] == "auto":
+        sections.append("granularity")
     if is_frozen(config) and not is_given_features(config):
         sections.append("model")
     for stage in [] if config["pretrained"] else earlier:

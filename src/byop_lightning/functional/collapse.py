@@ -19,4 +19,4 @@ def clusters_in_use(sizes: Sequence[float] | np.ndarray) -> int:
 def has_collapsed(sizes: Sequence[float] | np.ndarray) -> bool:
     """Whether half of the clusters are next to empty, or one of three or more holds the lot."""
     in_one = len(sizes) > 2 and max(sizes) > _MOST_IN_ONE * sum(sizes)
-    return bool(in_one or 2 * clusters_in_use(sizes) <= len(sizes))
+    return bool(in_one or (len(sizes) and 2 * clusters_in_use(sizes) <= len(sizes)))

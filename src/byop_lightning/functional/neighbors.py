@@ -52,3 +52,17 @@ def search(
             cosines.diagonal(start).fill_(-torch.inf)
         similarities[part], nearest[part] = (each.cpu().numpy() for each in cosines.topk(count))
     return nearest, similarities
+
+
+def rank_weights(count: int) -> np.ndarray:
+    """Weigh `count` neighbours by 1 / rank, so that they sum to 1."""
+    weights = 1 / np.arange(1, count + 1)
+    return weights / weights.sum()
+
+
+def similarities_to(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Return the cosines of the unit vectors `points` [N, D] to the rows in `others` [N, K]."""
+    similarities = np.empty(others.shape, points.dtype)
+    for column, rows in enumerate(others.T):
+        similarities[:, column] = np.einsum("nd,nd->n", points, points[rows])
+    return similarities

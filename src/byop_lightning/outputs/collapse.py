@@ -10,12 +10,16 @@ from byop_lightning.functional.collapse import clusters_in_use, has_collapsed
 
 def collapse_warning(sizes: Sequence[float] | np.ndarray, config: dict[str, Any]) -> str | None:
     """What happened and what to try, if the clusters of a run with `config` have collapsed."""
-    if not has_collapsed(sizes):
+    choices = config["choices"]
+    is_untrained = choices["labeler"] == "partition" and choices["backbone"] == "features"
+    # There the clusters are just those that the features hold, however few or uneven.
+    if (is_untrained and config["num_novel"] == "auto") or not has_collapsed(sizes):
         return None
     if not sum(sizes):
         return "The clusters have collapsed: every image got a known class. Try open_pool=false."
-    choices = config["choices"]
-    if choices["labeler"] == "partition":
+    if is_untrained:
+        remedy = "a smaller num_novel, or num_novel=auto"
+    elif choices["labeler"] == "partition":
         remedy = "a smaller num_novel, or more epochs"
     elif choices["prior"] != "uniform":
         remedy = "prior=uniform loss=fixed, experiment=adaptive or a smaller num_novel"

@@ -101,21 +101,6 @@ def confusion(counts: np.ndarray, names: Sequence[str]) -> Figure:
     return figure
 
 
-def count_evidence(count: dict[str, Any]) -> dict[str, Figure]:
-    """Draw the curves of a `CountEstimate`'s fields, and return the figures by title."""
-    titled = {}
-    for title, key in [
-        ("Quality of the graph's cut", "qualities"),
-        ("Silhouette", "silhouettes"),
-    ]:
-        titled[title] = figure = new_figure(height=2.6)
-        axes = add_axes(figure, xlabel="Number of classes (shaded: plausible)")
-        axes.axvspan(count["low"] - 0.4, count["high"] + 0.4, color=GREY, alpha=0.25, linewidth=0)
-        axes.axvline(count["best"], color="black", linestyle=":", linewidth=1)
-        axes.plot(count["counts"], count[key], ".-", color=BLUE)
-    return titled
-
-
 def embed_in_plane(features: np.ndarray) -> np.ndarray:
     """t-SNE of unit `features` [N, D], as [N, 2]."""
     from sklearn.manifold import TSNE

@@ -1,71 +1,80 @@
-"""What the report shows of each cluster."""
+"""What the report shows of each cluster and each known class."""
 
-import base64
-import io
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 from sklearn.preprocessing import normalize
 
-from byop_lightning.images.decoding import UnreadableImage, decode
 from byop_lightning.outputs.result import Result
+from byop_lightning.outputs.thumbnails import Thumbnail, thumbnail
 
 NUM_TYPICAL, NUM_ATYPICAL = 8, 4
-MAX_CLUSTERS_WITH_THUMBNAILS = 200
-
-
-class Thumbnail(NamedTuple):
-    id: str
-    uri: str | None
-    """None if there is no image to show."""
+MAX_GROUPS_WITH_THUMBNAILS = 200
 
 
 class Cluster(NamedTuple):
     number: int
     size: int
+    anchor: str | None
     nearest_known: str | None
     similarity: float
     typical: list[Thumbnail]
     atypical: list[Thumbnail]
 
 
+class KnownClass(NamedTuple):
+    name: str
+    size: int
+    num_labeled: int
+    surest: list[Thumbnail]
+    least_sure: list[Thumbnail]
+
+
 def describe_clusters(result: Result) -> list[Cluster]:
     """Describe each cluster. The nearer an image is to its mean, the more typical it counts."""
     features, names, described = result.features, result.known_names, []
-    for number in range(result.num_clusters):
+    is_shown = _is_worth_showing(result)
+    for number, anchor in enumerate(result.anchors):
         members = np.flatnonzero(result.clusters == number)
         if len(members) == 0:
-            described.append(Cluster(number, 0, None, 0.0, [], []))
+            described.append(Cluster(number, 0, None, None, 0.0, [], []))
             continue
-        center = normalize(features[members].mean(axis=0, keepdims=True))[0]
-        ranked = members[np.argsort(-(features[members] @ center), kind="stable")]
-        shown = ranked if number < MAX_CLUSTERS_WITH_THUMBNAILS else ranked[:0]
+        shown = members[is_shown[members]] if is_shown[members].any() else members
+        center = normalize(features[shown].mean(axis=0, keepdims=True))[0]
         similarities = result.known_centers @ center
-        described.append(
-            Cluster(
-                number,
-                len(members),
-                names[similarities.argmax()] if names else None,
-                float(similarities.max(initial=-1)),
-                [_thumbnail(result, row) for row in shown[:NUM_TYPICAL]],
-                [_thumbnail(result, row) for row in shown[NUM_TYPICAL:][::-1][:NUM_ATYPICAL]],
-            )
-        )
+        nearest = names[similarities.argmax()] if names else None
+        ends = _ends(result, shown, features[shown] @ center, number)
+        similarity = float(similarities.max(initial=-1))
+        described.append(Cluster(number, len(members), anchor, nearest, similarity, *ends))
     return described
 
 
-def _thumbnail(result: Result, row: int) -> Thumbnail:
-    name, source, buffer = result.ids[row], result.images[row], io.BytesIO()
-    if source is None:
-        return Thumbnail(name, None)
-    side = min(96, len(source)) if isinstance(source, np.ndarray) else 96
-    try:
-        Image.fromarray(decode(source, side)).save(buffer, "WEBP", quality=80)
-    except UnreadableImage:
-        return Thumbnail(name, None)  # The file may have gone since the run began.
-    return Thumbnail(name, data_uri(buffer, "image/webp"))
+def describe_known(result: Result) -> list[KnownClass]:
+    """Describe each known class that unlabelled images were given to, the largest first."""
+    split, is_shown, described = len(result.known_names), _is_worth_showing(result), []
+    sizes = np.bincount(result.choices, minlength=split)[:split]
+    for rank, label in enumerate(np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]):
+        shown = np.flatnonzero((result.choices == label) & is_shown)
+        ends = _ends(result, shown, result.confidences[shown], rank)
+        num_labeled = int((result.labeled_classes == label).sum())
+        described.append(KnownClass(result.known_names[label], sizes[label], num_labeled, *ends))
+    return described
 
 
-def data_uri(buffer: io.BytesIO, media_type: str) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+def _is_worth_showing(result: Result) -> np.ndarray:
+    """Leave out copies and what fits nothing, which have lists of their own."""
+    return np.array([not (each.copy_of or each.fits_nothing) for each in result.assignments])
+
+
+def _ends(
+    result: Result, members: np.ndarray, scores: np.ndarray, rank: int
+) -> tuple[list[Thumbnail], list[Thumbnail]]:
+    """Show the `members` with the highest and the lowest `scores`."""
+    if rank >= MAX_GROUPS_WITH_THUMBNAILS:
+        return [], []
+    ranked = members[np.argsort(-scores, kind="stable")]
+    best, worst = (
+        [thumbnail(result.ids[row], result.images[row]) for row in rows]
+        for rows in (ranked[:NUM_TYPICAL], ranked[NUM_TYPICAL:][::-1][:NUM_ATYPICAL])
+    )
+    return best, worst

@@ -9,34 +9,35 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from byop_lightning.outputs import figures
-from byop_lightning.outputs.gallery import data_uri, describe_clusters
+from byop_lightning.outputs.gallery import describe_clusters, describe_known
 from byop_lightning.outputs.result import Result
 from byop_lightning.outputs.scores import score_table
+from byop_lightning.outputs.second_look import describe_doubts
+from byop_lightning.outputs.thumbnails import data_uri
 from byop_lightning.utils.storage import write_text
 
 MAP_POINTS, SKIPPED_SHOWN = 1000, 1000
 
 
 def write_report(path: Path, result: Result) -> None:
-    clusters, count = result.clusters, result.count
+    clusters, overview = result.clusters, {}
     sample = np.random.default_rng(0).permutation(len(clusters))[:MAP_POINTS]
-    overview = {
-        "Estimated class sizes": figures.prior_bars(result.estimated_prior, result.true_prior),
-        f"Map of {len(sample):,} images (t-SNE)": figures.cluster_map(
-            result.features[sample], clusters[sample]
-        ),
-    }
-    known_sizes = zip(result.known_names, np.bincount(result.choices), strict=False)
+    if result.num_clusters:
+        bars = figures.prior_bars(result.estimated_prior, result.true_prior)
+        overview["Estimated class sizes"] = bars
+    overview[f"Map of {len(sample):,} images (t-SNE)"] = figures.cluster_map(
+        result.features[sample], clusters[sample]
+    )
     page = _template().render(
         settings=result.settings,
-        count=count,
-        evidence=_as_images(figures.count_evidence(count) if count else {}),
+        count=result.count,
         num_images=len(clusters),
-        num_labeled=result.num_labeled,
+        num_labeled=len(result.labeled_ids),
         num_base=len(result.known_names),
         warning=result.warning,
         clusters=describe_clusters(result),
-        known={name: size for name, size in known_sizes if size},
+        known=describe_known(result),
+        doubts=describe_doubts(result),
         overview=_as_images(overview),
         details=_as_images(_details(result)),
         scores=score_table(result.scores),
@@ -49,9 +50,9 @@ def write_report(path: Path, result: Result) -> None:
 
 def _details(result: Result) -> dict[str, Figure]:
     details = {}
-    if "prior/estimated_0" in result.history[-1]:
+    if result.num_clusters and "prior/estimated_0" in result.history[-1]:
         details["The prior over time"] = figures.prior_over_time(result.history)
-    if names := result.novel_names:
+    if result.num_clusters and (names := result.novel_names):
         classes = result.truth - len(result.known_names)
         scored = (classes >= 0) & (result.clusters >= 0)
         counts = np.zeros((len(names), result.num_clusters), int)

@@ -3,13 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from byop_lightning.images.decoding import ImageSource
+from byop_lightning.outputs.anchors import anchors_of
 from byop_lightning.outputs.history import Row
 from byop_lightning.outputs.tables import Assignment, assignments_of
+
+
+class Doubts(NamedTuple):
+    """What deserves a second look. Rows count the labelled images first."""
+
+    fits_nothing: np.ndarray
+    """For each unlabelled image."""
+    originals: np.ndarray
+    """For each row, the first of its copies and near-copies, or itself."""
+    suspects: list[tuple[int, int]]
+    """The labelled rows that look wrong, each with its likelier class."""
 
 
 @dataclass
@@ -22,13 +34,14 @@ class Result:
         features: Of unit length, [N, D].
         choices: Each image's known class, or Cb plus its cluster, [N].
         confidences: Of each choice, [N].
+        doubts: None if the run did not look for any.
         known_centers: The mean feature of each known class, of unit length, [Cb, D].
         estimated_prior: Descending, [Cn].
         true_prior: Descending. Empty without a truth.
         truth: Each image's place in `known_names` and then `novel_names`, or -1, [N].
         history: A row for each epoch.
         settings: The main ones, for a reader.
-        count: The evidence for the number of clusters, if that was estimated.
+        count: The `best`, `low` and `high` number of clusters, if that was estimated.
         warning: What the reader must know before trusting the rest.
         skipped: The reason for each file that could not be read.
         passed_over: Sentences on what was not taken for an image.
@@ -39,7 +52,10 @@ class Result:
     features: np.ndarray
     choices: np.ndarray
     confidences: np.ndarray
-    num_labeled: int
+    doubts: Doubts | None
+    labeled_ids: list[str]
+    labeled_images: Sequence[ImageSource | None]
+    labeled_classes: np.ndarray
     known_names: list[str]
     known_centers: np.ndarray
     estimated_prior: np.ndarray
@@ -64,5 +80,23 @@ class Result:
         return (self.choices - len(self.known_names)).clip(-1)
 
     @cached_property
+    def anchors(self) -> list[str | None]:
+        """The id of the image that stands for each cluster."""
+        return anchors_of(self.ids, self.clusters, self.confidences, self.num_clusters)
+
+    @cached_property
     def assignments(self) -> list[Assignment]:
-        return assignments_of(self.ids, self.choices, self.confidences, self.known_names)
+        columns = self.ids, self.choices, self.confidences, self.known_names, self.anchors
+        if self.doubts is None:
+            return assignments_of(*columns)
+        rows, split = assignments_of(*columns, self.doubts.fits_nothing), len(self.labeled_ids)
+        for row, original in enumerate(self.doubts.originals[split:].tolist()):
+            if original != split + row:
+                rows[row].copy_of = self.image(original)[0]
+        return rows
+
+    def image(self, row: int) -> tuple[str, ImageSource | None]:
+        """Return the id and the source of a row, counting the labelled images first."""
+        if (place := row - len(self.labeled_ids)) < 0:
+            return self.labeled_ids[row], self.labeled_images[row]
+        return self.ids[place], self.images[place]

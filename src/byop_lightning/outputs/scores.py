@@ -1,9 +1,13 @@
 """Scores, arranged for people."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 import numpy as np
 from tabulate import tabulate
 
-from byop_lightning.outputs.result import Result
+from byop_lightning.outputs.result import Doubts, Result
+from byop_lightning.outputs.tables import Assignment
 
 _CLUSTERS_SHOWN = 20
 _COLUMNS = {
@@ -54,3 +58,26 @@ def summary_text(result: Result) -> str:
     if is_known.any():
         rows.append(("known", is_known.sum()))
     return tabulate(rows, ["Cluster", "Images"])
+
+
+def doubts_text(doubts: Doubts | None) -> str:
+    """Count what the report lists for a second look, in a line each."""
+    if doubts is None:
+        return ""
+    counts = {
+        "Images that fit nothing": doubts.fits_nothing.sum(),
+        "Labels that look wrong": len(doubts.suspects),
+        "Copies and near-copies": (doubts.originals != np.arange(len(doubts.originals))).sum(),
+    }
+    return "".join(f"{title}: {count:,}\n" for title, count in counts.items() if count)
+
+
+def counts_text(assignments: Sequence[Assignment]) -> str:
+    """Count the images of each known class and each cluster, and those that fit nothing."""
+    placed = [each for each in assignments if not each.fits_nothing]
+    known = Counter(each.known_class for each in placed if each.known_class is not None)
+    clusters = Counter(each.cluster for each in placed if each.cluster is not None)
+    rows = [*known.most_common(), *((f"cluster {c}", size) for c, size in sorted(clusters.items()))]
+    if assignments[0].fits_nothing is not None:
+        rows.append(("fits nothing", len(assignments) - len(placed)))
+    return tabulate(rows, ["Class", "Images"], disable_numparse=[0])

@@ -15,32 +15,58 @@ from byop_lightning.utils.storage import write_text
 _FORMULA_STARTS = tuple("=+-@\t\r")
 
 
-class Assignment(NamedTuple):
-    """Where one image went. Exactly one of `cluster` and `known_class` is not None."""
-
+class _Place(NamedTuple):
     id: str
     cluster: int | None
     known_class: str | None
     confidence: float
 
 
+class Assignment(_Place):
+    """Where one image went. Exactly one of `cluster` and `known_class` is not None.
+
+    It unpacks to `id`, `cluster`, `known_class` and `confidence`.
+
+    Attributes:
+        fits_nothing: Whether that place is only the closest. None if the run cannot tell.
+        anchor: The id of the image that stands for its cluster.
+        copy_of: The id of the first image that it is a copy or near-copy of.
+    """
+
+    fits_nothing: bool | None = None
+    anchor: str | None = None
+    copy_of: str | None = None
+
+
 def assignments_of(
-    ids: Sequence[str], choices: np.ndarray, confidences: np.ndarray, base_names: Sequence[str]
+    ids: Sequence[str],
+    choices: np.ndarray,
+    confidences: np.ndarray,
+    base_names: Sequence[str],
+    anchors: Sequence[str | None] = (),
+    fits_nothing: np.ndarray | None = None,
 ) -> list[Assignment]:
     """Make a row for each image. `choices` holds its base class, or Cb plus its cluster."""
-    split = len(base_names)
-    return [
-        Assignment(name, choice - split, None, round(confidence, 4))
-        if choice >= split
-        else Assignment(name, None, base_names[choice], round(confidence, 4))
-        for name, choice, confidence in zip(
-            ids, choices.tolist(), confidences.tolist(), strict=True
-        )
-    ]
+    split, rows = len(base_names), []
+    flags = [None] * len(ids) if fits_nothing is None else fits_nothing.tolist()
+    columns = ids, choices.tolist(), confidences.tolist(), flags
+    for name, choice, confidence, flag in zip(*columns, strict=True):
+        cluster, known = (choice - split, None) if choice >= split else (None, base_names[choice])
+        rows.append(row := Assignment(name, cluster, known, 0.0 if flag else round(confidence, 4)))
+        row.fits_nothing = flag
+        if anchors and row.cluster is not None:
+            row.anchor = anchors[row.cluster]
+    return rows
+
+
+def write_assignments(path: Path, assignments: Iterable[Assignment]) -> None:
+    flags = {True: 1, False: 0, None: None}
+    rows = ((*each, flags[each.fits_nothing], each.anchor, each.copy_of) for each in assignments)
+    write_csv(path, [*Assignment._fields, "fits_nothing", "anchor", "copy_of"], rows)
 
 
 def read_assignments(path: Path) -> list[Assignment]:
-    """Read back the `assignments.csv` of a run."""
+    """Read back the first four columns of a run's `assignments.csv`."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             return [

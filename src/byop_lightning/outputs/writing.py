@@ -5,12 +5,12 @@ from pathlib import Path
 from byop_lightning.outputs.export import export_clusters
 from byop_lightning.outputs.report import write_report
 from byop_lightning.outputs.result import Result
-from byop_lightning.outputs.tables import Assignment, write_csv, write_prior
+from byop_lightning.outputs.tables import write_assignments, write_csv, write_prior
 
 
 def write_outputs(folder: Path, result: Result, export: str | None) -> None:
     """Write the files. `export` is `links`, `copies` or None."""
-    write_csv(folder / "assignments.csv", Assignment._fields, result.assignments)
+    write_assignments(folder / "assignments.csv", result.assignments)
     write_prior(folder / "prior.csv", result.estimated_prior, result.true_prior)
     if result.skipped:
         write_csv(folder / "skipped.csv", ["id", "reason"], result.skipped.items())

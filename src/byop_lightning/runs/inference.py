@@ -11,7 +11,7 @@ import torch
 from sklearn.utils import check_array
 from torch import Tensor
 
-from byop_lightning.clustering.inputs import check_rows, untensored
+from byop_lightning.clustering.inputs import check_rows, unit_rows, untensored
 from byop_lightning.config.build import require_trusted
 from byop_lightning.config.checks import check_values
 from byop_lightning.config.migration import migrated
@@ -28,6 +28,7 @@ from byop_lightning.runs.folder import RunFolder
 from byop_lightning.runs.plan import build_objective
 from byop_lightning.training.checkpoints import RECORD, objective_weights, read_checkpoint
 from byop_lightning.training.evaluation import final_logits
+from byop_lightning.training.verdict import Verdict
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.hardware import choose_device
 from byop_lightning.utils.progress import progress_bar
@@ -63,7 +64,7 @@ class TrainedRun:
         with torch.random.fork_rng(devices=[]):
             method: Any = build_objective(config, record["stage"], facts)
             self.encoder = None if is_given_features(config) else self._encoder(facts["side"])
-        self.width = len(facts["mean"])
+        self.width, self.verdict = len(facts["mean"]), Verdict.among(record["findings"])
         weights = objective_weights(checkpoint)
         check_fit(method.state_dict(), weights)
         method.load_state_dict(weights)
@@ -78,14 +79,27 @@ class TrainedRun:
         check_writable(cache_root(self.cache_dir), "cache_dir")
         return FeatureEncoder(model, self.cache_dir, self.accelerator, self.config["precision"])
 
+    def assign(self, ids: Sequence[str], inputs: Tensor, open_pool: bool) -> list[Assignment]:
+        """Give each of `inputs` a known class or a cluster, numbered as in training."""
+        names, verdict, fits_nothing = self.result["base_names"], self.verdict, None
+        if verdict and verdict.reference:
+            voters = verdict.reference.from_label(0 if open_pool else len(names))
+            votes, confidences, _, fits_nothing = voters.judge(unit_rows(inputs.numpy()))
+            choices = votes.argmax(axis=1)
+        if not (verdict and verdict.reference and verdict.is_final):
+            choices, confidences = self._ask_heads(inputs, open_pool)
+        anchors = self.result.get("anchors", ())
+        return assignments_of(ids, choices, confidences, names, anchors, fits_nothing)
+
     @torch.no_grad()
-    def choose(self, inputs: Tensor, open_pool: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The choice for each of `inputs`, numbered as in training, and its probability."""
-        logits = []
+    def _ask_heads(self, inputs: Tensor, open_pool: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Return the choice for each of `inputs`, and its probability."""
+        # Heads always have a novel column, even if the run found no cluster.
+        has_no_cluster, logits = self.result.get("anchors") == [], []
         for batch in EvalBatches(inputs.to(self.device)):
             prediction = self.method.predict(self.method(batch.views))
             final = final_logits(prediction, self.result["head"], self.method.num_base, open_pool)
-            logits.append(final[batch.index >= 0])
+            logits.append((prediction.base if has_no_cluster else final)[batch.index >= 0])
         confidences, columns = torch.cat(logits).softmax(dim=-1).cpu().max(dim=-1)
         return np.array(self.result["numbering"])[columns.numpy()], confidences.numpy()
 
@@ -111,7 +125,8 @@ def predict_images(
         cache_dir: Where features are kept. By default the run's own, if this machine has it.
 
     Returns:
-        A named tuple for each image: `id`, `cluster`, `known_class` and `confidence`.
+        A named tuple for each image: `id`, `cluster`, `known_class` and `confidence`. It also has
+        the attributes `anchor` and `fits_nothing`, which marks a kind that the run never saw.
     """
     given = _given_features(images)
     sources = _sources(images) if given is None else []
@@ -132,16 +147,17 @@ def _label_images(trained: TrainedRun, sources: Sequence[Any], open_pool: bool) 
             "This run was given features, so it cannot read images. Embed them as you did the "
             "others, and give the .npy, .npz or .parquet file."
         )
-    ids, names, assignments = ids_of(sources), trained.result["base_names"], []
+    ids, assignments = ids_of(sources), []
     with progress_bar("Predicting", len(sources), "image") as bar:
         for start in range(0, len(sources), _CHUNK):
             part = slice(start, start + _CHUNK)
             inputs, failures = trained.encoder(sources[part])
             for row in sorted(failures):
                 log.warning("Skipped %s: %s", ids[start + row], failures[row])
-            found = assignments_of(ids[part], *trained.choose(inputs, open_pool), names)
-            assignments += [each for row, each in enumerate(found) if row not in failures]
-            bar.update(len(found))
+            if read := [row for row in range(len(inputs)) if row not in failures]:
+                names = [ids[start + row] for row in read]
+                assignments += trained.assign(names, inputs[read], open_pool)
+            bar.update(len(inputs))
     require(assignments, "None of the images could be read.")
     return assignments
 
@@ -155,8 +171,7 @@ def _label_features(trained: TrainedRun, given: FeatureFile, open_pool: bool) ->
         "the same model.",
     )
     ids = ids_in(given.columns) or [str(row) for row in range(size)]
-    choices, confidences = trained.choose(torch.from_numpy(given.features), open_pool)
-    return assignments_of(ids, choices, confidences, trained.result["base_names"])
+    return trained.assign(ids, torch.from_numpy(given.features), open_pool)
 
 
 def _given_features(images: Any) -> FeatureFile | None:

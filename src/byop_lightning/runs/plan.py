@@ -52,6 +52,11 @@ class Plan:
         return self.config["schedule"][-1]
 
     @property
+    def open_pool(self) -> bool:
+        """Whether an unlabelled image may get a known class. That takes known classes."""
+        return bool(self.config["open_pool"] and self.facts["num_base"])
+
+    @property
     def schedule(self) -> list[str]:
         """The stages that have something to do."""
         earlier = [] if self.config["pretrained"] else self.config["schedule"][:-1]
@@ -72,7 +77,7 @@ class Plan:
         objective: Any = build_objective(config, stage, self.facts)
         optimization = construct(Optimization, **config["stages"][stage]["optimization"])
         if stage == self.last_stage:
-            return DiscoveryModule(objective, optimization, config["open_pool"], config["compile"])
+            return DiscoveryModule(objective, optimization, self.open_pool, config["compile"])
         return PretrainingModule(objective, optimization, config["compile"])
 
     def backbone(self, weights: dict[str, Tensor] | None = None) -> Backbone:
@@ -88,7 +93,7 @@ class Plan:
         if "labels" in findings:
             self.data.labels = np.array(findings["labels"])
         if "count" in findings:
-            self.facts["num_novel"] = findings["count"]["best"]
+            self.facts["num_novel"] = findings.get("num_novel", findings["count"]["best"])
 
     def view_settings(self, stage: str) -> dict[str, Any]:
         settings = self.config["stages"][stage]

@@ -154,10 +154,6 @@ def _try_stages(plan: Plan) -> None:
         or not any(isinstance(each, PartitionLabeler) for each in module.modules()),
         "labeler=partition needs prior=graph or prior=kmeans, which find its clusters.",
     )
-    require(
-        plan.facts["num_base"] or not plan.config["open_pool"],
-        "open_pool=true needs labelled images, which say what is known. Add some.",
-    )
     build(plan.config["logger"])
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,17 @@ from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.networks.backbones import Backbone
 from byop_lightning.outputs.collapse import collapse_warning
 from byop_lightning.outputs.history import Row, RunLog
-from byop_lightning.outputs.result import Result
-from byop_lightning.outputs.scores import summary_text
+from byop_lightning.outputs.result import Doubts, Result
+from byop_lightning.outputs.scores import doubts_text, summary_text
 from byop_lightning.outputs.writing import write_outputs
 from byop_lightning.runs.folder import RunFolder
 from byop_lightning.runs.plan import Plan
 from byop_lightning.training.checkpoints import RECORD, read_checkpoint, write_checkpoint
 from byop_lightning.training.evaluation import Outcome
 from byop_lightning.training.features import extract_features
+from byop_lightning.training.metrics import final_scores
 from byop_lightning.training.module import DiscoveryModule
+from byop_lightning.training.verdict import Verdict
 from byop_lightning.utils.hardware import describe
 from byop_lightning.utils.storage import write_json
 
@@ -33,29 +36,37 @@ def write_results(
     plan: Plan, folder: RunFolder, module: DiscoveryModule, rows: list[Row], logs: Sequence[RunLog]
 ) -> None:
     assert module.outcome is not None
-    _complete_checkpoint(plan, folder, module, module.outcome)
     result = _result_of(plan, module.objective.backbone.to(plan.device), module.outcome, rows)
+    _complete_checkpoint(plan, folder, module, module.outcome, result.anchors)
     write_outputs(folder.path, result, plan.config["export"])
     rows[-1] |= result.scores
     for each in logs:
         each.conclude(rows, result.scores)
     write_json(folder.path / "metrics.json", result.scores)
-    log.info("\n%s\n\nReport: %s", summary_text(result), folder.path / "report.html")
+    texts = summary_text(result), doubts_text(result.doubts)
+    log.info("\n%s\n\n%sReport: %s", *texts, folder.path / "report.html")
     if result.warning:
         log.warning("%s", result.warning)
 
 
 def _result_of(plan: Plan, backbone: Backbone, outcome: Outcome, rows: list[Row]) -> Result:
-    data = plan.data
+    data, doubts = plan.data, None
+    if verdict := Verdict.among(plan.findings):
+        fits_nothing = verdict.fits_nothing[data.num_labeled :]
+        doubts = Doubts(fits_nothing, verdict.originals, verdict.suspects)
+        outcome = _overruled(outcome, verdict, data) if verdict.is_final else outcome
     features, known_centers = _features(data, backbone)
-    sizes = np.bincount(outcome.choices, minlength=len(outcome.numbering))
+    sizes = np.bincount(outcome.choices, minlength=data.num_base + len(outcome.estimated_prior))
     return Result(
         ids=data.unlabeled.ids,
         images=list(data.unlabeled.images),
         features=features,
         choices=outcome.choices,
         confidences=outcome.confidences,
-        num_labeled=data.num_labeled,
+        doubts=doubts,
+        labeled_ids=data.labeled.ids,
+        labeled_images=list(data.labeled.images),
+        labeled_classes=data.labeled.classes,
         known_names=data.base_names,
         known_centers=known_centers,
         estimated_prior=outcome.estimated_prior,
@@ -69,6 +80,19 @@ def _result_of(plan: Plan, backbone: Backbone, outcome: Outcome, rows: list[Row]
         warning=collapse_warning(sizes[data.num_base :], plan.config),
         skipped=data.skipped,
         passed_over=data.passed_over.sentences(),
+    )
+
+
+def _overruled(outcome: Outcome, verdict: Verdict, data: DiscoveryDataModule) -> Outcome:
+    """Put the `verdict` in place of the heads' choices."""
+    choices = verdict.closest_labels[data.num_labeled :]
+    sizes = np.bincount(choices)[data.num_base :]
+    return replace(
+        outcome,
+        choices=choices,
+        confidences=verdict.confidence[data.num_labeled :],
+        estimated_prior=sizes / max(1, sizes.sum()),
+        scores=outcome.scores | final_scores(choices, data.truth, data.num_base),
     )
 
 
@@ -92,12 +116,17 @@ def _features(data: DiscoveryDataModule, backbone: Backbone) -> tuple[np.ndarray
 
 
 def _complete_checkpoint(
-    plan: Plan, folder: RunFolder, module: DiscoveryModule, outcome: Outcome
+    plan: Plan,
+    folder: RunFolder,
+    module: DiscoveryModule,
+    outcome: Outcome,
+    anchors: list[str | None],
 ) -> None:
     """Add what `predict` needs."""
     result: dict[str, Any] = {
         "head": outcome.head,
         "numbering": outcome.numbering.tolist(),
+        "anchors": anchors,
         "base_names": plan.data.base_names,
         "channels": plan.data.channels,
         "architecture": getattr(module.objective.backbone, "architecture", None),
@@ -120,6 +149,8 @@ def _main_settings(plan: Plan) -> dict[str, Any]:
             settings[key] = config["data"][key]
     keys = ("seed", "pretrain_epochs", "epochs", "batch_size", "lr", "open_pool")
     settings |= {key: config[key] for key in keys}
+    if config["num_novel"] == "auto":
+        settings["granularity"] = config["granularity"]
     if "mu" in config["prior"]:
         settings["mu"] = config["prior"]["mu"]
     return settings | {"precision": plan.precision, "hardware": describe(plan.device)}

@@ -7,6 +7,8 @@ from typing import Any
 from lightning.pytorch import Callback
 from torch import Tensor
 
+from byop_lightning.clustering.estimator import ClassDiscovery
+from byop_lightning.config.settings import is_frozen
 from byop_lightning.data.batches import TrainBatches
 from byop_lightning.functional.gathering import from_first_rank, rank
 from byop_lightning.runs.folder import RunFolder
@@ -44,8 +46,8 @@ class Training:
         prior = plan.prior()
         if plan.record and self.resumed_stage == plan.last_stage:
             plan.settle(plan.record["findings"])
-        elif plan.facts["num_novel"] is None or plan.config["open_pool"]:
-            findings, clusters = from_first_rank(lambda: self._survey(weights))
+        elif self._needs_survey(prior):
+            findings, clusters = from_first_rank(lambda: self._survey(weights, prior))
             plan.settle(findings)
             if isinstance(prior, GraphPriorCallback):
                 prior.surveyed = clusters
@@ -69,15 +71,24 @@ class Training:
                 cache.store(trained, [row for row in self.monitor.rows if row["stage"] == stage])
         return trained
 
-    def _survey(self, weights: Weights | None) -> Survey:
+    def _needs_survey(self, prior: Callback | None) -> bool:
         plan = self.plan
-        return survey(
-            plan.backbone(weights).to(plan.device),
-            plan.data,
-            plan.facts["num_novel"],
-            plan.config["open_pool"],
-            plan.seed(plan.last_stage, "survey"),
+        # A user's own images are also checked for junk, copies and wrong labels.
+        is_wanted = isinstance(prior, GraphPriorCallback) or plan.data.test is None
+        is_needed = plan.facts["num_novel"] is None or plan.open_pool
+        return is_needed or (is_wanted and is_frozen(plan.config))
+
+    def _survey(self, weights: Weights | None, prior: Callback | None) -> Survey:
+        plan, config = self.plan, self.plan.config
+        model = ClassDiscovery(
+            plan.facts["num_novel"] or "auto",
+            open_pool=plan.open_pool,
+            granularity=config["granularity"],
         )
+        is_adaptive = (
+            isinstance(prior, GraphPriorCallback) and config["choices"]["labeler"] == "partition"
+        )
+        return survey(plan.backbone(weights).to(plan.device), plan.data, model, is_adaptive)
 
     def _fit(
         self, stage: str, weights: Weights | None, callbacks: list[Callback]

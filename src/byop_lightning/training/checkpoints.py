@@ -18,7 +18,8 @@ from byop_lightning.functional.gathering import from_first_rank
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 lacks the findings `verdict` and `num_novel`. Their readers do without."""
 RECORD = "byop_lightning"
 """The key of our record in a checkpoint. docs/runs.md lists its fields."""
 

@@ -5,8 +5,8 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from scipy.optimize import linear_sum_assignment
 
-from byop_lightning.clustering.cuts import k_means
 from byop_lightning.clustering.graph import one_hot
+from byop_lightning.clustering.kmeans import k_means
 from byop_lightning.data.module import DiscoveryDataModule
 from byop_lightning.functional.gathering import from_first_rank
 from byop_lightning.functional.neighbors import centered
@@ -63,7 +63,7 @@ class GraphPriorCallback(KMeansPriorCallback):
         self, backbone: Backbone, data: DiscoveryDataModule, rows: np.ndarray, count: int
     ) -> np.ndarray:
         clusters, self.surveyed = self.surveyed, None
-        return find_clusters(backbone, data, count, self.seed) if clusters is None else clusters
+        return find_clusters(backbone, data, count) if clusters is None else clusters
 
 
 def _renumbered(clusters: np.ndarray, earlier: np.ndarray, count: int) -> np.ndarray:

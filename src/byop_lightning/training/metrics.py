@@ -129,19 +129,24 @@ def pool_scores(
         choices: Each image's base class, or Cb plus its cluster.
         truth: Each image's class, or -1.
     """
-    scores, sizes = {}, confusions[0].sum(axis=1)
+    scores, sizes = final_scores(choices, truth, num_base), confusions[0].sum(axis=1)
+    if not sizes.sum():
+        return scores
+    heads = prefixed("traditional/novel", mean_over_heads(confusions, sizes))
+    return heads | scores | {"traditional/one_cluster": float(sizes.max() / sizes.sum())}
+
+
+def final_scores(choices: np.ndarray, truth: np.ndarray, num_base: int) -> Scores:
+    """Score the assignments themselves. The arguments are those of `pool_scores`."""
+    scores, sizes = {}, np.bincount(truth[truth >= num_base] - num_base)
     if sizes.sum():
         # A novel image that is called a known class counts as wrong.
         both = (truth >= num_base) & (choices >= num_base)
-        final = np.zeros_like(confusions[0])
+        final = np.zeros((len(sizes), max(1, choices.max() + 1 - num_base)), int)
         np.add.at(final, (truth[both] - num_base, choices[both] - num_base), 1)
         assigned = accuracies(matched_hits(final, sizes), sizes, sizes)
-        scores = {
-            **prefixed("traditional/novel", mean_over_heads(confusions, sizes)),
-            "traditional/novel_final": assigned[""],
-            "traditional/novel_final_macro": assigned["_macro"],
-            "traditional/one_cluster": float(sizes.max() / sizes.sum()),
-        }
+        scores["traditional/novel_final"] = assigned[""]
+        scores["traditional/novel_final_macro"] = assigned["_macro"]
     if (known := (truth >= 0) & (truth < num_base)).any():
         sizes = np.bincount(truth[known])
         assigned = accuracies(np.bincount(truth[known], (choices == truth)[known]), sizes, sizes)

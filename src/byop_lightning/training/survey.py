@@ -9,67 +9,80 @@ from byop_lightning.clustering.estimator import ClassDiscovery
 from byop_lightning.data.module import DiscoveryDataModule
 from byop_lightning.networks.backbones import Backbone
 from byop_lightning.training.features import extract_features
+from byop_lightning.training.verdict import Verdict
 from byop_lightning.utils.errors import require
 
 log = logging.getLogger(__name__)
+LEAST_UNLABELED = 2
+"""The heads cannot train on fewer unlabelled images."""
 
 
 class Survey(NamedTuple):
     """What the features say, between pretraining and discovery."""
 
     findings: dict[str, Any]
-    """Plain data, which a checkpoint can hold. With an open pool, `labels` are those of the data
-    with the pool's known images filled in. An estimated `count` has a `CountEstimate`'s fields."""
+    """Plain data, which a checkpoint can hold. docs/runs.md lists its keys."""
     clusters: np.ndarray
     """The cluster of each image that is still unlabelled."""
 
 
 def survey(
-    backbone: Backbone, data: DiscoveryDataModule, num_novel: int | None, open_pool: bool, seed: int
+    backbone: Backbone, data: DiscoveryDataModule, model: ClassDiscovery, is_adaptive: bool
 ) -> Survey:
-    """Find the pool's known images, the number of classes unless it is given, and the clusters."""
+    """Fit `model`, to find the pool's known images, the clusters and their number.
+
+    Args:
+        is_adaptive: The heads are only to learn these clusters, and find none of their own.
+    """
     log.info("Looking for the classes.")
-    model = _fitted(backbone, data, np.arange(len(data.labels)), num_novel, open_pool, seed)
-    labels, findings = model.closest_labels_, {}
+    model.fit(_features(backbone, data, np.arange(len(data.labels))), data.labels)
+    labels, is_fixed = model.closest_labels_, data.inputs.dim() == 2
     is_novel = labels >= data.num_base
-    if open_pool:
+    _tell(model, is_novel.sum(), data)
+    is_final = (is_adaptive and is_fixed) or bool(is_novel.sum() < LEAST_UNLABELED)
+    if is_novel.sum() < LEAST_UNLABELED:
+        by_doubt = np.lexsort((model.confidence_, ~is_novel, data.labels >= 0))
+        is_novel[by_doubt[:LEAST_UNLABELED]] = True
+
+    findings: dict[str, Any] = {}
+    if model.open_pool:
         findings["labels"] = np.where(is_novel, -1, labels).tolist()
-        log.info("%d of the %d unlabelled images look novel.", is_novel.sum(), len(data.truth))
-        require(
-            is_novel.sum() >= 2,
-            f"Only {is_novel.sum()} unlabelled images look unlike the known classes, too few to "
-            "discover classes in. Use open_pool=false.",
-        )
-    if count := model.count_:
-        findings["count"] = count._asdict()
-        span = f" {count.low} to {count.high} are plausible." if count.low < count.high else ""
-        log.info("The estimated number of novel classes is %d.%s", count.best, span)
-    return Survey(findings, labels[is_novel] - data.num_base)
+    if model.count_:
+        findings |= {"count": model.count_._asdict(), "num_novel": max(1, model.num_novel_)}
+    if is_final or is_fixed:
+        findings["verdict"] = Verdict.of(model, is_final, is_fixed).packed()
+    return Survey(findings, (labels[is_novel] - data.num_base).clip(0))
 
 
-def find_clusters(
-    backbone: Backbone, data: DiscoveryDataModule, count: int, seed: int
-) -> np.ndarray:
+def find_clusters(backbone: Backbone, data: DiscoveryDataModule, count: int) -> np.ndarray:
     """Return the cluster of each unlabelled image."""
     # The labels that a survey has filled in are guesses, and so teach the estimator nothing.
     rows = np.r_[: data.num_labeled, np.flatnonzero(data.labels < 0)]
-    model = _fitted(backbone, data, rows, count, False, seed)
+    model = ClassDiscovery(count, open_pool=False)
+    model.fit(_features(backbone, data, rows), data.labels[rows])
     return model.closest_labels_[data.num_labeled :] - data.num_base
 
 
-def _fitted(
-    backbone: Backbone,
-    data: DiscoveryDataModule,
-    rows: np.ndarray,
-    num_novel: int | None,
-    open_pool: bool,
-    seed: int,
-) -> ClassDiscovery:
-    features = extract_features(backbone, data.inputs, rows)
+def _features(backbone: Backbone, data: DiscoveryDataModule, rows: np.ndarray) -> np.ndarray:
+    """Fixed features come as they were given, and not as the heads see them, centred."""
+    if data.inputs.dim() == 2:
+        features = data.inputs[rows].cpu().numpy()
+    else:
+        features = extract_features(backbone, data.inputs, rows)
     require(np.isfinite(features).all(), "The backbone's features are not finite. Lower lr.")
     # A network can map an image to zeros, which have no direction. Such images are all alike.
     features[~features.any(axis=1)] = 1
-    model = ClassDiscovery(
-        num_novel or "auto", open_pool=open_pool, random_state=seed, verbose=True
-    )
-    return model.fit(features, data.labels[rows])
+    return features
+
+
+def _tell(model: ClassDiscovery, num_novel_images: int, data: DiscoveryDataModule) -> None:
+    if model.open_pool:
+        log.info("%d of the %d unlabelled images look novel.", num_novel_images, len(data.truth))
+    if count := model.count_:
+        span = f" {count.low} to {count.high} are plausible." if count.low < count.high else ""
+        log.info("The estimated number of novel classes is %d.%s", count.best, span)
+    elif model.num_novel_ != model.num_novel:
+        log.warning(
+            "Without copies and images that fit nothing, the pool fills only %d of %s clusters.",
+            *(model.num_novel_, model.num_novel),
+        )

@@ -1,0 +1,58 @@
+"""Finding rows that fit nothing, and labels that look wrong.
+
+Axes: N rows, D features, K neighbours.
+"""
+
+import numpy as np
+
+from byop_lightning.clustering.ridge import (
+    MOST_ANCHORS,
+    evenly,
+    fit_ridge,
+    left_out_scores,
+    scores_of,
+)
+from byop_lightning.functional.neighbors import rank_weights, similarities_to
+
+FENCE = 2.5
+"""Junk lies so many interquartile ranges above the upper quartile of the distances."""
+LEAST_LEAD = 0.5
+"""A label looks wrong if another class's score is higher by this much."""
+
+
+def find_junk(features: np.ndarray, nearest: np.ndarray) -> np.ndarray:
+    """Mark the unit vectors `features` [N, D] that lie far from their `nearest` rows [N, K]."""
+    if nearest.shape[1] < 2:
+        return np.zeros(len(features), bool)
+    distances = 1 - similarities_to(features, nearest) @ rank_weights(nearest.shape[1])
+    low, usual, high = np.quantile(distances, [0.25, 0.5, 0.75])
+    between_any_two = 1 - np.square(features.mean(axis=0)).sum()
+    is_far = distances > max(high + FENCE * (high - low), 2 * usual, between_any_two / 3)
+    # A loose class is far out too, but its rows are alike in that, and still resemble each other.
+    is_alone = distances > 1.25 * np.median(distances[nearest], axis=1)
+    return is_far & (is_alone | (1 - distances < (1 - usual) / 2))
+
+
+def suspect_labels(points: np.ndarray, labels: np.ndarray) -> list[tuple[int, int]]:
+    """List the rows whose label the other labels contradict, each with its likelier class.
+
+    Args:
+        points: Unit vectors, [N, D].
+        labels: Each row's class, or -1, [N].
+
+    Returns:
+        The most doubtful first.
+    """
+    rows, count = np.flatnonzero(labels >= 0), labels.max() + 1
+    if count < 2:
+        return []
+    points, labels = points[rows], labels[rows]
+    anchors = evenly(labels, MOST_ANCHORS)
+    lesson = points[anchors], labels[anchors], count
+    scores = scores_of(points, points[anchors], fit_ridge(*lesson))
+    scores[anchors] = left_out_scores(*lesson)
+    leads = scores.max(axis=1) - scores[np.arange(len(rows)), labels]
+    # A class's only row has nothing to be like.
+    doubted = np.flatnonzero((leads > LEAST_LEAD) & (np.bincount(labels)[labels] > 1))
+    doubted = doubted[np.argsort(-leads[doubted])]
+    return list(zip(rows[doubted].tolist(), scores[doubted].argmax(axis=1).tolist(), strict=True))

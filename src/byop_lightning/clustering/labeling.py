@@ -1,0 +1,98 @@
+"""Giving each distinct row a known class or a new cluster, and a confidence.
+
+Axes: N rows, D features.
+"""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from sklearn.preprocessing import normalize
+
+from byop_lightning.clustering.count import CountEstimate, estimate_count
+from byop_lightning.clustering.graph import Graph, around, one_hot, smoothed_graph, support
+from byop_lightning.clustering.known import recognize
+from byop_lightning.clustering.merging import merge_all
+from byop_lightning.functional.neighbors import centered
+
+Count = int | Literal["auto"]
+LEAST_COMPANY = 0.2
+"""A row with less than this share of its weight on novel rows cannot start a class."""
+NO_DISTANCE = 0.02
+"""Rows this near to their centre are all equally typical."""
+
+
+class Labeling(NamedTuple):
+    labels: np.ndarray
+    """The known classes come first, and then the clusters in any order, [N]."""
+    confidence: np.ndarray
+    estimate: CountEstimate | None
+
+
+def label_rows(
+    features: np.ndarray,
+    points: np.ndarray,
+    given: np.ndarray,
+    count: Count,
+    open_pool: bool,
+    granularity: float,
+) -> Labeling:
+    """Label the rows whose `given` class [N] is -1.
+
+    Args:
+        features: Of unit length, [N, D].
+        points: The same, whitened and centred.
+    """
+    labels, confidence, graph = given.copy(), np.ones(len(given)), None
+    if (open_pool or count == 0) and given.max() >= 0 > given.min():
+        moved, graph = smoothed_graph(points)
+        labels, confidence = _name_known(moved, graph, given, count)
+
+    rows = np.flatnonzero(labels < 0)
+    if len(rows) == 0:
+        return Labeling(labels, confidence, CountEstimate(0, 0, 0) if count == "auto" else None)
+    if graph is not None and count == "auto":
+        clusters, estimate = _clusters(moved[rows], graph[rows][:, rows], count, granularity)
+    else:
+        # Rows that the whole graph leaves isolated would use up a given count.
+        moved, own_graph = smoothed_graph(centered(points[rows]))
+        clusters, estimate = _clusters(moved, own_graph, count, granularity)
+    labels[rows] = given.max() + 1 + clusters
+    supports = support(own_graph, clusters) if graph is None else support(graph, labels)[rows]
+    confidence[rows] = supports * _typicality(features[rows], clusters)
+    return Labeling(labels, confidence, estimate)
+
+
+def _name_known(
+    points: np.ndarray, graph: Graph, given: np.ndarray, count: Count
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fill in the known classes, leave -1 for the novel rows, and return the confidence too."""
+    known = recognize(points, graph, given)
+    looks_novel = (given < 0) & ~known.is_known & (count != 0)
+    is_novel = looks_novel & (around(graph, looks_novel[:, None])[:, 0] >= LEAST_COMPANY)
+    if count != "auto" and is_novel.sum() < count:
+        least_known = np.argsort(np.where(given < 0, known.chance_known, np.inf))[:count]
+        is_novel[least_known] = given[least_known] < 0
+    labels = np.where((given < 0) & ~is_novel, known.classes, given)
+    chance_known = 1 if count == 0 else known.chance_known
+    confidence = known.chance_right * np.sqrt(chance_known * support(graph, labels + 1))
+    return labels, np.where(given < 0, confidence, 1)
+
+
+def _clusters(
+    points: np.ndarray, graph: Graph, count: Count, granularity: float
+) -> tuple[np.ndarray, CountEstimate | None]:
+    tree = merge_all(graph, points)
+    if count != "auto":
+        return tree.cut(count), None
+    estimate = estimate_count(tree)
+    return tree.cut(max(1, round(estimate.best * granularity))), estimate
+
+
+def _typicality(features: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """Return 1 for the quarter of the rows nearest to their centres, and less further out, [N]."""
+    centers = normalize(one_hot(clusters).T @ features)
+    distances = (1 - np.einsum("nd,nd->n", features, centers[clusters])).clip(NO_DISTANCE)
+    # A cluster's only row is its centre, which says nothing.
+    usual = distances[np.bincount(clusters)[clusters] > 1]
+    near = np.quantile(usual, 0.25) if len(usual) else NO_DISTANCE
+    return np.sqrt(np.minimum(1, near / distances))

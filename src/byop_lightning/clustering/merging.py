@@ -1,0 +1,167 @@
+"""Merging a graph's points into ever fewer parts. docs/adaptive.md has the maths.
+
+Axes: N points, K parts.
+"""
+
+import heapq
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from scipy.special import entr
+from sklearn.preprocessing import normalize
+
+from byop_lightning.clustering.graph import Graph, one_hot
+
+FIRST_BUDGET, BUDGET_GROWTH = 3.0, 1.1
+LARGE_PART, SIZE_BONUS = 20, 0.25
+"""Parts above this size merge more cheaply, since the graph also cuts a large class into poses."""
+MOST_RATIO = 50
+"""A part counts as at most so many times its partner, or a huge class would shed its outskirts."""
+
+
+class MergeTree(NamedTuple):
+    """The N - 1 merges that join all points, cheapest first."""
+
+    pairs: np.ndarray
+    """A point of each of the two parts, [N - 1, 2]."""
+    costs: np.ndarray
+    """Of each merge, [N - 1]. It is infinite for parts that no edge joins."""
+
+    def count_at(self, budget: float) -> int:
+        """Count the parts that are left when merges may cost up to `budget`."""
+        return 1 + int((self.costs > budget).sum())
+
+    def cut(self, count: int) -> np.ndarray:
+        """Return each point's part, [N], when `count` are left."""
+        size = len(self.pairs) + 1
+        made = self.pairs[: max(0, size - count)]
+        edges = sparse.coo_array((np.ones(len(made)), tuple(made.T)), (size, size))
+        return connected_components(edges, directed=False)[1]
+
+
+def merge_terms(
+    edges: sparse.coo_array, weights: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the entropy that a merge along each edge loses, and the weight that it takes in.
+
+    Their ratio is its cost. Both grow with the parts, so large and small classes are held to nearly
+    one standard.
+
+    Args:
+        edges: The weight between parts, [K, K].
+        weights: Of all edges at each part's points, [K].
+        sizes: How many points each part has, [K].
+    """
+    a, b = edges.row, edges.col
+    light = np.minimum(weights[a], weights[b])
+    heavy = np.maximum(weights[a], weights[b]).clip(max=MOST_RATIO * light)
+    lost = entr(light) + entr(heavy) - entr(light + heavy)
+    harmonic_size = 2 * sizes[a] * sizes[b] / (sizes[a] + sizes[b])
+    return lost, 2 * edges.data * np.maximum(1, harmonic_size / LARGE_PART) ** SIZE_BONUS
+
+
+def merge_all(graph: Graph, points: np.ndarray) -> MergeTree:
+    """Merge in rounds: each joins the parts that are each other's cheapest, within a budget.
+
+    The budget rises when nothing more fits it. `points` [N, D] settle what the graph leaves apart.
+    """
+    weights, sizes = graph.sum(axis=1).astype(float) + 0.1, np.ones(len(points), int)
+    edges, members = sparse.triu(graph.astype(float), k=1), np.arange(len(points))
+    pairs, terms, budget = [np.zeros((0, 2), int)], [np.zeros((0, 4))], FIRST_BUDGET
+    while edges.nnz:
+        lost, gained = merge_terms(edges, weights, sizes)
+        costs = lost / gained
+        while costs.min() > budget:
+            budget *= BUDGET_GROWTH
+        chosen, kept, gone = _next_merges(edges, costs, budget, weights)
+        pairs.append(np.c_[members[kept], members[gone]])
+        totals = weights[kept] + weights[gone], sizes[kept] + sizes[gone]
+        terms.append(np.c_[lost[chosen], gained[chosen], *totals])
+        owners = np.arange(len(members))
+        owners[gone] = kept
+        left, owners = np.unique(owners, return_inverse=True)
+        members, edges = members[left], _contracted(edges, owners)
+        weights, sizes = np.bincount(owners, weights), np.bincount(owners, sizes)
+    made = np.concatenate(pairs)
+    costs = _pooled_costs(made, np.concatenate(terms))
+    order = np.argsort(costs, kind="stable")
+    return _joined_up(MergeTree(made[order], costs[order]), points)
+
+
+def _pooled_costs(pairs: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """Let each merge share its cost with the dearer ones that led up to it.
+
+    In a large class with no inner structure, two small parts have few edges between them. Those
+    first merges are dear, and only the whole is cheap.
+
+    Args:
+        pairs: In the order of merging. The first point goes on to stand for both parts.
+        terms: What each merge loses and gains, and the weight and the size that it makes.
+    """
+    heaps: dict[int, list[tuple[float, int, float, float, int]]] = {}
+    costs, pooled_with = np.zeros(len(pairs)), np.arange(len(pairs))
+    for merge, (kept, gone) in enumerate(pairs.tolist()):
+        lost, gained, weight, size = terms[merge].tolist()
+        cost, parts = lost / gained, 2
+        smaller, heap = sorted((heaps.pop(kept, []), heaps.pop(gone, [])), key=len)
+        for entry in smaller:
+            heapq.heappush(heap, entry)
+        while heap and -heap[0][0] > cost:
+            _, earlier, its_lost, its_gained, its_parts = heapq.heappop(heap)
+            lost, gained, parts = lost + its_lost, gained + its_gained, parts + its_parts - 1
+            # Thousands of tiny parts are dust, however much entropy they hold.
+            most_lost = weight * math.log(max(MOST_RATIO, (size / parts) ** 2))
+            pooled_with[earlier], cost = merge, min(lost, most_lost) / gained
+        heapq.heappush(heap, (-cost, merge, lost, gained, parts))
+        heaps[kept], costs[merge] = heap, cost
+    for merge in reversed(range(len(pairs))):
+        costs[merge] = costs[pooled_with[merge]]
+    return costs
+
+
+def _next_merges(
+    edges: sparse.coo_array, costs: np.ndarray, budget: float, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Choose the edges within `budget` that are the cheapest at both their ends.
+
+    Returns:
+        Those edges, cheapest first, and the heavier and the lighter part of each.
+    """
+    affordable = np.flatnonzero(costs <= budget)
+    ranked = affordable[np.argsort(costs[affordable], kind="stable")]
+    a, b, ranks = edges.row[ranked], edges.col[ranked], np.arange(len(ranked))
+    heavy, light = np.where(weights[a] >= weights[b], (a, b), (b, a))
+    best = np.full(len(weights), len(ranked))
+    np.minimum.at(best, np.r_[a, b], np.r_[ranks, ranks])
+    is_mutual = (best[heavy] == ranks) & (best[light] == ranks)
+    # A huge part takes in all its crumbs at once, or it would need a round for each.
+    is_crumb = (best[light] == ranks) & (weights[heavy] > MOST_RATIO * weights[light])
+    is_chosen = is_mutual | (is_crumb & ~np.isin(heavy, light[is_mutual | is_crumb]))
+    return ranked[is_chosen], heavy[is_chosen], light[is_chosen]
+
+
+def _contracted(edges: sparse.coo_array, owners: np.ndarray) -> sparse.coo_array:
+    """Sum the edges between the parts' new `owners`."""
+    a, b, size = owners[edges.row], owners[edges.col], owners.max() + 1
+    apart = a != b
+    ends = np.minimum(a, b)[apart], np.maximum(a, b)[apart]
+    return sparse.csr_array((edges.data[apart], ends), (size, size)).tocoo()
+
+
+def _joined_up(tree: MergeTree, points: np.ndarray) -> MergeTree:
+    """Go on to one part: the smallest joins the one whose centre is nearest."""
+    size = len(points)
+    edges = sparse.coo_array((np.ones(len(tree.pairs)), tuple(tree.pairs.T)), (size, size))
+    parts = connected_components(edges, directed=False)[1]
+    _, members, sizes = np.unique(parts, return_index=True, return_counts=True)
+    sums, left, pairs = one_hot(parts).T @ points, list(range(len(sizes))), [tree.pairs]
+    while len(left) > 1:
+        gone = left.pop(int(sizes[left].argmin()))
+        kept = left[(normalize(sums[left]) @ sums[gone]).argmax()]
+        sums[kept], sizes[kept] = sums[kept] + sums[gone], sizes[kept] + sizes[gone]
+        pairs.append(np.array([[members[kept], members[gone]]]))
+    costs = np.r_[tree.costs, np.full(len(sizes) - 1, np.inf)]
+    return MergeTree(np.concatenate(pairs), costs)

@@ -1,0 +1,95 @@
+"""Judging new rows by the fitted rows nearest to them.
+
+Axes: N fitted rows, M new rows, D features, L labels.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.preprocessing import normalize
+
+from byop_lightning.functional.neighbors import rank_weights, search
+
+VOTERS = 10
+FAMILIAR_SHARE, LEAST_EXCESS = 0.95, 1.2
+"""A kind never seen is more novel than this share of the fitted rows, and than this many times
+their median. The second spares the rows of classes that are all equally tight."""
+
+
+class Judgement(NamedTuple):
+    votes: np.ndarray
+    """For each label, summing to 1, [M, L]."""
+    confidence: np.ndarray
+    """In the label with most votes, [M]."""
+    novelty: np.ndarray
+    is_unseen: np.ndarray
+
+
+@dataclass
+class Reference:
+    """Fitted rows, and all else that judging new ones needs, as plain arrays and numbers.
+
+    Attributes:
+        features: Of unit length, [N, D].
+        labels: [N].
+        confidence: In each label, [N].
+        spread: Each row's distance to its own neighbours, [N].
+        whitening: [D, D].
+        mean: Of the whitened features, [D].
+        copy_radius: A new row within this cosine distance of a fitted one is its copy.
+        novelty_limit: Above it, a row is of a kind never seen.
+    """
+
+    features: np.ndarray
+    labels: np.ndarray
+    confidence: np.ndarray
+    spread: np.ndarray
+    whitening: np.ndarray
+    mean: np.ndarray
+    num_labels: int
+    copy_radius: float
+    novelty_limit: float
+
+    def of_rows(self, rows: np.ndarray) -> "Reference":
+        """Keep only some of the fitted rows."""
+        names = ("features", "labels", "confidence", "spread")
+        return replace(self, **{name: getattr(self, name)[rows] for name in names})
+
+    def from_label(self, first: int) -> "Reference":
+        """Keep the rows whose label is at least `first`, or all rows if none has such a label."""
+        return self.of_rows(self.labels >= first) if first < self.num_labels else self
+
+    def judge(self, features: np.ndarray) -> Judgement:
+        """Let the nearest fitted rows vote on the unit vectors `features` [M, D]."""
+        nearest, similarities = search(self._points(self.features), VOTERS, self._points(features))
+        distances = 1 - np.einsum("md,md->m", features, self.features[nearest[:, 0]])
+        is_copy = distances < 2 * self.copy_radius
+        weights = np.tile(rank_weights(nearest.shape[1]), (len(nearest), 1))
+        weights[is_copy] = np.eye(nearest.shape[1])[0]
+        votes, labels = np.zeros((len(nearest), self.num_labels)), self.labels[nearest]
+        np.add.at(votes, (np.arange(len(votes))[:, None], labels), weights)
+        agrees = labels == votes.argmax(axis=1)[:, None]
+        confidence = (weights * agrees * self.confidence[nearest]).sum(axis=1)
+        novelty = novelty_of(nearest, similarities, self.spread)
+        is_unseen = (novelty > self.novelty_limit) & ~is_copy
+        return Judgement(votes.clip(max=1), confidence.clip(max=1), novelty, is_unseen)
+
+    def _points(self, features: np.ndarray) -> np.ndarray:
+        return normalize(features @ self.whitening - self.mean)
+
+
+def spread_of(similarities: np.ndarray) -> np.ndarray:
+    """Turn the `similarities` [M, K] to a row's neighbours into one distance, [M]."""
+    return (1 - similarities @ rank_weights(similarities.shape[1])).clip(1e-6)
+
+
+def novelty_of(nearest: np.ndarray, similarities: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """Set a row's distance to its neighbours against theirs, since some classes are loose."""
+    theirs = spread[nearest] @ rank_weights(nearest.shape[1])
+    return spread_of(similarities) / np.sqrt(theirs.clip(1e-6))
+
+
+def novelty_limit(novelty: np.ndarray) -> float:
+    """Return the limit for new rows, from the `novelty` [N] of the fitted ones."""
+    return float(max(np.quantile(novelty, FAMILIAR_SHARE), LEAST_EXCESS * np.median(novelty)))

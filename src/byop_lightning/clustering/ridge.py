@@ -1,0 +1,52 @@
+"""A classifier for the known classes: kernel ridge regression on the labelled points.
+
+Axes: N points, D features, A anchors (the labelled points that it learns from), C classes.
+"""
+
+import numpy as np
+from scipy import linalg
+
+from byop_lightning.clustering.graph import one_hot
+
+SHARPNESS, RIDGE = 4, 0.1
+MOST_ANCHORS = 3000
+"""Solving takes time that grows with the cube of the anchors."""
+
+
+def evenly(labels: np.ndarray, most: int) -> np.ndarray:
+    """Choose about `most` of the rows that have a label, thinning the largest classes first."""
+    rows = np.flatnonzero(labels >= 0)
+    rows = rows[np.argsort(labels[rows], kind="stable")]
+    places = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows])
+    if len(rows) <= most:
+        return rows
+    each, sizes = max(1, np.sort(places)[most]), np.bincount(labels[rows])[labels[rows]]
+    # Spread over the class, since neighbouring files are often alike.
+    return rows[places * each % sizes < each]
+
+
+def kernel(points: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+    """Return how alike unit vectors are, from 0 to 1, [N, A]."""
+    return np.exp(SHARPNESS * (points @ anchors.T - 1))
+
+
+def fit_ridge(anchors: np.ndarray, classes: np.ndarray, count: int) -> np.ndarray:
+    """Return the weights [A, C] that turn a `kernel` into a score for each of `count` classes."""
+    targets = one_hot(classes, count).toarray()
+    return linalg.solve(_gram(anchors), targets, assume_a="pos")
+
+
+def scores_of(points: np.ndarray, anchors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Score `points` for each class, [N, C]: about 1 for a typical member, and 0 for a stranger."""
+    blocks = np.array_split(points, 1 + len(points) // 4096)
+    return np.concatenate([kernel(block, anchors) @ weights for block in blocks])
+
+
+def left_out_scores(anchors: np.ndarray, classes: np.ndarray, count: int) -> np.ndarray:
+    """Score each anchor as a fit on all the others would, [A, C]."""
+    inverse, targets = linalg.inv(_gram(anchors)), one_hot(classes, count).toarray()
+    return targets - inverse @ targets / inverse.diagonal()[:, None]
+
+
+def _gram(anchors: np.ndarray) -> np.ndarray:
+    return kernel(anchors, anchors) + RIDGE * np.eye(len(anchors), dtype=anchors.dtype)
