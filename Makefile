@@ -36,6 +36,11 @@ bench-scale: $(READY)  ## Time and memory at ten times the images and the classe
 bench-embed: $(READY)  ## Images a second of embedding, beside a bare loop
 	$(BIN)/python -m experiments.benchmarks.embedding
 
+bench-pools: $(READY)  ## Accuracy beside the usual tools, on the real sets in the folder POOLS
+	$(BIN)/pip install --quiet --editable ".[peers]"
+	$(BIN)/python -m experiments.pools.accuracy $(POOLS)
+	$(BIN)/python -m experiments.pages
+
 sweep: $(READY)  ## Run experiments/sweeps/NAME.txt, with more settings in ARGS
 	$(BIN)/python -m byop_lightning -m @experiments/sweeps/$(NAME).txt hydra.sweep.dir=multirun/$(NAME) $(ARGS)
 
@@ -50,5 +55,5 @@ results: $(READY)  ## Record the runs in multirun, and write the tables in docs
 	$(BIN)/python -m experiments.record multirun
 	$(BIN)/python -m experiments.pages
 
-.PHONY: help install demo test lint docs bench bench-scale bench-embed sweep paper results
+.PHONY: help install demo test lint docs bench bench-scale bench-embed bench-pools sweep paper results
 .PHONY: comparison ablation adjustment figures

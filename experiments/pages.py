@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from experiments.tables import methods, rules
+from experiments.tables import methods, pools, rules
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -23,6 +23,9 @@ TABLES: dict[str, Callable[..., str]] = {
     "rules": rules.comparison,
     "counts": rules.counts,
     "open_pool": rules.open_pool,
+    "pools": pools.comparison,
+    "pool_seeds": pools.each_seed,
+    "pool_checks": pools.checks,
 }
 
 

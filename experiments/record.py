@@ -12,6 +12,8 @@ from typing import Any
 from byop_lightning.config.migration import migrated
 from byop_lightning.config.settings import HOUSEKEEPING, Config, config_hash, without
 from byop_lightning.runs.collect import HOW_NOT_WHAT, find_runs, settings_except
+from byop_lightning.runs.folder import RunFolder
+from byop_lightning.training.checkpoints import RECORD, read_checkpoint
 
 RESULTS = Path(__file__).parent / "results"
 BASELINES = RESULTS / "baselines.json"
@@ -50,6 +52,10 @@ def record(parent: Path) -> None:
             "scores": {key: round(value, 4) for key, value in scores.items()},
             "config": without(config, HOUSEKEEPING),
         }
+        if config["num_novel"] == "auto":
+            fresh["count"] = read_checkpoint(RunFolder(path).checkpoint)[RECORD]["findings"][
+                "count"
+            ]
         by_file["{data}-{recipe}.jsonl".format(**config["choices"])].append(fresh)
     for name, records in by_file.items():
         kept = [(each, setting_of(each["config"])) for each in read_records(name)]

@@ -12,6 +12,7 @@ from scipy.special import expit
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 
+from byop_lightning.clustering.claims import claims
 from byop_lightning.clustering.graph import Graph, around, diffuse, one_hot
 from byop_lightning.clustering.ridge import MOST_ANCHORS, evenly, fit_ridge, scores_of
 
@@ -39,7 +40,7 @@ class Recognition(NamedTuple):
 
 def recognize(points: np.ndarray, graph: Graph, labels: np.ndarray) -> Recognition:
     """Judge the unit vectors `points` [N, D] by their `labels` [N], of which -1 is none."""
-    classes, likeness, margin = _cross_fitted(points, graph, labels)
+    scores, classes, likeness, margin = _cross_fitted(points, graph, labels)
     is_labeled = labels >= 0
     # Without its label, a class's only point has no class to find.
     is_test = is_labeled & (np.bincount(labels[is_labeled])[labels] > 1)
@@ -51,13 +52,22 @@ def recognize(points: np.ndarray, graph: Graph, labels: np.ndarray) -> Recogniti
     votes = diffuse(graph, np.c_[chance * say, say], STEPS)
     chance = votes[:, 0] / votes[:, 1].clip(1e-9)
     chance_right = _chance_right(margin, is_test, (classes == labels)[is_test])
-    return Recognition(classes, chance * np.sqrt(likeness) > THRESHOLD, chance, chance_right)
+    is_known = chance * np.sqrt(likeness) > THRESHOLD
+    is_claimed = (claims(points, graph, labels, scores) == classes) & ~is_labeled
+    # The more of a claim had been missed, the less those chances are worth.
+    missed = np.bincount(classes, is_claimed & ~is_known) / np.bincount(classes, is_claimed).clip(1)
+    chance = chance + (1 - chance) * missed[classes] * is_claimed
+    return Recognition(classes, is_known | is_claimed, chance, chance_right)
 
 
 def _cross_fitted(
     points: np.ndarray, graph: Graph, labels: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each point's best class, its likeness to that, and the lead over the second, [N]."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Score the points, each labelled one by a fit that lacks it.
+
+    Returns:
+        The scores [N, C], each point's best class, its likeness to that, and its lead.
+    """
     count, labeled = labels.max() + 1, evenly(labels, len(labels))
     folds = np.full(len(labels), FOLDS)
     folds[labeled] = np.arange(len(labeled)) % FOLDS
@@ -70,10 +80,11 @@ def _cross_fitted(
     crowd = _nearby(graph, (labels < 0).astype(np.float32)[:, None]) + 1e-3
 
     classes, (likeness, margin) = np.zeros(len(labels), int), np.zeros((2, len(labels)))
+    held_out = np.zeros((len(labels), count), np.float32)
     for fold, scores in enumerate(np.split(all_scores, FOLDS + 1, axis=1)):
         rows, shown = np.flatnonzero(folds == fold), np.where(folds == fold, -1, labels)
         members = one_hot(shown, count)
-        scores = diffuse(graph, scores, 1)[rows].clip(1e-6)
+        held_out[rows] = scores = diffuse(graph, scores, 1)[rows].clip(1e-6)
         room = _room(graph, shown, count, crowd)[rows]
         fits = scores * (room + 1e-6) ** 0.3 / members.sum(axis=0).clip(1) ** BALANCE
         classes[rows] = best = fits.argmax(axis=1)
@@ -82,7 +93,7 @@ def _cross_fitted(
         lead = scores[chosen]
         scores[chosen] = 0
         margin[rows] = lead - scores.max(axis=1)
-    return classes, likeness, margin
+    return held_out, classes, likeness, margin
 
 
 def _nearby(graph: Graph, values: np.ndarray) -> np.ndarray:

@@ -4,7 +4,6 @@ Axes: N points, K parts.
 """
 
 import heapq
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +17,8 @@ from byop_lightning.clustering.graph import Graph, one_hot
 FIRST_BUDGET, BUDGET_GROWTH = 3.0, 1.1
 LARGE_PART, SIZE_BONUS = 20, 0.25
 """Parts above this size merge more cheaply, since the graph also cuts a large class into poses."""
+LEAKY, DUST_SHARE = (0.4, 0.6), 0.2
+"""A part that sends this much of its weight outside is dust. Its merge costs only this share."""
 MOST_RATIO = 50
 """A part counts as at most so many times its partner, or a huge class would shed its outskirts."""
 
@@ -70,7 +71,7 @@ def merge_all(graph: Graph, points: np.ndarray) -> MergeTree:
     """
     weights, sizes = graph.sum(axis=1).astype(float) + 0.1, np.ones(len(points), int)
     edges, members = sparse.triu(graph.astype(float), k=1), np.arange(len(points))
-    pairs, terms, budget = [np.zeros((0, 2), int)], [np.zeros((0, 4))], FIRST_BUDGET
+    pairs, terms, budget = [np.zeros((0, 2), int)], [np.zeros((0, 2))], FIRST_BUDGET
     while edges.nnz:
         lost, gained = merge_terms(edges, weights, sizes)
         costs = lost / gained
@@ -78,8 +79,8 @@ def merge_all(graph: Graph, points: np.ndarray) -> MergeTree:
             budget *= BUDGET_GROWTH
         chosen, kept, gone = _next_merges(edges, costs, budget, weights)
         pairs.append(np.c_[members[kept], members[gone]])
-        totals = weights[kept] + weights[gone], sizes[kept] + sizes[gone]
-        terms.append(np.c_[lost[chosen], gained[chosen], *totals])
+        leaks = (edges.sum(axis=0) + edges.sum(axis=1))[gone] / weights[gone]
+        terms.append(np.c_[lost[chosen] * np.interp(leaks, LEAKY, (1, DUST_SHARE)), gained[chosen]])
         owners = np.arange(len(members))
         owners[gone] = kept
         left, owners = np.unique(owners, return_inverse=True)
@@ -99,24 +100,20 @@ def _pooled_costs(pairs: np.ndarray, terms: np.ndarray) -> np.ndarray:
 
     Args:
         pairs: In the order of merging. The first point goes on to stand for both parts.
-        terms: What each merge loses and gains, and the weight and the size that it makes.
+        terms: What each merge loses and gains.
     """
-    heaps: dict[int, list[tuple[float, int, float, float, int]]] = {}
+    heaps: dict[int, list[tuple[float, int, float, float]]] = {}
     costs, pooled_with = np.zeros(len(pairs)), np.arange(len(pairs))
     for merge, (kept, gone) in enumerate(pairs.tolist()):
-        lost, gained, weight, size = terms[merge].tolist()
-        cost, parts = lost / gained, 2
+        lost, gained = terms[merge].tolist()
         smaller, heap = sorted((heaps.pop(kept, []), heaps.pop(gone, [])), key=len)
         for entry in smaller:
             heapq.heappush(heap, entry)
-        while heap and -heap[0][0] > cost:
-            _, earlier, its_lost, its_gained, its_parts = heapq.heappop(heap)
-            lost, gained, parts = lost + its_lost, gained + its_gained, parts + its_parts - 1
-            # Thousands of tiny parts are dust, however much entropy they hold.
-            most_lost = weight * math.log(max(MOST_RATIO, (size / parts) ** 2))
-            pooled_with[earlier], cost = merge, min(lost, most_lost) / gained
-        heapq.heappush(heap, (-cost, merge, lost, gained, parts))
-        heaps[kept], costs[merge] = heap, cost
+        while heap and -heap[0][0] > lost / gained:
+            _, earlier, its_lost, its_gained = heapq.heappop(heap)
+            pooled_with[earlier], lost, gained = merge, lost + its_lost, gained + its_gained
+        heapq.heappush(heap, (-lost / gained, merge, lost, gained))
+        heaps[kept], costs[merge] = heap, lost / gained
     for merge in reversed(range(len(pairs))):
         costs[merge] = costs[pooled_with[merge]]
     return costs

@@ -1,6 +1,7 @@
 """Learning from the labelled rows which directions do not tell classes apart."""
 
 import numpy as np
+from sklearn.covariance import ledoit_wolf_shrinkage
 from sklearn.preprocessing import normalize
 
 SAMPLE_LIMIT = 20_000
@@ -27,7 +28,9 @@ def fit_whitening(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
     for label in classes:
         residuals[labels == label] -= residuals[labels == label].mean(axis=0)
     variances, axes = np.linalg.eigh(residuals.T @ residuals / len(residuals))
-    variances, floor = variances.clip(0), variances.mean() + 1e-12
+    # Ledoit and Wolf's estimate of how much of the spread between the variances is chance.
+    chance = min(0.999, ledoit_wolf_shrinkage(residuals, assume_centered=True))
+    variances, floor = variances.clip(0), variances.mean() * max(1, chance / (1 - chance)) + 1e-12
     while (variances / (variances + floor)).sum() > MOST_DIRECTIONS * len(rows):
         floor *= 1.2
     return axes / np.sqrt(variances + floor)

@@ -1,0 +1,71 @@
+"""Splits of a real, fully labelled set into labels and a pool, and the strict score."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+SETS = ("birds", "plankton")
+MOST_LABELS = 20
+
+
+@dataclass
+class Split:
+    """Classes are numbered with the known ones first, as `ClassDiscovery` numbers its labels."""
+
+    features: np.ndarray
+    truth: np.ndarray
+    given: np.ndarray
+    """The class of each labelled row, or -1."""
+
+    @property
+    def num_known(self) -> int:
+        return self.given.max() + 1
+
+    @property
+    def num_classes(self) -> int:
+        return len(np.unique(self.truth))
+
+    def of_rows(self, rows: np.ndarray) -> "Split":
+        return Split(self.features[rows], self.truth[rows], self.given[rows])
+
+    def hits(self, labels: np.ndarray) -> np.ndarray:
+        """Mark the right `labels`. A known class needs its own, and a cluster is one new class."""
+        split, counts = self.num_known, np.zeros((labels.max() + 1, self.truth.max() + 1))
+        np.add.at(counts, (labels[labels >= 0], self.truth[labels >= 0]), 1)
+        clusters, classes = linear_sum_assignment(counts[split:, split:], maximize=True)
+        meaning = np.r_[:split, np.full(len(counts) + 1, -1)]
+        meaning[split + clusters] = split + classes
+        return meaning[labels] == self.truth
+
+    def score(self, labels: np.ndarray) -> dict[str, float]:
+        """Return the pool's accuracy, its mean over classes, and that on its known images."""
+        hits, truth = self.hits(labels)[self.given < 0], self.truth[self.given < 0]
+        scores = {
+            "all": hits.mean(),
+            "macro": np.mean([hits[truth == c].mean() for c in set(truth)]),
+        }
+        if (is_known := truth < self.num_known).any():
+            scores["known"] = hits[is_known].mean()
+        return scores
+
+
+def split_of(file: Path, seed: int, is_open: bool = True) -> Split:
+    """Label half of the images, up to 20, in half of the classes of `file`.
+
+    Args:
+        file: An `.npz` with the arrays `features` and `classes`.
+        is_open: Whether the other images of those classes stay, without their labels.
+    """
+    with np.load(file) as arrays:
+        features, (names, classes) = arrays["features"], np.unique(arrays["classes"], False, True)
+    random = np.random.default_rng(seed)
+    known, novel = map(np.sort, np.split(random.permutation(len(names)), [len(names) // 2]))
+    truth, given = np.argsort(np.r_[known, novel])[classes], np.full(len(classes), -1)
+    for label in range(len(known)):
+        members = random.permutation(np.flatnonzero(truth == label))
+        given[members[: np.clip(len(members) // 2, 1, MOST_LABELS)]] = label
+    stays = is_open | (given >= 0) | (truth >= len(known))
+    whole = Split(features.astype(np.float32), truth, given)
+    return whole.of_rows(random.permutation(np.flatnonzero(stays)))
