@@ -8,28 +8,18 @@ import sys
 import warnings
 
 import numpy as np
-from scipy import sparse
 from sklearn.cluster import SpectralClustering
 
+from byop_lightning.clustering.graph import plain_graph
 from byop_lightning.clustering.kmeans import k_means
 from byop_lightning.config.composing import compose
 from byop_lightning.functional.matching import accuracies, matched_hits
-from byop_lightning.functional.neighbors import centered, nearest_neighbors
+from byop_lightning.functional.neighbors import centered
 from byop_lightning.runs.environment import source_commit
 from byop_lightning.runs.preparation import embed_data, plan_run
 from byop_lightning.utils.hardware import describe
 from experiments.record import BASELINES
 from experiments.splits import FROZEN_HELD_OUT, OPEN_POOL, TUNED
-
-
-def neighbor_graph(points: np.ndarray, count: int) -> sparse.csr_array:
-    """Join each of the unit vectors `points` to its nearest, with weight 1 / sqrt(rank)."""
-    nearest, size = nearest_neighbors(points, count), len(points)
-    weights = np.tile(np.arange(1, count + 1, dtype=np.float32) ** -0.5, size)
-    directed = sparse.csr_array(
-        (weights, nearest.ravel(), np.arange(size + 1) * count), (size, size)
-    )
-    return directed + directed.T
 
 
 def score(classes: np.ndarray, clusters: np.ndarray) -> dict[str, float]:
@@ -51,7 +41,7 @@ def main(overrides: list[str]) -> None:
         count, classes = len(np.unique(data.truth)), data.truth - data.num_base
         runs = {"k-means": [k_means(points, count, seed) for seed in range(3)]}
         if split != OPEN_POOL:
-            graph = neighbor_graph(points, 15)
+            graph = plain_graph(points, 15)
             graph.indices, graph.indptr = graph.indices.astype("i4"), graph.indptr.astype("i4")
             options = {
                 "affinity": "precomputed",

@@ -12,7 +12,7 @@ from byop_lightning.clustering.graph import Graph, one_hot
 from byop_lightning.clustering.merging import merge_all
 
 LEAST_LABELS, MAJORITY = 2, 0.7
-ABUNDANCE, LEAST_RATIO = (2, 8), (0.96, 0.85)
+ABUNDANCE, LEAST_RATIO = (2, 8), (0.96, 0.9)
 """With so many unlabelled points for each label, their mean score must be this share of the
 labels'. A look-alike class scores lower, and only an abundant one needs the benefit of a doubt."""
 

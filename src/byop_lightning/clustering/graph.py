@@ -13,6 +13,7 @@ from byop_lightning.functional.neighbors import search, similarities_to
 
 Graph: TypeAlias = sparse.csr_array
 SMOOTHING_NEIGHBORS, NEIGHBORS = 10, 30
+PLAIN_NEIGHBORS = 15
 MUTUAL_BONUS = 2
 """Two points that list each other are joined by this many more times their mean weight."""
 ALIKE, NEAR = (0.2, 0.6), (1.5, 2.5)
@@ -27,6 +28,19 @@ def smoothed_graph(points: np.ndarray) -> tuple[np.ndarray, Graph]:
     return moved, links + links.T + MUTUAL_BONUS * (links * links.T).sqrt()
 
 
+def widened(graph: Graph, points: np.ndarray) -> Graph:
+    """Mix in plain links between the unmoved `points`, which also join the poses of a class."""
+    plain = plain_graph(points, PLAIN_NEIGHBORS)
+    return (graph + plain * (graph.sum() / max(1, plain.sum()))) / 2
+
+
+def plain_graph(points: np.ndarray, neighbors: int) -> Graph:
+    """Join each of the unit vectors `points` to its nearest, with weight 1 / sqrt(rank)."""
+    nearest = search(points, neighbors)[0]
+    links = _linked(nearest, np.ones(nearest.shape), power=0.5)
+    return links + links.T
+
+
 def _links(points: np.ndarray, moved: np.ndarray, neighbors: int, power: float) -> sparse.csr_array:
     """Link each of the `moved` points to its nearest, by weights that fall with rank.
 
@@ -34,11 +48,15 @@ def _links(points: np.ndarray, moved: np.ndarray, neighbors: int, power: float) 
     a neighbour loses its weight if it is both unlike the point and much further than the nearest.
     """
     nearest, similarities = search(moved, neighbors)
-    size, count = nearest.shape
     distances = 1 - similarities_to(points, nearest)
     is_alike = np.interp(similarities / similarities[:, :1].clip(1e-3), ALIKE, (1e-3, 1))
     is_near = np.interp(distances / distances[:, :1].clip(1e-6), NEAR, (1, 1e-3))
-    weights = (np.maximum(is_alike, is_near) * np.arange(1.0, count + 1) ** -power).astype("f4")
+    return _linked(nearest, np.maximum(is_alike, is_near), power)
+
+
+def _linked(nearest: np.ndarray, strengths: np.ndarray, power: float) -> sparse.csr_array:
+    size, count = nearest.shape
+    weights = (strengths * np.arange(1.0, count + 1) ** -power).astype(np.float32)
     starts = np.arange(size + 1) * count
     return sparse.csr_array((weights.ravel(), nearest.ravel(), starts), (size, size))
 

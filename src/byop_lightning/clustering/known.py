@@ -13,7 +13,7 @@ from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 
 from byop_lightning.clustering.claims import claims
-from byop_lightning.clustering.graph import Graph, around, diffuse, one_hot
+from byop_lightning.clustering.graph import Graph, around, diffuse, one_hot, plain_graph
 from byop_lightning.clustering.ridge import MOST_ANCHORS, evenly, fit_ridge, scores_of
 
 FOLDS, STEPS = 5, 3
@@ -21,6 +21,9 @@ BALANCE = 0.6
 """A class's score is divided by its labels to this power, or rare classes would never win."""
 THRESHOLD = 0.18
 """Of the chance of being known, times the root of the likeness."""
+MANY_LABELS, MUCH_COMPANY, LEAST_COMPANY = (20, 28), (0.2, 0.4), 0.75
+"""Where a class has many labels, and they are a good share of their neighbours, a member must have
+nearly as many labelled neighbours as they have."""
 USUAL_LIKENESS = np.linspace(0.3, 0.9, 5)
 """These stand in for held-out points where there are fewer."""
 
@@ -38,9 +41,14 @@ class Recognition(NamedTuple):
     """The chance that `classes` is right, if the point is known, [N]."""
 
 
-def recognize(points: np.ndarray, graph: Graph, labels: np.ndarray) -> Recognition:
-    """Judge the unit vectors `points` [N, D] by their `labels` [N], of which -1 is none."""
-    scores, classes, likeness, margin = _cross_fitted(points, graph, labels)
+def recognize(
+    points: np.ndarray, moved: np.ndarray, graph: Graph, labels: np.ndarray
+) -> Recognition:
+    """Judge the unit vectors `points` [N, D] by their `labels` [N], of which -1 is none.
+
+    `moved` and `graph` are those of `smoothed_graph`.
+    """
+    scores, classes, likeness, margin = _cross_fitted(moved, graph, labels)
     is_labeled = labels >= 0
     # Without its label, a class's only point has no class to find.
     is_test = is_labeled & (np.bincount(labels[is_labeled])[labels] > 1)
@@ -52,8 +60,8 @@ def recognize(points: np.ndarray, graph: Graph, labels: np.ndarray) -> Recogniti
     votes = diffuse(graph, np.c_[chance * say, say], STEPS)
     chance = votes[:, 0] / votes[:, 1].clip(1e-9)
     chance_right = _chance_right(margin, is_test, (classes == labels)[is_test])
-    is_known = chance * np.sqrt(likeness) > THRESHOLD
-    is_claimed = (claims(points, graph, labels, scores) == classes) & ~is_labeled
+    is_known = (chance * np.sqrt(likeness) > THRESHOLD) & _has_company(points, labels, classes)
+    is_claimed = (claims(moved, graph, labels, scores) == classes) & ~is_labeled
     # The more of a claim had been missed, the less those chances are worth.
     missed = np.bincount(classes, is_claimed & ~is_known) / np.bincount(classes, is_claimed).clip(1)
     chance = chance + (1 - chance) * missed[classes] * is_claimed
@@ -115,6 +123,19 @@ def _room(graph: Graph, labels: np.ndarray, count: int, crowd: np.ndarray) -> np
     trust = sizes / (sizes + 5)
     # A few labels may have missed their class's points, so a low ratio is doubted.
     return np.maximum(ratios, trust * ratios + (1 - trust) * np.median(ratios)) * near / crowd
+
+
+def _has_company(points: np.ndarray, labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Mark the points with as many labelled neighbours as their likeliest `classes` call for."""
+    is_labeled = labels >= 0
+    sizes = np.bincount(labels[is_labeled])
+    strictness = LEAST_COMPANY * np.interp(sizes, MANY_LABELS, (0, 1))
+    if not strictness.any():
+        return np.ones(len(points), bool)
+    graph = plain_graph(points, neighbors=20)
+    company = diffuse(graph, around(graph, is_labeled[:, None].astype(np.float32)), steps=2)[:, 0]
+    usual = np.bincount(labels[is_labeled], company[is_labeled]) / sizes
+    return company >= (usual * strictness * np.interp(usual, MUCH_COMPANY, (0, 1)))[classes]
 
 
 def _chance_known(pool: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, float]:

@@ -9,13 +9,13 @@ import numpy as np
 from sklearn.preprocessing import normalize
 
 from byop_lightning.clustering.count import CountEstimate, estimate_count
-from byop_lightning.clustering.graph import Graph, around, one_hot, smoothed_graph, support
-from byop_lightning.clustering.known import recognize
-from byop_lightning.clustering.merging import merge_all
+from byop_lightning.clustering.graph import Graph, around, one_hot, smoothed_graph, support, widened
+from byop_lightning.clustering.known import Recognition, recognize
+from byop_lightning.clustering.merging import cut_into, merge_all
 from byop_lightning.functional.neighbors import centered
 
 Count = int | Literal["auto"]
-LEAST_COMPANY = 0.2
+LEAST_NOVEL_SHARE = 0.2
 """A row with less than this share of its weight on novel rows cannot start a class."""
 NO_DISTANCE = 0.02
 """Rows this near to their centre are all equally typical."""
@@ -45,17 +45,23 @@ def label_rows(
     labels, confidence, graph = given.copy(), np.ones(len(given)), None
     if (open_pool or count == 0) and given.max() >= 0 > given.min():
         moved, graph = smoothed_graph(points)
-        labels, confidence = _name_known(moved, graph, given, count)
+        known = recognize(points, moved, graph, given)
+        labels, confidence = _name_known(known, graph, given, count)
 
     rows = np.flatnonzero(labels < 0)
     if len(rows) == 0:
         return Labeling(labels, confidence, CountEstimate(0, 0, 0) if count == "auto" else None)
     if graph is not None and count == "auto":
-        clusters, estimate = _clusters(moved[rows], graph[rows][:, rows], count, granularity)
+        moved, own_graph = moved[rows], graph[rows][:, rows]
     else:
         # Rows that the whole graph leaves isolated would use up a given count.
-        moved, own_graph = smoothed_graph(centered(points[rows]))
-        clusters, estimate = _clusters(moved, own_graph, count, granularity)
+        moved, own_graph = smoothed_graph(novel := centered(points[rows]))
+    if count == "auto":
+        estimate = estimate_count(tree := merge_all(own_graph, moved))
+        clusters = tree.cut(max(1, round(estimate.best * granularity)))
+    else:
+        wide = widened(own_graph, novel)
+        clusters, estimate = cut_into(count, merge_all(wide, moved), wide), None
     labels[rows] = given.max() + 1 + clusters
     supports = support(own_graph, clusters) if graph is None else support(graph, labels)[rows]
     confidence[rows] = supports * _typicality(features[rows], clusters)
@@ -63,12 +69,11 @@ def label_rows(
 
 
 def _name_known(
-    points: np.ndarray, graph: Graph, given: np.ndarray, count: Count
+    known: Recognition, graph: Graph, given: np.ndarray, count: Count
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fill in the known classes, leave -1 for the novel rows, and return the confidence too."""
-    known = recognize(points, graph, given)
     looks_novel = (given < 0) & ~known.is_known & (count != 0)
-    is_novel = looks_novel & (around(graph, looks_novel[:, None])[:, 0] >= LEAST_COMPANY)
+    is_novel = looks_novel & (around(graph, looks_novel[:, None])[:, 0] >= LEAST_NOVEL_SHARE)
     if count != "auto" and is_novel.sum() < count:
         least_known = np.argsort(np.where(given < 0, known.chance_known, np.inf))[:count]
         is_novel[least_known] = given[least_known] < 0
@@ -76,16 +81,6 @@ def _name_known(
     chance_known = 1 if count == 0 else known.chance_known
     confidence = known.chance_right * np.sqrt(chance_known * support(graph, labels + 1))
     return labels, np.where(given < 0, confidence, 1)
-
-
-def _clusters(
-    points: np.ndarray, graph: Graph, count: Count, granularity: float
-) -> tuple[np.ndarray, CountEstimate | None]:
-    tree = merge_all(graph, points)
-    if count != "auto":
-        return tree.cut(count), None
-    estimate = estimate_count(tree)
-    return tree.cut(max(1, round(estimate.best * granularity))), estimate
 
 
 def _typicality(features: np.ndarray, clusters: np.ndarray) -> np.ndarray:

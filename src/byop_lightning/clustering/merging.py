@@ -15,10 +15,12 @@ from sklearn.preprocessing import normalize
 from byop_lightning.clustering.graph import Graph, one_hot
 
 FIRST_BUDGET, BUDGET_GROWTH = 3.0, 1.1
-LARGE_PART, SIZE_BONUS = 20, 0.25
-"""Parts above this size merge more cheaply, since the graph also cuts a large class into poses."""
+SIZES, SIZE_BONUS = (15, 50), 1.4
+"""Between these sizes merges grow this much cheaper, as the graph cuts a large class into poses."""
 LEAKY, DUST_SHARE = (0.4, 0.6), 0.2
 """A part that sends this much of its weight outside is dust. Its merge costs only this share."""
+SPARE_SHARE, SPARE_PARTS = 0.5, 15
+"""How many more parts than a given count `cut_into` starts from."""
 MOST_RATIO = 50
 """A part counts as at most so many times its partner, or a huge class would shed its outskirts."""
 
@@ -61,7 +63,7 @@ def merge_terms(
     heavy = np.maximum(weights[a], weights[b]).clip(max=MOST_RATIO * light)
     lost = entr(light) + entr(heavy) - entr(light + heavy)
     harmonic_size = 2 * sizes[a] * sizes[b] / (sizes[a] + sizes[b])
-    return lost, 2 * edges.data * np.maximum(1, harmonic_size / LARGE_PART) ** SIZE_BONUS
+    return lost, 2 * edges.data * np.interp(harmonic_size, SIZES, (1, SIZE_BONUS))
 
 
 def merge_all(graph: Graph, points: np.ndarray) -> MergeTree:
@@ -90,6 +92,30 @@ def merge_all(graph: Graph, points: np.ndarray) -> MergeTree:
     costs = _pooled_costs(made, np.concatenate(terms))
     order = np.argsort(costs, kind="stable")
     return _joined_up(MergeTree(made[order], costs[order]), points)
+
+
+def cut_into(count: int, tree: MergeTree, graph: Graph) -> np.ndarray:
+    """Return each point's part, [N], when there are known to be `count`.
+
+    The tree's own cut spends parts on a few outliers, which are dear to merge for their size. So
+    its last merges are chosen again by what they gain in all, at the price of the next merge.
+    """
+    if count > len(tree.costs) or np.isinf(price := tree.costs[-count]):
+        return tree.cut(count)
+    parts = tree.cut(count + round(SPARE_SHARE * count) + SPARE_PARTS)
+    edges, weights = _contracted(sparse.triu(graph, k=1), parts), np.bincount(parts, graph.sum(1))
+    while len(weights) > count:
+        a, b = weights[edges.row], weights[edges.col]
+        best = (2 * price * edges.data - (entr(a) + entr(b) - entr(a + b))).argmax()
+        owners = np.arange(len(weights))
+        owners[edges.col[best]] = edges.row[best]
+        owners = np.unique(owners, return_inverse=True)[1]
+        parts, edges, weights = (
+            owners[parts],
+            _contracted(edges, owners),
+            np.bincount(owners, weights),
+        )
+    return parts
 
 
 def _pooled_costs(pairs: np.ndarray, terms: np.ndarray) -> np.ndarray:
