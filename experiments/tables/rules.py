@@ -54,15 +54,15 @@ def counts() -> str:
     rows, commands = [], []
     for title, split in splits.COUNTED.items():
         given, estimated = (f"{split} experiment=adaptive{end}" for end in ("", " num_novel=auto"))
-        true, found = (
-            [str(record["num_clusters"]) for record in records_of(command)]
-            for command in (given, estimated)
+        true = "".join(str(record["num_clusters"]) for record in records_of(given)[:1])
+        spans = (
+            "{best} ({low} to {high})".format(**each["count"]) for each in records_of(estimated)
         )
         scores = _pair(runs_of(given)), _pair(runs_of(estimated))
         lead = _lead(runs_of(estimated), [runs_of(given)])
-        rows.append([title, "".join(true[:1]), ", ".join(found) or NOT_RUN, *scores, lead])
+        rows.append([title, true, ", ".join(dict.fromkeys(spans)) or NOT_RUN, *scores, lead])
         commands += [given, estimated]
-    header = ["Split, ratio", "Classes", "Each seed's estimate", "Count given", "`auto`", "Change"]
+    header = ["Split, ratio", "Classes", "Estimate (range)", "Count given", "`auto`", "Change"]
     return with_source(table(header, rows), commands)
 
 

@@ -26,8 +26,8 @@ def find_junk(features: np.ndarray, nearest: np.ndarray) -> np.ndarray:
         return np.zeros(len(features), bool)
     distances = 1 - similarities_to(features, nearest) @ rank_weights(nearest.shape[1])
     low, usual, high = np.quantile(distances, [0.25, 0.5, 0.75])
-    between_any_two = 1 - np.square(features.mean(axis=0)).sum()
-    is_far = distances > max(high + FENCE * (high - low), 2 * usual, between_any_two / 3)
+    to_any_row = 1 - features @ features.mean(axis=0)
+    is_far = distances > np.maximum(max(high + FENCE * (high - low), 2 * usual), to_any_row / 2)
     # A loose class is far out too, but its rows are alike in that, and still resemble each other.
     is_alone = distances > 1.25 * np.median(distances[nearest], axis=1)
     return is_far & (is_alone | (1 - distances < (1 - usual) / 2))

@@ -30,7 +30,7 @@ def smoothed_graph(points: np.ndarray) -> tuple[np.ndarray, Graph]:
 
 def widened(graph: Graph, points: np.ndarray) -> Graph:
     """Mix in plain links between the unmoved `points`, which also join the poses of a class."""
-    plain = plain_graph(points, PLAIN_NEIGHBORS)
+    plain = plain_graph(points, min(PLAIN_NEIGHBORS, 1 + len(points) // 10))
     return (graph + plain * (graph.sum() / max(1, plain.sum()))) / 2
 
 

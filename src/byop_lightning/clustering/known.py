@@ -19,8 +19,8 @@ from byop_lightning.clustering.ridge import MOST_ANCHORS, evenly, fit_ridge, sco
 FOLDS, STEPS = 5, 3
 BALANCE = 0.6
 """A class's score is divided by its labels to this power, or rare classes would never win."""
-THRESHOLD = 0.18
-"""Of the chance of being known, times the root of the likeness."""
+LABELED_SHARE, THRESHOLD = (0.03, 0.08), (0.1, 0.18)
+"""Of the chance of being known, times the root of the likeness. Sparse labels reach less far."""
 MANY_LABELS, MUCH_COMPANY, LEAST_COMPANY = (20, 28), (0.2, 0.4), 0.75
 """Where a class has many labels, and they are a good share of their neighbours, a member must have
 nearly as many labelled neighbours as they have."""
@@ -60,7 +60,8 @@ def recognize(
     votes = diffuse(graph, np.c_[chance * say, say], STEPS)
     chance = votes[:, 0] / votes[:, 1].clip(1e-9)
     chance_right = _chance_right(margin, is_test, (classes == labels)[is_test])
-    is_known = (chance * np.sqrt(likeness) > THRESHOLD) & _has_company(points, labels, classes)
+    threshold = np.interp(is_labeled.mean(), LABELED_SHARE, THRESHOLD)
+    is_known = (chance * np.sqrt(likeness) > threshold) & _has_company(points, labels, classes)
     is_claimed = (claims(moved, graph, labels, scores) == classes) & ~is_labeled
     # The more of a claim had been missed, the less those chances are worth.
     missed = np.bincount(classes, is_claimed & ~is_known) / np.bincount(classes, is_claimed).clip(1)

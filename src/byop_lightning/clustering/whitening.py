@@ -30,7 +30,8 @@ def fit_whitening(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
     variances, axes = np.linalg.eigh(residuals.T @ residuals / len(residuals))
     # Ledoit and Wolf's estimate of how much of the spread between the variances is chance.
     chance = min(0.999, ledoit_wolf_shrinkage(residuals, assume_centered=True))
-    variances, floor = variances.clip(0), variances.mean() * max(1, chance / (1 - chance)) + 1e-12
+    variances = variances.clip(0)
+    floor = variances.mean() * max(1, chance / (1 - chance)) + 1e-12
     while (variances / (variances + floor)).sum() > MOST_DIRECTIONS * len(rows):
         floor *= 1.2
     return axes / np.sqrt(variances + floor)
