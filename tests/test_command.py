@@ -31,7 +31,7 @@ def test_a_run_writes_the_promised_files(digits_run):
     assert all(0 <= value <= 1 for key, value in scores.items() if "_ari" not in key)
 
     data, counts = plan_of(*SHORT).data, np.zeros((5, 5))
-    assert list(rows[0]) == ["id", "cluster", "known_class", "confidence"]
+    assert list(rows[0])[:4] == ["id", "cluster", "known_class", "confidence"]
     assert [row["id"] for row in rows] == data.unlabeled.ids
     assert not any(row["known_class"] for row in rows)
     np.add.at(counts, (data.truth - 5, [int(row["cluster"]) for row in rows]), 1)

@@ -55,9 +55,8 @@ def counts() -> str:
     for title, split in splits.COUNTED.items():
         given, estimated = (f"{split} experiment=adaptive{end}" for end in ("", " num_novel=auto"))
         true = "".join(str(record["num_clusters"]) for record in records_of(given)[:1])
-        spans = (
-            "{best} ({low} to {high})".format(**each["count"]) for each in records_of(estimated)
-        )
+        counts = (record["count"] for record in records_of(estimated))
+        spans = ("{best} ({low} to {high})".format(**each) for each in counts)
         scores = _pair(runs_of(given)), _pair(runs_of(estimated))
         lead = _lead(runs_of(estimated), [runs_of(given)])
         rows.append([title, true, ", ".join(dict.fromkeys(spans)) or NOT_RUN, *scores, lead])

@@ -104,14 +104,16 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         self.originals_, copy_radius = find_copies(features)
         stand_in = stand_ins(self.originals_, given, self.open_pool or self.num_novel == 0)
         rows, places = np.unique(stand_in, return_inverse=True)
-        labels, confidence, is_junk = self._fit_distinct(features[rows], given[rows], copy_radius)
+        distinct = self._fit_distinct(features[rows], given[rows], copy_radius)
         self.suspects_ = [(int(rows[row]), label) for row, label in self.suspects_]
 
-        numbering = self._numbering(labels[places])
-        self._reference.labels = numbering[self._reference.labels]
-        self.closest_labels_ = numbering[labels[places]]
-        self.labels_ = np.where(is_junk[places], -1, self.closest_labels_)
-        self.confidence_ = np.where(is_junk, 0, confidence)[places]
+        self._reference = fitted = distinct.of_rows(places)
+        fitted.features = features
+        fitted.is_voter &= stand_in == np.arange(len(features))
+        numbering = self._numbering(fitted.labels)
+        self.closest_labels_ = fitted.labels = numbering[fitted.labels]
+        self.labels_ = np.where(fitted.is_junk, -1, fitted.labels)
+        self.confidence_ = fitted.confidence
         sizes = np.bincount(self.labels_[(given < 0) & (self.labels_ >= 0)], None, len(numbering))
         self.prior_ = sizes / max(1, sizes.sum())
         return self
@@ -172,8 +174,8 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
 
     def _fit_distinct(
         self, features: np.ndarray, given: np.ndarray, copy_radius: float
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the label and confidence of rows that are no copies, and which are junk."""
+    ) -> Reference:
+        """Label rows of which none is a copy of another."""
         whitening = fit_whitening(features, given)
         points = centered(features @ whitening)
         nearest, similarities = search(points, VOTERS)
@@ -185,16 +187,17 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         labels[kept], confidence[kept], self.count_ = label_rows(
             features[kept], points[kept], given[kept], *settings
         )
-        self._reference = Reference(
-            *(features, labels, confidence, spread, whitening, features.mean(axis=0) @ whitening),
+        fitted = Reference(
+            *(features, labels, confidence, is_junk, kept, spread),
+            *(whitening, features.mean(axis=0) @ whitening),
             num_labels=int(labels.max()) + 1,
             copy_radius=copy_radius,
             novelty_limit=novelty_limit(novelty_of(nearest, similarities, spread)[kept]),
-        ).of_rows(kept)
+        )
         if is_junk.any():
-            voters = self._reference.from_label(0 if self.open_pool else len(self.classes_))
-            labels[is_junk] = voters.judge(features[is_junk]).votes.argmax(axis=1)
-        return labels, confidence, is_junk
+            voters = fitted.of_rows(kept).from_label(0 if self.open_pool else len(self.classes_))
+            labels[is_junk] = voters.vote(features[is_junk])[0].argmax(axis=1)
+        return fitted
 
     def _numbering(self, labels: np.ndarray) -> np.ndarray:
         """Return each label's final number, which puts the clusters in order of size."""

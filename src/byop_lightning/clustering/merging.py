@@ -19,7 +19,7 @@ SIZES, SIZE_BONUS = (15, 50), 1.4
 """Between these sizes merges grow this much cheaper, as the graph cuts a large class into poses."""
 LEAKY, DUST_SHARE = (0.4, 0.6), 0.2
 """A part that sends this much of its weight outside is dust. Its merge costs only this share."""
-SPARE_SHARE, SPARE_PARTS = 0.5, 15
+SPARE_SHARE, SPARE_PARTS, POINTS_PER_SPARE = 0.5, 15, 25
 """How many more parts than a given count `cut_into` starts from."""
 MOST_RATIO = 50
 """A part counts as at most so many times its partner, or a huge class would shed its outskirts."""
@@ -102,7 +102,8 @@ def cut_into(count: int, tree: MergeTree, graph: Graph) -> np.ndarray:
     """
     if count > len(tree.costs) or np.isinf(price := tree.costs[-count]):
         return tree.cut(count)
-    parts = tree.cut(count + round(SPARE_SHARE * count) + SPARE_PARTS)
+    spare = min(round(SPARE_SHARE * count) + SPARE_PARTS, len(tree.costs) // POINTS_PER_SPARE)
+    parts = tree.cut(count + spare)
     edges, weights = _contracted(sparse.triu(graph, k=1), parts), np.bincount(parts, graph.sum(1))
     while len(weights) > count:
         a, b = weights[edges.row], weights[edges.col]

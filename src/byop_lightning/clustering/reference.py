@@ -34,6 +34,8 @@ class Reference:
         features: Of unit length, [N, D].
         labels: [N].
         confidence: In each label, [N].
+        is_junk: [N].
+        is_voter: False for junk, and for all but one of a row's copies, [N].
         spread: Each row's distance to its own neighbours, [N].
         whitening: [D, D].
         mean: Of the whitened features, [D].
@@ -44,6 +46,8 @@ class Reference:
     features: np.ndarray
     labels: np.ndarray
     confidence: np.ndarray
+    is_junk: np.ndarray
+    is_voter: np.ndarray
     spread: np.ndarray
     whitening: np.ndarray
     mean: np.ndarray
@@ -52,8 +56,8 @@ class Reference:
     novelty_limit: float
 
     def of_rows(self, rows: np.ndarray) -> "Reference":
-        """Keep only some of the fitted rows."""
-        names = ("features", "labels", "confidence", "spread")
+        """Take these of the fitted rows."""
+        names = ("features", "labels", "confidence", "is_junk", "is_voter", "spread")
         return replace(self, **{name: getattr(self, name)[rows] for name in names})
 
     def from_label(self, first: int) -> "Reference":
@@ -61,19 +65,26 @@ class Reference:
         return self.of_rows(self.labels >= first) if first < self.num_labels else self
 
     def judge(self, features: np.ndarray) -> Judgement:
-        """Let the nearest fitted rows vote on the unit vectors `features` [M, D]."""
+        """Judge the unit vectors `features` [M, D]. A copy of a fitted row gets its result."""
+        votes, confidence, novelty = self.of_rows(self.is_voter).vote(features)
+        is_unseen = novelty > self.novelty_limit
+        nearest, similarities = search(self.features, 1, features)
+        copies = np.flatnonzero(1 - similarities < self.copy_radius)
+        twins = nearest[copies, 0]
+        votes[copies] = np.arange(self.num_labels) == self.labels[twins, None]
+        confidence[copies], is_unseen[copies] = self.confidence[twins], self.is_junk[twins]
+        return Judgement(votes, confidence, novelty, is_unseen)
+
+    def vote(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Let the nearest rows vote, and return the first three fields of a `Judgement`."""
         nearest, similarities = search(self._points(self.features), VOTERS, self._points(features))
-        distances = 1 - np.einsum("md,md->m", features, self.features[nearest[:, 0]])
-        is_copy = distances < 2 * self.copy_radius
-        weights = np.tile(rank_weights(nearest.shape[1]), (len(nearest), 1))
-        weights[is_copy] = np.eye(nearest.shape[1])[0]
-        votes, labels = np.zeros((len(nearest), self.num_labels)), self.labels[nearest]
+        weights, labels = rank_weights(nearest.shape[1]), self.labels[nearest]
+        votes = np.zeros((len(nearest), self.num_labels))
         np.add.at(votes, (np.arange(len(votes))[:, None], labels), weights)
         agrees = labels == votes.argmax(axis=1)[:, None]
-        confidence = (weights * agrees * self.confidence[nearest]).sum(axis=1)
+        confidence = (agrees * self.confidence[nearest]) @ weights
         novelty = novelty_of(nearest, similarities, self.spread)
-        is_unseen = (novelty > self.novelty_limit) & ~is_copy
-        return Judgement(votes.clip(max=1), confidence.clip(max=1), novelty, is_unseen)
+        return votes.clip(max=1), confidence.clip(max=1), novelty
 
     def _points(self, features: np.ndarray) -> np.ndarray:
         return normalize(features @ self.whitening - self.mean)
