@@ -25,6 +25,8 @@ nav:
   - Background:
       - method.md
       - adaptive.md
+      - pools.md
+      - rule.md
       - results.md
       - speed.md
 validation:

@@ -24,8 +24,8 @@ examples:
   python -m byop_lightning resume=RUN_DIR
 
 values:
-  ir mu seed epochs pretrain_epochs batch_size num_novel open_pool devices precision compile
-  data.root data.head_size export overwrite hydra.run.dir hydra.sweep.dir
+  ir mu seed epochs pretrain_epochs batch_size num_novel granularity open_pool devices precision
+  compile data.root data.head_size export overwrite hydra.run.dir hydra.sweep.dir
 
 other commands:
   python -m byop_lightning.predict | .summarize | .dashboard
