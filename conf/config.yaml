@@ -27,6 +27,7 @@ num_novel: null
 granularity: 1
 open_pool: false
 pretrained: null
+previous: null
 model:
   name: facebook/dinov2-small
   side: 224

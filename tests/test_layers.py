@@ -8,11 +8,12 @@ from helpers import ROOT
 
 PACKAGE = ROOT / "src" / "byop_lightning"
 LAYERS = [
-    *("cli", "runs", "config", "outputs", "training", "data", "embedding", "images"),
-    *("clustering", "methods", "networks", "functional", "utils"),
+    *("cli", "page", "runs", "config", "answers", "outputs", "training", "data", "embedding"),
+    *("images", "clustering", "methods", "networks", "functional", "utils"),
 ]
 KNOWN_BY = {
     "hydra": {"cli", "config"},
+    "flask": {"page"},
     "omegaconf": {"config"},
     "lightning": {"runs", "training", "data"},
     "experiments": set(),
@@ -41,7 +42,7 @@ def layer_of(module):
 
 
 def test_the_top_holds_only_the_commands():
-    commands = {"__init__", "__main__", "predict", "summarize", "dashboard"}
+    commands = {"__init__", "__main__", "review", "export", "predict", "summarize", "dashboard"}
     assert {file.stem for file in PACKAGE.glob("*.py")} == commands
     assert set(map(layer_of, IMPORTS)) == set(LAYERS)
 

@@ -46,3 +46,12 @@ def read_pairs(
     for key in required:
         require(key in pairs, f"{key}= is missing. --help shows the command.")
     return pairs
+
+
+def read_flag(pairs: dict[str, str], key: str, default: bool | None = None) -> bool | None:
+    if key not in pairs:
+        return default
+    require(
+        pairs[key].lower() in ("true", "false"), f"{key} must be true or false, not {pairs[key]}."
+    )
+    return pairs[key].lower() == "true"

@@ -25,10 +25,10 @@ examples:
 
 values:
   ir mu seed epochs pretrain_epochs batch_size num_novel granularity open_pool devices precision
-  compile data.root data.head_size export overwrite hydra.run.dir hydra.sweep.dir
+  compile data.root data.head_size previous export overwrite hydra.run.dir hydra.sweep.dir
 
 other commands:
-  python -m byop_lightning.predict | .summarize | .dashboard
+  python -m byop_lightning.review | .export | .predict | .summarize | .dashboard
 
 groups:
 """

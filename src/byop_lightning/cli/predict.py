@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from byop_lightning.cli.console import exit_code_of, read_pairs
+from byop_lightning.cli.console import exit_code_of, read_flag, read_pairs
 from byop_lightning.runs.folder import RunFolder
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.ownership import holds_run, run_that_owns
@@ -32,17 +32,14 @@ def _predict(arguments: Sequence[str]) -> None:
     passed_on = ["trust", "accelerator", "cache_dir"]
     arguments = [re.sub("^features=", "images=", each) for each in arguments]
     pairs = read_pairs(arguments, ["run", "images", "out"], ["open_pool", "overwrite", *passed_on])
-    flags = {key: pairs[key].lower() for key in ("open_pool", "overwrite") if key in pairs}
-    for key, value in flags.items():
-        require(value in ("true", "false"), f"{key} must be true or false, not {value}.")
+    open_pool, overwrite = read_flag(pairs, "open_pool"), read_flag(pairs, "overwrite")
     out = absolute(pairs["out"])
-    _check_out(out, absolute(pairs["run"]), overwrite=flags.get("overwrite") == "true")
+    _check_out(out, absolute(pairs["run"]), bool(overwrite))
 
     from byop_lightning.outputs.scores import counts_text
     from byop_lightning.outputs.tables import write_assignments
     from byop_lightning.runs.inference import predict_images
 
-    open_pool = flags["open_pool"] == "true" if "open_pool" in flags else None
     options = {key: pairs.get(key) for key in passed_on}
     rows = predict_images(pairs["run"], pairs["images"], open_pool=open_pool, **options)
     write_assignments(out, rows)

@@ -3,6 +3,8 @@
 Axes: N fitted rows, M new rows, D features, L labels (the known classes, then the clusters).
 """
 
+from collections.abc import Iterable
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, Literal, Self
 
@@ -10,20 +12,18 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from byop_lightning.clustering.copies import find_copies, stand_ins
-from byop_lightning.clustering.doubts import find_junk, suspect_labels
-from byop_lightning.clustering.inputs import check_rows, number_classes, unit_rows, untensored
-from byop_lightning.clustering.labeling import label_rows
-from byop_lightning.clustering.reference import (
-    VOTERS,
-    Judgement,
-    Reference,
-    novelty_limit,
-    novelty_of,
-    spread_of,
+from byop_lightning.clustering.count import CountEstimate
+from byop_lightning.clustering.doubts import suspect_labels
+from byop_lightning.clustering.fitting import first_fit, revise
+from byop_lightning.clustering.inputs import (
+    check_rows,
+    number_answers,
+    number_classes,
+    unit_rows,
+    untensored,
 )
-from byop_lightning.clustering.whitening import fit_whitening
-from byop_lightning.functional.neighbors import centered, search
+from byop_lightning.clustering.learner import Guesses
+from byop_lightning.clustering.reference import Judgement, Reference
 from byop_lightning.utils.errors import require
 
 
@@ -38,6 +38,10 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         open_pool: Whether an unlabelled row may belong to a class in `y`.
         granularity: Above 1 gives more and finer clusters, and below 1 fewer. It counts only with
             `num_novel="auto"`.
+        warm_start: Whether fitting the same `X` again revises the first fit, which is many times
+            quicker. The clusters then stay, but for the rows that new labels draw out of them.
+            `num_novel` must be as it was, or 0. With a count above 0, or a closed pool, every fit
+            starts afresh.
         random_state: Accepted as scikit-learn's tools expect. The rule draws nothing at random.
 
     Attributes:
@@ -52,7 +56,6 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         confidence_: The chance that each row's label is right, [N]. It is 1 for a given label, and
             0 for a row that fits nothing.
         originals_: For each row, the first of its copies and near-copies, or itself, [N].
-        suspects_: The given labels that look wrong, as pairs of a row and its likelier label.
         prior_: Each label's share of the unlabelled rows that have one, [L].
 
     Examples:
@@ -69,8 +72,8 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         [0, 2, -1]
     """
 
-    suspects_: list[tuple[int, int]]
     _reference: Reference
+    _guesses: Guesses | None
 
     def __init__(
         self,
@@ -78,20 +81,31 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         *,
         open_pool: bool = True,
         granularity: float = 1.0,
+        warm_start: bool = False,
         random_state: Any = 0,
     ) -> None:
         self.num_novel = num_novel
         self.open_pool = open_pool
         self.granularity = granularity
+        self.warm_start = warm_start
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        excluded: Iterable[tuple[int, Any]] = (),
+        junk: Iterable[int] = (),
+    ) -> Self:
         """Give every row a known class or a new cluster.
 
         Args:
             X: Embeddings, [N, D], as an array, a tensor or a data frame.
             y: A class for each row, as text or integers, and None, NaN or -1 where it is not
                 known. A given label is never overruled.
+            excluded: Pairs of an unlabelled row and a class of `y` that it is not in.
+            junk: Unlabelled rows that belong to no class.
 
         Raises:
             InputError: If a setting is out of range, if a row of `X` is NaN, infinite or all
@@ -101,26 +115,54 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         features = self._validated(X, reset=True)
         self.classes_, given = number_classes(y, len(features))
         self._check_count(given)
-        self.originals_, copy_radius = find_copies(features)
-        stand_in = stand_ins(self.originals_, given, self.open_pool or self.num_novel == 0)
-        rows, places = np.unique(stand_in, return_inverse=True)
-        distinct = self._fit_distinct(features[rows], given[rows], copy_radius)
-        self.suspects_ = [(int(rows[row]), label) for row, label in self.suspects_]
-
-        self._reference = fitted = distinct.of_rows(places)
-        fitted.features = features
-        fitted.is_voter &= stand_in == np.arange(len(features))
-        numbering = self._numbering(fitted.labels)
-        self.closest_labels_ = fitted.labels = numbering[fitted.labels]
-        self.labels_ = np.where(fitted.is_junk, -1, fitted.labels)
-        self.confidence_ = fitted.confidence
-        sizes = np.bincount(self.labels_[(given < 0) & (self.labels_ >= 0)], None, len(numbering))
-        self.prior_ = sizes / max(1, sizes.sum())
+        is_junk, barred = number_answers(junk, excluded, self.classes_, given)
+        if not (is_warm := self._is_warm(features)):
+            self._first = first_fit(
+                features, given, self.num_novel, self.open_pool, self.granularity
+            )
+            self._first_classes, self._first_settings = self.classes_, self._settings()
+        self._given, self._is_open = given, (given < 0) & ~is_junk
+        reference, self._guesses = self._first.reference, None
+        if is_warm or self.num_novel == 0 or is_junk.any() or barred:
+            reference, self._guesses = revise(
+                self._first, given, self._renumbered(), is_junk, barred
+            )
+        self._publish(reference)
         return self
 
-    def fit_predict(self, X: Any, y: Any = None) -> np.ndarray:
+    def fit_predict(self, X: Any, y: Any = None, **answers: Any) -> np.ndarray:
         """Fit, and return `labels_`."""
-        return self.fit(X, y).labels_
+        return self.fit(X, y, **answers).labels_
+
+    def suggest(self, n: int = 10) -> np.ndarray:
+        """Return the `n` unlabelled rows that are most worth asking a person about, the best first.
+
+        Each lies amid many rows that are in doubt, and apart from the others. Put the answers in
+        `y` and fit again. Fewer come back only if fewer are left, counting copies once.
+        """
+        check_is_fitted(self, "labels_")
+        require(
+            isinstance(n, Integral) and n >= 0, f"n must be a whole number from 0 up, not {n!r}."
+        )
+        if self._guesses is None:
+            no_junk = np.zeros(len(self._given), bool)
+            self._guesses = revise(self._first, self._given, self._renumbered(), no_junk, ())[1]
+        places = self._first.learner.places
+        is_wanted = ~np.isin(places, places[~self._is_open])
+        return self._first.learner.suggest(self._guesses, n, is_wanted)
+
+    @property
+    def suspects_(self) -> list[tuple[int, int]]:
+        """The given labels that look wrong, as pairs of a row and its likelier label."""
+        check_is_fitted(self, "labels_")
+        labeled = np.flatnonzero(self._given >= 0)
+        if len(labeled) == 0:
+            return []
+        # Copies would vouch for each other.
+        pairs = np.c_[self.originals_, self._given][labeled]
+        rows = labeled[np.sort(np.unique(pairs, axis=0, return_index=True)[1])]
+        points = self._reference.whitened(self._reference.features[rows])
+        return [(int(rows[row]), label) for row, label in suspect_labels(points, self._given[rows])]
 
     def predict(self, X: Any) -> np.ndarray:
         """Label new rows, [M], numbered as in `labels_`. A kind never seen gets -1."""
@@ -172,39 +214,49 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
             f"num_novel={count} is more classes than the {size} unlabelled rows. Lower it.",
         )
 
-    def _fit_distinct(
-        self, features: np.ndarray, given: np.ndarray, copy_radius: float
-    ) -> Reference:
-        """Label rows of which none is a copy of another."""
-        whitening = fit_whitening(features, given)
-        points = centered(features @ whitening)
-        nearest, similarities = search(points, VOTERS)
-        is_junk = find_junk(features, nearest) & (given < 0) & (self.num_novel != 0)
-        self.suspects_ = suspect_labels(points, given)
+    def _settings(self) -> tuple[Any, ...]:
+        return self.num_novel, self.open_pool, self.granularity
 
-        labels, confidence, spread = given.copy(), np.zeros(len(given)), spread_of(similarities)
-        kept, settings = ~is_junk, (self.num_novel, self.open_pool, self.granularity)
-        labels[kept], confidence[kept], self.count_ = label_rows(
-            features[kept], points[kept], given[kept], *settings
+    def _is_warm(self, features: np.ndarray) -> bool:
+        """Whether the first fit can be revised."""
+        if not (self.warm_start and hasattr(self, "_first")):
+            return False
+        keeps_clusters = (
+            self._settings() == self._first_settings == ("auto", True, self.granularity)
         )
-        fitted = Reference(
-            *(features, labels, confidence, is_junk, kept, spread),
-            *(whitening, features.mean(axis=0) @ whitening),
-            num_labels=int(labels.max()) + 1,
-            copy_radius=copy_radius,
-            novelty_limit=novelty_limit(novelty_of(nearest, similarities, spread)[kept]),
-        )
-        if is_junk.any():
-            voters = fitted.of_rows(kept).from_label(0 if self.open_pool else len(self.classes_))
-            labels[is_junk] = voters.vote(features[is_junk])[0].argmax(axis=1)
-        return fitted
+        has_classes = set(self._first_classes) <= set(self.classes_)
+        is_possible = self.num_novel == 0 or (keeps_clusters and has_classes)
+        return is_possible and np.array_equal(features, self._first.reference.features)
 
-    def _numbering(self, labels: np.ndarray) -> np.ndarray:
-        """Return each label's final number, which puts the clusters in order of size."""
+    def _renumbered(self) -> np.ndarray | None:
+        """Return the number that each label of the first fit has now, if its clusters stay."""
+        if self.num_novel == 0:
+            return None
+        places = {name: place for place, name in enumerate(self.classes_)}
+        clusters = np.arange(self._first.reference.num_labels - len(self._first_classes))
+        return np.r_[[places[name] for name in self._first_classes], len(places) + clusters].astype(
+            int
+        )
+
+    def _publish(self, reference: Reference) -> None:
+        """Set the public attributes, with the clusters that have rows in order of size."""
         split = len(self.classes_)
-        sizes = np.bincount(labels)[split:]
-        self.num_novel_ = len(sizes)
-        return np.r_[:split, split + np.argsort(np.argsort(-sizes, kind="stable"))]
+        sizes = np.bincount(reference.labels)[split:]
+        numbering = np.r_[:split, split + np.argsort(np.argsort(-sizes, kind="stable"))]
+        self.num_novel_, self.closest_labels_ = (
+            int(np.count_nonzero(sizes)),
+            numbering[reference.labels],
+        )
+        count = split + self.num_novel_
+        self._reference = replace(reference, labels=self.closest_labels_, num_labels=count)
+        self.labels_ = np.where(reference.is_junk, -1, self.closest_labels_)
+        self.confidence_, self.originals_ = reference.confidence, self._first.originals
+        sizes = np.bincount(self.labels_[(self._given < 0) & ~reference.is_junk], minlength=count)
+        self.prior_ = sizes / max(1, sizes.sum())
+        self.count_ = self._first.estimate if self.num_novel == "auto" else None
+        if self.count_:
+            gone = self._first.reference.num_labels - len(self._first_classes) - self.num_novel_
+            self.count_ = CountEstimate(*(max(0, each - gone) for each in self.count_))
 
     def _judge(self, X: Any) -> Judgement:
         check_is_fitted(self, "labels_")

@@ -36,7 +36,11 @@ def widened(graph: Graph, points: np.ndarray) -> Graph:
 
 def plain_graph(points: np.ndarray, neighbors: int) -> Graph:
     """Join each of the unit vectors `points` to its nearest, with weight 1 / sqrt(rank)."""
-    nearest = search(points, neighbors)[0]
+    return graph_of(search(points, neighbors)[0])
+
+
+def graph_of(nearest: np.ndarray) -> Graph:
+    """Make the plain graph from each point's `nearest`, in order."""
     links = _linked(nearest, np.ones(nearest.shape), power=0.5)
     return links + links.T
 

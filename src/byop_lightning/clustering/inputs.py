@@ -1,7 +1,7 @@
 """Checking embeddings and labels as people hold them: in arrays, tensors, lists or data frames."""
 
-from collections.abc import Sequence
-from numbers import Real
+from collections.abc import Iterable, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,33 @@ def number_classes(y: Any, num_rows: int) -> tuple[np.ndarray, np.ndarray]:
     classes = sorted({each for each in given if each is not None})
     places = {each: place for place, each in enumerate(classes)}
     return np.array(classes), np.array([places.get(each, -1) for each in given])
+
+
+def number_answers(
+    junk: Iterable[int], excluded: Iterable[tuple[int, Any]], classes: np.ndarray, given: np.ndarray
+) -> tuple[np.ndarray, list[tuple[int, int]]]:
+    """Return a mask of the `junk` rows, and the `excluded` pairs with their classes' places."""
+    places, is_junk = {name: place for place, name in enumerate(classes.tolist())}, given < -1
+
+    def checked(row: Any, name: str) -> int:
+        is_row = (
+            isinstance(row, Integral) and not isinstance(row, bool) and 0 <= int(row) < len(given)
+        )
+        require(is_row, f"{name} has {row!r}, and the rows of X are 0 to {len(given) - 1}.")
+        return int(row)
+
+    for row in junk:
+        require(given[checked(row, "junk")] < 0, f"Row {row} is in junk, and has a class in y.")
+        is_junk[row] = True
+    pairs = []
+    for row, name in excluded:
+        require(name in places, f"excluded has the class {name!r}, which is not in y.")
+        require(
+            given[checked(row, "excluded")] != places[name],
+            f"Row {row} is both in and not in {name!r}.",
+        )
+        pairs.append((int(row), places[name]))
+    return is_junk, pairs
 
 
 def _class_of(value: Any, row: int) -> Any:

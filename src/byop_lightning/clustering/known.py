@@ -8,13 +8,11 @@ Axes: N points, D features, C known classes.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 from sklearn.isotonic import IsotonicRegression
-from sklearn.linear_model import LogisticRegression
 
 from byop_lightning.clustering.claims import claims
 from byop_lightning.clustering.graph import Graph, around, diffuse, one_hot, plain_graph
-from byop_lightning.clustering.ridge import MOST_ANCHORS, evenly, fit_ridge, scores_of
+from byop_lightning.clustering.ridge import MOST_ANCHORS, chance_right, evenly, fit_ridge, scores_of
 
 FOLDS, STEPS = 5, 3
 BALANCE = 0.6
@@ -59,14 +57,14 @@ def recognize(
     say = np.where(is_labeled, min(1, 2 * share), 1).astype(np.float32)
     votes = diffuse(graph, np.c_[chance * say, say], STEPS)
     chance = votes[:, 0] / votes[:, 1].clip(1e-9)
-    chance_right = _chance_right(margin, is_test, (classes == labels)[is_test])
     threshold = np.interp(is_labeled.mean(), LABELED_SHARE, THRESHOLD)
     is_known = (chance * np.sqrt(likeness) > threshold) & _has_company(points, labels, classes)
     is_claimed = (claims(moved, graph, labels, scores) == classes) & ~is_labeled
     # The more of a claim had been missed, the less those chances are worth.
     missed = np.bincount(classes, is_claimed & ~is_known) / np.bincount(classes, is_claimed).clip(1)
     chance = chance + (1 - chance) * missed[classes] * is_claimed
-    return Recognition(classes, is_known | is_claimed, chance, chance_right)
+    is_right = chance_right(margin, margin[is_test], (classes == labels)[is_test])
+    return Recognition(classes, is_known | is_claimed, chance, is_right)
 
 
 def _cross_fitted(
@@ -153,11 +151,3 @@ def _chance_known(pool: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, fl
         np.r_[pool, members], np.repeat([0, 1], sizes), sample_weight=np.repeat(sizes[::-1], sizes)
     )[: len(pool)]
     return np.minimum(1, share * is_member / (1 - is_member)), share
-
-
-def _chance_right(margin: np.ndarray, is_test: np.ndarray, is_right: np.ndarray) -> np.ndarray:
-    """Fit the chance of the right class to the `margin` [N], on the held-out points."""
-    # A wrong tie and a right clear lead keep the fit finite where no test point is wrong.
-    margins, outcomes = np.r_[margin[is_test], 0, 1], np.r_[is_right, False, True]
-    fit = LogisticRegression(C=100).fit(margins[:, None], outcomes)
-    return expit(fit.coef_[0, 0] * margin + fit.intercept_[0])

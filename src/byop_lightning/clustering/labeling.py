@@ -43,7 +43,7 @@ def label_rows(
         points: The same, whitened and centred.
     """
     labels, confidence, graph = given.copy(), np.ones(len(given)), None
-    if (open_pool or count == 0) and given.max() >= 0 > given.min():
+    if open_pool and given.max() >= 0 > given.min():
         moved, graph = smoothed_graph(points)
         known = recognize(points, moved, graph, given)
         labels, confidence = _name_known(known, graph, given, count)
@@ -72,14 +72,13 @@ def _name_known(
     known: Recognition, graph: Graph, given: np.ndarray, count: Count
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fill in the known classes, leave -1 for the novel rows, and return the confidence too."""
-    looks_novel = (given < 0) & ~known.is_known & (count != 0)
+    looks_novel = (given < 0) & ~known.is_known
     is_novel = looks_novel & (around(graph, looks_novel[:, None])[:, 0] >= LEAST_NOVEL_SHARE)
     if count != "auto" and is_novel.sum() < count:
         least_known = np.argsort(np.where(given < 0, known.chance_known, np.inf))[:count]
         is_novel[least_known] = given[least_known] < 0
     labels = np.where((given < 0) & ~is_novel, known.classes, given)
-    chance_known = 1 if count == 0 else known.chance_known
-    confidence = known.chance_right * np.sqrt(chance_known * support(graph, labels + 1))
+    confidence = known.chance_right * np.sqrt(known.chance_known * support(graph, labels + 1))
     return labels, np.where(given < 0, confidence, 1)
 
 

@@ -77,7 +77,9 @@ class Reference:
 
     def vote(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Let the nearest rows vote, and return the first three fields of a `Judgement`."""
-        nearest, similarities = search(self._points(self.features), VOTERS, self._points(features))
+        nearest, similarities = search(
+            self.whitened(self.features), VOTERS, self.whitened(features)
+        )
         weights, labels = rank_weights(nearest.shape[1]), self.labels[nearest]
         votes = np.zeros((len(nearest), self.num_labels))
         np.add.at(votes, (np.arange(len(votes))[:, None], labels), weights)
@@ -86,7 +88,8 @@ class Reference:
         novelty = novelty_of(nearest, similarities, self.spread)
         return votes.clip(max=1), confidence.clip(max=1), novelty
 
-    def _points(self, features: np.ndarray) -> np.ndarray:
+    def whitened(self, features: np.ndarray) -> np.ndarray:
+        """Whiten, centre and normalise `features` [M, D] as the fitted ones were."""
         return normalize(features @ self.whitening - self.mean)
 
 

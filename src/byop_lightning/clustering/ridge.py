@@ -5,6 +5,8 @@ Axes: N points, D features, A anchors (the labelled points that it learns from),
 
 import numpy as np
 from scipy import linalg
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
 
 from byop_lightning.clustering.graph import one_hot
 
@@ -46,6 +48,13 @@ def left_out_scores(anchors: np.ndarray, classes: np.ndarray, count: int) -> np.
     """Score each anchor as a fit on all the others would, [A, C]."""
     inverse, targets = linalg.inv(_gram(anchors)), one_hot(classes, count).toarray()
     return targets - inverse @ targets / inverse.diagonal()[:, None]
+
+
+def chance_right(margins: np.ndarray, tested: np.ndarray, is_right: np.ndarray) -> np.ndarray:
+    """Turn `margins` into chances, by how often held-out points with `tested` ones were right."""
+    # A wrong tie and a right clear lead keep the fit finite where no test point is wrong.
+    fit = LogisticRegression(C=100).fit(np.r_[tested, 0, 1][:, None], np.r_[is_right, False, True])
+    return expit(fit.coef_[0, 0] * margins + fit.intercept_[0])
 
 
 def _gram(anchors: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any
 from byop_lightning.utils.errors import require
 
 CONFIG_VERSION = 2
-ADDED_KEYS: dict[str, Any] = {"granularity": 1}
+ADDED_KEYS: dict[str, Any] = {"granularity": 1, "previous": None}
 """Each key that version 1 lacked, with the value under which a run behaves as it did then."""
 _FIRST_HOMES = {
     "labelers": ["PartitionLabeler"],

@@ -13,7 +13,7 @@ GROUPS = ("experiment", "data", "recipe", "prior", "labeler", "loss", "backbone"
 # Hydra's grammar rejects many ordinary paths, so these values never pass through it.
 PATH_KEYS = {
     *("data.root", "data.labeled", "data.unlabeled", "data.file", "data.truth"),
-    *("data.labels", "data.images", "cache_dir", "pretrained"),
+    *("data.labels", "data.images", "cache_dir", "pretrained", "previous"),
 }
 
 

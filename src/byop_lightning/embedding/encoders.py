@@ -63,6 +63,9 @@ class FeatureEncoder:
 
     Args:
         is_shared: Every rank makes the same calls, and embeds its own share of the images.
+
+    Attributes:
+        keys: The `content_key` of each file so far, so that none is read again for it.
     """
 
     def __init__(
@@ -79,6 +82,7 @@ class FeatureEncoder:
         self.model_fingerprint = backbone.fingerprint()
         name = f"{self.model_fingerprint}-{self.precision}.sqlite"
         self.cache = FeatureCache(cache_root(cache_dir) / "features" / name)
+        self.keys: dict[Path, str] = {}
         # Every pass has this many rows, so that rounding never depends on an image's company.
         self.rows_per_pass = 4 if self.device.type == "cpu" else 32
 
@@ -99,6 +103,9 @@ class FeatureEncoder:
         """The features [N, D], and the reason for each failure."""
         failures: dict[int, str] = {}
         keys = _content_keys(images, failures)
+        self.keys |= {
+            file: key for row, key in keys.items() if isinstance(file := images[row], Path)
+        }
         features = np.zeros((len(images), self.backbone.feature_dim), np.float32)
         if missing := self.cache.fill(keys, features):
             # Other jobs wait here, and then find the work done. A job's ranks have a lock each.

@@ -75,22 +75,28 @@ def content_key(source: ImageSource) -> str:
 
 def decode(source: ImageSource, side: int, channels: int = 3) -> np.ndarray:
     """Return uint8 pixels [side, side, channels]. The image is squeezed, never cropped."""
-    if isinstance(source, np.ndarray):
-        image = Image.fromarray(source[..., 0] if source.shape[-1] == 1 else source)
-    else:
-        image = _read(source, side)
-    image = image.convert("RGB" if channels == 3 else "L")
+    image = as_picture(source, side, channels)
     image = image.resize((side, side), Image.Resampling.BICUBIC, reducing_gap=3)
     return np.asarray(image).reshape(side, side, channels)
 
 
-def _read(path: Path, side: int) -> Image.Image:
+def as_picture(source: ImageSource, side: int | None = None, channels: int = 3) -> Image.Image:
+    """Return the upright image in its own shape. With `side`, it may be shrunk towards that."""
+    if isinstance(source, np.ndarray):
+        image = Image.fromarray(source[..., 0] if source.shape[-1] == 1 else source)
+    else:
+        image = _read(source, side)
+    return image.convert("RGB" if channels == 3 else "L")
+
+
+def _read(path: Path, side: int | None) -> Image.Image:
     too_large = f"more than the limit of {MAX_PIXELS // 10**6} megapixels"
     try:
         with _own_limit, Image.open(path, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise UnreadableImage(too_large)
-            image.draft(None, (side, side))  # A JPEG then decodes at down to an eighth of its size.
+            if side:  # A JPEG then decodes at down to an eighth of its size.
+                image.draft(None, (side, side))
             return upright(image)
     except Image.DecompressionBombError as error:
         raise UnreadableImage(too_large) from error

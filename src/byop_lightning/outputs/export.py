@@ -85,7 +85,8 @@ def _lay_out(
         for assignment, image in zip(assignments, images, strict=True):
             source = image if isinstance(image, Path) else Path(assignment.id)
             has_file = source.is_absolute()
-            path = _free_path(draft / _folder_name(assignment), source, has_file, taken)
+            name = (source.stem, source.suffix) if has_file else (source.name, ".png")
+            path = free_path(draft / _folder_name(assignment), *name, taken)
             path.parent.mkdir(parents=True, exist_ok=True)
             if not has_file:
                 pixels = np.asarray(image)
@@ -103,11 +104,11 @@ def _folder_name(assignment: Assignment) -> str:
     return "known_" + re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", assignment.known_class)[:60]
 
 
-def _free_path(folder: Path, source: Path, has_file: bool, taken: dict[str, int]) -> Path:
+def free_path(folder: Path, stem: str, suffix: str, taken: dict[str, int]) -> Path:
     """Find an unused name in `folder`, by adding a number. Letter case does not count."""
-    name = source.name if has_file else f"{source.name}.png"
+    name = stem + suffix
     key = unicodedata.normalize("NFC", str(folder / name)).casefold()
     taken[key] = taken.get(key, 0) + 1
     if taken[key] == 1:
         return folder / name
-    return _free_path(folder, Path(f"{source.stem}_{taken[key]}{source.suffix}"), has_file, taken)
+    return free_path(folder, f"{stem}_{taken[key]}", suffix, taken)

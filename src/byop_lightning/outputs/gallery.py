@@ -14,6 +14,7 @@ MAX_GROUPS_WITH_THUMBNAILS = 200
 
 class Cluster(NamedTuple):
     number: int
+    name: str | None
     size: int
     anchor: str | None
     nearest_known: str | None
@@ -34,18 +35,19 @@ def describe_clusters(result: Result) -> list[Cluster]:
     """Describe each cluster. The nearer an image is to its mean, the more typical it counts."""
     features, names, described = result.features, result.known_names, []
     is_shown = _is_worth_showing(result)
-    for number, anchor in enumerate(result.anchors):
+    for rank, number in enumerate(result.numbers.tolist()):
+        name, anchor = result.cluster_names.get(number), result.anchors[number]
         members = np.flatnonzero(result.clusters == number)
         if len(members) == 0:
-            described.append(Cluster(number, 0, None, None, 0.0, [], []))
+            described.append(Cluster(number, name, 0, None, None, 0.0, [], []))
             continue
         shown = members[is_shown[members]] if is_shown[members].any() else members
         center = normalize(features[shown].mean(axis=0, keepdims=True))[0]
         similarities = result.known_centers @ center
         nearest = names[similarities.argmax()] if names else None
-        ends = _ends(result, shown, features[shown] @ center, number)
+        ends = _ends(result, shown, features[shown] @ center, rank)
         similarity = float(similarities.max(initial=-1))
-        described.append(Cluster(number, len(members), anchor, nearest, similarity, *ends))
+        described.append(Cluster(number, name, len(members), anchor, nearest, similarity, *ends))
     return described
 
 

@@ -23,7 +23,9 @@ def write_report(path: Path, result: Result) -> None:
     clusters, overview = result.clusters, {}
     sample = np.random.default_rng(0).permutation(len(clusters))[:MAP_POINTS]
     if result.num_clusters:
-        bars = figures.prior_bars(result.estimated_prior, result.true_prior)
+        bars = figures.prior_bars(
+            np.sort(result.estimated_prior[result.numbers])[::-1], result.true_prior
+        )
         overview["Estimated class sizes"] = bars
     overview[f"Map of {len(sample):,} images (t-SNE)"] = figures.cluster_map(
         result.features[sample], clusters[sample]
@@ -39,7 +41,9 @@ def write_report(path: Path, result: Result) -> None:
         known=describe_known(result),
         doubts=describe_doubts(result),
         overview=_as_images(overview),
-        details=_as_images(_details(result)),
+        details=_as_images(_details(result) if result.history else {}),
+        checked=result.checked,
+        num_confirmed=None if result.is_confirmed is None else result.is_confirmed.sum(),
         scores=score_table(result.scores),
         passed_over=result.passed_over,
         num_skipped=len(result.skipped),

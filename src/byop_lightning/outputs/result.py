@@ -1,7 +1,7 @@
 """What a run found, as plain data. Every output is made from this alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -24,6 +24,14 @@ class Doubts(NamedTuple):
     """The labelled rows that look wrong, each with its likelier class."""
 
 
+class Checked(NamedTuple):
+    """What a person's labels on a random sample say. An estimate has its value, low and high."""
+
+    size: int
+    accuracy: Sequence[float]
+    shares: Sequence[tuple[str, Sequence[float]]]
+
+
 @dataclass
 class Result:
     """Axes: N unlabelled images, D features, Cb known classes, Cn clusters.
@@ -36,7 +44,7 @@ class Result:
         confidences: Of each choice, [N].
         doubts: None if the run did not look for any.
         known_centers: The mean feature of each known class, of unit length, [Cb, D].
-        estimated_prior: Descending, [Cn].
+        estimated_prior: [Cn]. It is descending, but after a review.
         true_prior: Descending. Empty without a truth.
         truth: Each image's place in `known_names` and then `novel_names`, or -1, [N].
         history: A row for each epoch.
@@ -45,6 +53,8 @@ class Result:
         warning: What the reader must know before trusting the rest.
         skipped: The reason for each file that could not be read.
         passed_over: Sentences on what was not taken for an image.
+        cluster_names: Those that a person has given, by number.
+        is_confirmed: Whether a person chose each label, [N]. None without a review.
     """
 
     ids: list[str]
@@ -59,16 +69,25 @@ class Result:
     known_names: list[str]
     known_centers: np.ndarray
     estimated_prior: np.ndarray
-    true_prior: np.ndarray
-    truth: np.ndarray
-    novel_names: list[str]
-    scores: dict[str, float]
-    history: list[Row]
-    settings: dict[str, Any]
-    count: dict[str, Any] | None
-    warning: str | None
-    skipped: dict[str, str]
-    passed_over: list[str]
+    true_prior: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    truth: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    novel_names: list[str] = field(default_factory=list)
+    scores: dict[str, float] = field(default_factory=dict)
+    history: list[Row] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
+    count: dict[str, Any] | None = None
+    warning: str | None = None
+    skipped: dict[str, str] = field(default_factory=dict)
+    passed_over: list[str] = field(default_factory=list)
+    cluster_names: dict[int, str] = field(default_factory=dict)
+    is_confirmed: np.ndarray | None = None
+    checked: Checked | None = None
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """The clusters to show. A review keeps their numbers, and so leaves gaps."""
+        is_shown = (self.estimated_prior > 0) | (self.is_confirmed is None)
+        return np.flatnonzero(is_shown)
 
     @property
     def num_clusters(self) -> int:
@@ -89,7 +108,12 @@ class Result:
         columns = self.ids, self.choices, self.confidences, self.known_names, self.anchors
         if self.doubts is None:
             return assignments_of(*columns)
-        rows, split = assignments_of(*columns, self.doubts.fits_nothing), len(self.labeled_ids)
+        rows = assignments_of(*columns, self.doubts.fits_nothing, self.cluster_names)
+        for row in np.flatnonzero(
+            False if self.is_confirmed is None else self.is_confirmed
+        ).tolist():
+            rows[row].source = "confirmed"
+        split = len(self.labeled_ids)
         for row, original in enumerate(self.doubts.originals[split:].tolist()):
             if original != split + row:
                 rows[row].copy_of = self.image(original)[0]

@@ -73,11 +73,11 @@ def doubts_text(doubts: Doubts | None) -> str:
 
 
 def counts_text(assignments: Sequence[Assignment]) -> str:
-    """Count the images of each known class and each cluster, and those that fit nothing."""
+    """Count the images of each name and each other cluster, and those that fit nothing."""
     placed = [each for each in assignments if not each.fits_nothing]
-    known = Counter(each.known_class for each in placed if each.known_class is not None)
-    clusters = Counter(each.cluster for each in placed if each.cluster is not None)
-    rows = [*known.most_common(), *((f"cluster {c}", size) for c, size in sorted(clusters.items()))]
+    named = Counter(each.name for each in placed if each.name is not None)
+    clusters = Counter(each.cluster or 0 for each in placed if each.name is None)
+    rows = [*named.most_common(), *((f"cluster {c}", size) for c, size in sorted(clusters.items()))]
     if assignments[0].fits_nothing is not None:
         rows.append(("fits nothing", len(assignments) - len(placed)))
     return tabulate(rows, ["Class", "Images"], disable_numparse=[0])

@@ -52,5 +52,9 @@ def _copies(result: Result, doubts: Doubts) -> Listing:
         rows = np.flatnonzero(doubts.originals == first)
         classes = np.unique(result.labeled_classes[rows[rows < len(result.labeled_ids)]])
         images = [thumbnail(*result.image(row)) for row in rows[:MOST_COPIES_SHOWN]]
-        groups.append(CopyGroup(images, len(rows), [result.known_names[each] for each in classes]))
+        groups.append(
+            CopyGroup(
+                images, len(rows), [result.known_names[each] for each in classes[classes >= 0]]
+            )
+        )
     return Listing(groups, len(firsts))

@@ -31,11 +31,15 @@ class Assignment(_Place):
         fits_nothing: Whether that place is only the closest. None if the run cannot tell.
         anchor: The id of the image that stands for its cluster.
         copy_of: The id of the first image that it is a copy or near-copy of.
+        name: Of its known class, or the one that a review has given its cluster.
+        source: `guessed`, or `confirmed` in a review.
     """
 
     fits_nothing: bool | None = None
     anchor: str | None = None
     copy_of: str | None = None
+    name: str | None = None
+    source: str = "guessed"
 
 
 def assignments_of(
@@ -45,6 +49,7 @@ def assignments_of(
     base_names: Sequence[str],
     anchors: Sequence[str | None] = (),
     fits_nothing: np.ndarray | None = None,
+    cluster_names: dict[int, str] | None = None,
 ) -> list[Assignment]:
     """Make a row for each image. `choices` holds its base class, or Cb plus its cluster."""
     split, rows = len(base_names), []
@@ -54,15 +59,22 @@ def assignments_of(
         cluster, known = (choice - split, None) if choice >= split else (None, base_names[choice])
         rows.append(row := Assignment(name, cluster, known, 0.0 if flag else round(confidence, 4)))
         row.fits_nothing = flag
-        if anchors and row.cluster is not None:
-            row.anchor = anchors[row.cluster]
+        if not flag:
+            row.name = known if cluster is None else (cluster_names or {}).get(cluster)
+        if cluster is not None and cluster < len(anchors):
+            row.anchor = anchors[cluster]
     return rows
 
 
 def write_assignments(path: Path, assignments: Iterable[Assignment]) -> None:
     flags = {True: 1, False: 0, None: None}
-    rows = ((*each, flags[each.fits_nothing], each.anchor, each.copy_of) for each in assignments)
-    write_csv(path, [*Assignment._fields, "fits_nothing", "anchor", "copy_of"], rows)
+    rows = (
+        (*each, flags[each.fits_nothing], each.anchor, each.copy_of, each.name, each.source)
+        for each in assignments
+    )
+    write_csv(
+        path, [*Assignment._fields, "fits_nothing", "anchor", "copy_of", "name", "source"], rows
+    )
 
 
 def read_assignments(path: Path) -> list[Assignment]:
@@ -71,9 +83,9 @@ def read_assignments(path: Path) -> list[Assignment]:
         with path.open(encoding="utf-8-sig", newline="") as file:
             return [
                 Assignment(
-                    _as_typed(row["id"]),
+                    as_typed(row["id"]),
                     None if row["known_class"] else int(row["cluster"]),
-                    _as_typed(row["known_class"]) or None,
+                    as_typed(row["known_class"]) or None,
                     float(row["confidence"]),
                 )
                 for row in csv.DictReader(file)
@@ -94,12 +106,13 @@ def _as_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
 
 
-def _as_typed(cell: str) -> str:
+def as_typed(cell: str) -> str:
+    """Take off the apostrophe that `write_csv` has put on."""
     return cell[1:] if cell[:1] == "'" and cell[1:].startswith(_FORMULA_STARTS) else cell
 
 
-def write_prior(path: Path, estimated: np.ndarray, true: np.ndarray) -> None:
-    """Write prior.csv. Both priors are descending, and pair up by rank."""
+def write_prior(path: Path, numbers: np.ndarray, estimated: np.ndarray, true: np.ndarray) -> None:
+    """Write prior.csv, for the clusters with these `numbers`. The priors pair up by rank."""
     header = ["cluster", "estimated", "true"] if len(true) else ["cluster", "estimated"]
-    rows = zip_longest(range(len(estimated)), estimated, true[: len(estimated)], fillvalue=0.0)
+    rows = zip_longest(numbers.tolist(), estimated[numbers], true[: len(numbers)], fillvalue=0.0)
     write_csv(path, header, ([row[0], *map(float, row[1 : len(header)])] for row in rows))

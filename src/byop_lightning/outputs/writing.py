@@ -11,9 +11,13 @@ from byop_lightning.outputs.tables import write_assignments, write_csv, write_pr
 def write_outputs(folder: Path, result: Result, export: str | None) -> None:
     """Write the files. `export` is `links`, `copies` or None."""
     write_assignments(folder / "assignments.csv", result.assignments)
-    write_prior(folder / "prior.csv", result.estimated_prior, result.true_prior)
-    if result.skipped:
-        write_csv(folder / "skipped.csv", ["id", "reason"], result.skipped.items())
+    write_prior(folder / "prior.csv", result.numbers, result.estimated_prior, result.true_prior)
+    write_skipped(folder, result)
     write_report(folder / "report.html", result)
     if export:
         export_clusters(folder, result.assignments, result.images, export)
+
+
+def write_skipped(folder: Path, result: Result) -> None:
+    if result.skipped:
+        write_csv(folder / "skipped.csv", ["id", "reason"], result.skipped.items())

@@ -12,6 +12,7 @@ from byop_lightning.outputs.export import check_images_exist, check_links_work, 
 from byop_lightning.outputs.tables import read_assignments
 from byop_lightning.runs.folder import RunFolder
 from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.ownership import REVIEW
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +50,8 @@ def _images(ids: list[str], config: Config) -> list[ImageSource]:
 
 def collapse_of(folder: RunFolder) -> str | None:
     """The warning for a run whose clusters have collapsed. None without readable tables."""
+    if (folder.path / REVIEW).exists():
+        return None  # A person has looked, and may have merged and renumbered them.
     try:
         assignments = read_assignments(folder.path / "assignments.csv")
         num_clusters = len((folder.path / "prior.csv").read_bytes().splitlines()) - 1

@@ -15,7 +15,15 @@ from byop_lightning.config.migration import migrated
 from byop_lightning.config.overrides import PATH_KEYS, is_for_hydra
 from byop_lightning.config.settings import HOUSEKEEPING, Config, config_hash, flatten
 from byop_lightning.utils.errors import InputError, require
-from byop_lightning.utils.ownership import EXPORT, RESULT_FILES, RUN_NAMES, holds_run
+from byop_lightning.utils.ownership import (
+    EXPORT,
+    RESULT_FILES,
+    REVIEW,
+    REVIEW_TABLES,
+    RUN_NAMES,
+    Ledger,
+    holds_run,
+)
 from byop_lightning.utils.storage import RUN_MARKER, remove_drafts, write_text
 
 
@@ -38,6 +46,10 @@ class RunFolder:
     def resume_command(self) -> str:
         return f"python -m byop_lightning resume={shlex.quote(str(self.path))}"
 
+    @property
+    def review_command(self) -> str:
+        return f"python -m byop_lightning.review run={shlex.quote(str(self.path))}"
+
     def read_config(self) -> Config:
         require(self.config_file.is_file(), f"{self.path} holds no run: it has no config.yaml.")
         foreign = f"{self.config_file} is damaged, or is not a run's. Choose another folder."
@@ -56,7 +68,7 @@ class RunFolder:
         remedy = "Choose another hydra.run.dir."
         if self.is_ours:
             replaced = {(self.path / name).resolve() for name in (".", *RUN_NAMES)}
-            for key in ("pretrained", "data.file", "data.labels", "data.truth"):
+            for key in ("pretrained", "previous", "data.file", "data.labels", "data.truth"):
                 value = flatten(config).get(key)
                 require(
                     not value or Path(value).resolve() not in replaced,
@@ -92,6 +104,14 @@ class RunFolder:
         """Refuse to put `config` where it would destroy another run, unless it says so."""
         stored = self.read_config() if self.config_file.exists() else None
         remedy = "Choose another hydra.run.dir, or add overwrite=true."
+        if (review := self.path / REVIEW).exists():
+            from byop_lightning.answers.store import Store
+
+            require(
+                len(Store(review).actions()) == 1,
+                f"{self.path} holds a review, whose answers would be lost. Choose another "
+                "hydra.run.dir, and name this one as previous=.",
+            )
         if config["overwrite"]:
             return
         require(not self.is_finished, f"{self.path} holds a finished run. {remedy}")
@@ -139,6 +159,14 @@ class RunFolder:
     def clear_results(self) -> None:
         for name in RESULT_FILES:
             (self.path / name).unlink(missing_ok=True)
+
+    def clear_review(self) -> None:
+        """Delete a review without answers, and its tables if they are as it wrote them."""
+        ledger = Ledger(self.path)
+        (self.path / REVIEW).unlink(missing_ok=True)
+        for name in REVIEW_TABLES:
+            if (self.path / name).exists() and ledger.is_unchanged(name):
+                (self.path / name).unlink()
 
 
 def _lies_in(path: Path, folder: Path) -> bool:

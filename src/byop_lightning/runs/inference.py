@@ -11,6 +11,9 @@ import torch
 from sklearn.utils import check_array
 from torch import Tensor
 
+from byop_lightning.answers.predicting import by_renaming, by_vote
+from byop_lightning.answers.review import Review
+from byop_lightning.answers.store import Store
 from byop_lightning.clustering.inputs import check_rows, unit_rows, untensored
 from byop_lightning.config.build import require_trusted
 from byop_lightning.config.checks import check_values
@@ -31,6 +34,7 @@ from byop_lightning.training.evaluation import final_logits
 from byop_lightning.training.verdict import Verdict
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.hardware import choose_device
+from byop_lightning.utils.ownership import REVIEW
 from byop_lightning.utils.progress import progress_bar
 from byop_lightning.utils.storage import absolute, cache_root, check_writable
 
@@ -65,6 +69,9 @@ class TrainedRun:
             method: Any = build_objective(config, record["stage"], facts)
             self.encoder = None if is_given_features(config) else self._encoder(facts["side"])
         self.width, self.verdict = len(facts["mean"]), Verdict.among(record["findings"])
+        store = Store(folder.path / REVIEW)
+        review = Review.stored_in(store) if store.path.exists() else None
+        self.review = review if review and (config["previous"] or not review.is_untouched) else None
         weights = objective_weights(checkpoint)
         check_fit(method.state_dict(), weights)
         method.load_state_dict(weights)
@@ -80,14 +87,22 @@ class TrainedRun:
         return FeatureEncoder(model, self.cache_dir, self.accelerator, self.config["precision"])
 
     def assign(self, ids: Sequence[str], inputs: Tensor, open_pool: bool) -> list[Assignment]:
-        """Give each of `inputs` a known class or a cluster, numbered as in training."""
-        names, verdict, fits_nothing = self.result["base_names"], self.verdict, None
-        if verdict and verdict.reference:
-            voters = verdict.reference.from_label(0 if open_pool else len(names))
+        """Give each of `inputs` a known class or a cluster, as the run or its review has them."""
+        names, fitted = self.result["base_names"], self.verdict and self.verdict.reference
+        if self.review and fitted:
+            return by_vote(self.review.labels, fitted, ids, unit_rows(inputs.numpy()), open_pool)
+        fits_nothing = None
+        if fitted:
+            voters = fitted.from_label(0 if open_pool else len(names))
             votes, confidences, _, fits_nothing = voters.judge(unit_rows(inputs.numpy()))
             choices = votes.argmax(axis=1)
-        if not (verdict and verdict.reference and verdict.is_final):
+        if not (fitted and self.verdict and self.verdict.is_final):
             choices, confidences = self._ask_heads(inputs, open_pool)
+        if self.review:
+            # Without an inventory there was no previous run, so groups have the run's own ids.
+            stored = self.result.get("inventory")
+            by_run = stored["choices"].numpy() if stored else self.review.images.closest - 1
+            return by_renaming(self.review.labels, by_run, ids, choices, confidences)
         anchors = self.result.get("anchors", ())
         return assignments_of(ids, choices, confidences, names, anchors, fits_nothing)
 
@@ -126,7 +141,7 @@ def predict_images(
 
     Returns:
         A named tuple for each image: `id`, `cluster`, `known_class` and `confidence`. It also has
-        the attributes `anchor` and `fits_nothing`, which marks a kind that the run never saw.
+        the attributes `name`, `anchor` and `fits_nothing`, which marks a kind never seen.
     """
     given = _given_features(images)
     sources = _sources(images) if given is None else []

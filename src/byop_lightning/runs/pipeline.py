@@ -4,13 +4,14 @@ import contextlib
 import logging
 
 from byop_lightning.config.build import build
-from byop_lightning.functional.gathering import from_first_rank, rank
+from byop_lightning.functional.gathering import from_first_rank, on_each_rank, rank
 from byop_lightning.outputs.export import check_links_work, retire_export
 from byop_lightning.outputs.history import HistoryFile, RunLog
 from byop_lightning.runs.environment import write_environment
 from byop_lightning.runs.job import Job
 from byop_lightning.runs.plan import Plan
 from byop_lightning.runs.preparation import embed_data, plan_run
+from byop_lightning.runs.previous import read_previous
 from byop_lightning.runs.results import write_results
 from byop_lightning.runs.training import Training
 from byop_lightning.training.monitor import Monitor, Row
@@ -25,6 +26,7 @@ def run(job: Job) -> None:
     if job.config["export"] == "links":
         from_first_rank(lambda: check_links_work(folder.path))
     plan = plan_run(job.config, job.images, None if job.replaces_run else folder.checkpoint)
+    earlier = on_each_rank(lambda: read_previous(plan) if rank() == 0 else None)
     embed_data(plan)
     from_first_rank(lambda: _begin(job, plan))
     with contextlib.ExitStack() as stack:
@@ -43,7 +45,7 @@ def run(job: Job) -> None:
         training = Training(plan, folder, Monitor(on_row))
         module = training.run()
         if rank() == 0:
-            write_results(plan, folder, module, training.monitor.rows, loggers)
+            write_results(plan, folder, module, training.monitor.rows, loggers, earlier)
 
 
 def _begin(job: Job, plan: Plan) -> None:
@@ -52,6 +54,7 @@ def _begin(job: Job, plan: Plan) -> None:
     folder.check_spares_images([*data.labeled.images, *data.unlabeled.images])
     if job.replaces_run:
         folder.clear_results()
+        folder.clear_review()
         retire_export(folder.path)
         folder.write_config(job.config)
     write_environment(plan, folder)

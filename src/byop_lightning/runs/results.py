@@ -8,17 +8,23 @@ from typing import Any
 import numpy as np
 from sklearn.preprocessing import normalize
 
+from byop_lightning.answers.reporting import batch_text
+from byop_lightning.answers.review import Review
 from byop_lightning.config.settings import is_given_features
 from byop_lightning.data.module import DiscoveryDataModule
 from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.networks.backbones import Backbone
 from byop_lightning.outputs.collapse import collapse_warning
+from byop_lightning.outputs.export import export_clusters
 from byop_lightning.outputs.history import Row, RunLog
 from byop_lightning.outputs.result import Doubts, Result
 from byop_lightning.outputs.scores import doubts_text, summary_text
-from byop_lightning.outputs.writing import write_outputs
+from byop_lightning.outputs.tables import read_assignments
+from byop_lightning.outputs.writing import write_outputs, write_skipped
 from byop_lightning.runs.folder import RunFolder
+from byop_lightning.runs.inventory import Inventory
 from byop_lightning.runs.plan import Plan
+from byop_lightning.runs.previous import go_on_from
 from byop_lightning.training.checkpoints import RECORD, read_checkpoint, write_checkpoint
 from byop_lightning.training.evaluation import Outcome
 from byop_lightning.training.features import extract_features
@@ -33,18 +39,42 @@ _IMAGES_FOR_A_MEAN = 50
 
 
 def write_results(
-    plan: Plan, folder: RunFolder, module: DiscoveryModule, rows: list[Row], logs: Sequence[RunLog]
+    plan: Plan,
+    folder: RunFolder,
+    module: DiscoveryModule,
+    rows: list[Row],
+    logs: Sequence[RunLog],
+    earlier: Review | None,
 ) -> None:
+    """Write the run's files. `earlier` is the review of its `previous` run."""
     assert module.outcome is not None
-    result = _result_of(plan, module.objective.backbone.to(plan.device), module.outcome, rows)
-    _complete_checkpoint(plan, folder, module, module.outcome, result.anchors)
-    write_outputs(folder.path, result, plan.config["export"])
+    backbone, extras = module.objective.backbone.to(plan.device), dict[str, Any]()
+    result = _result_of(plan, backbone, module.outcome, rows)
+    if plan.data.test is None:
+        inventory = Inventory.of(plan.data, backbone, result.assignments)
+        extras["inventory"] = inventory.packed(Verdict.among(plan.findings))
+    _complete_checkpoint(plan, folder, module, extras | {"anchors": result.anchors})
+    if earlier:
+        for name in ("assignments.csv", "prior.csv", "report.html"):
+            (folder.path / name).unlink(missing_ok=True)  # Those of an attempt that was stopped.
+        write_skipped(folder.path, result)
+        folder.clear_review()
+        run = go_on_from(earlier, plan, folder, inventory, result)
+        summary = batch_text(run.review.images, run.review.labels)
+        if plan.config["export"]:
+            assignments = read_assignments(folder.path / "assignments.csv")
+            export_clusters(folder.path, assignments, result.images, plan.config["export"])
+    else:
+        write_outputs(folder.path, result, plan.config["export"])
+        summary = summary_text(result)
     rows[-1] |= result.scores
     for each in logs:
         each.conclude(rows, result.scores)
     write_json(folder.path / "metrics.json", result.scores)
-    texts = summary_text(result), doubts_text(result.doubts)
-    log.info("\n%s\n\n%sReport: %s", *texts, folder.path / "report.html")
+    log.info(
+        "\n%s\n\n%sReport: %s", summary, doubts_text(result.doubts), folder.path / "report.html"
+    )
+    log.info("To name and correct the classes: %s", folder.review_command)
     if result.warning:
         log.warning("%s", result.warning)
 
@@ -116,17 +146,14 @@ def _features(data: DiscoveryDataModule, backbone: Backbone) -> tuple[np.ndarray
 
 
 def _complete_checkpoint(
-    plan: Plan,
-    folder: RunFolder,
-    module: DiscoveryModule,
-    outcome: Outcome,
-    anchors: list[str | None],
+    plan: Plan, folder: RunFolder, module: DiscoveryModule, extras: dict[str, Any]
 ) -> None:
-    """Add what `predict` needs."""
-    result: dict[str, Any] = {
+    """Add what `predict` and a review need."""
+    outcome = module.outcome
+    assert outcome is not None
+    result: dict[str, Any] = extras | {
         "head": outcome.head,
         "numbering": outcome.numbering.tolist(),
-        "anchors": anchors,
         "base_names": plan.data.base_names,
         "channels": plan.data.channels,
         "architecture": getattr(module.objective.backbone, "architecture", None),

@@ -36,6 +36,7 @@ def resume(path: Path, overrides: list[str], trust: str | None) -> None:
         if "export" in given and config["export"]:
             export_run(folder, config)
         log.info("This run has finished. Its report is %s", path / "report.html")
+        log.info("To name and correct the classes: %s", folder.review_command)
         warn_of_collapse(folder)
         return None
 

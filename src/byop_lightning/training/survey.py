@@ -35,7 +35,7 @@ def survey(
         is_adaptive: The heads are only to learn these clusters, and find none of their own.
     """
     log.info("Looking for the classes.")
-    model.fit(_features(backbone, data, np.arange(len(data.labels))), data.labels)
+    model.fit(features_of(backbone, data, np.arange(len(data.labels))), data.labels)
     labels, is_fixed = model.closest_labels_, data.inputs.dim() == 2
     is_novel = labels >= data.num_base
     _tell(model, is_novel.sum(), data)
@@ -59,12 +59,12 @@ def find_clusters(backbone: Backbone, data: DiscoveryDataModule, count: int) -> 
     # The labels that a survey has filled in are guesses, and so teach the estimator nothing.
     rows = np.r_[: data.num_labeled, np.flatnonzero(data.labels < 0)]
     model = ClassDiscovery(count, open_pool=False)
-    model.fit(_features(backbone, data, rows), data.labels[rows])
+    model.fit(features_of(backbone, data, rows), data.labels[rows])
     return model.closest_labels_[data.num_labeled :] - data.num_base
 
 
-def _features(backbone: Backbone, data: DiscoveryDataModule, rows: np.ndarray) -> np.ndarray:
-    """Fixed features come as they were given, and not as the heads see them, centred."""
+def features_of(backbone: Backbone, data: DiscoveryDataModule, rows: np.ndarray) -> np.ndarray:
+    """Return the features of `rows`. Fixed ones are as they were given, and not centred."""
     if data.inputs.dim() == 2:
         features = data.inputs[rows].cpu().numpy()
     else:

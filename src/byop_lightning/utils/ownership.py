@@ -1,6 +1,8 @@
 """Telling the files that we made from the user's, which we never replace or delete."""
 
+import itertools
 import json
+import os
 import re
 from pathlib import Path
 
@@ -13,6 +15,7 @@ RESULT_FILES = (
 EXPORT = "clusters"
 RUN_NAMES = ("config.yaml", *RESULT_FILES, EXPORT)
 """All that a run may replace in its folder."""
+REVIEW, REVIEW_TABLES = "review.sqlite", ("dataset.csv", "counts.csv")
 LEDGER = ".byop-made.json"
 # A file browser leaves these in any folder that it shows.
 _BROWSER_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}
@@ -27,7 +30,16 @@ def holds_run(folder: Path) -> bool:
 def is_run_output(name: str) -> bool:
     """Whether a run made the file or folder `name` that lies directly in its folder."""
     is_export = re.fullmatch(rf"{EXPORT}(-edited)?(-\d+)?", name)
-    return bool(is_export) or name in (*RUN_NAMES, "checkpoints", "wandb", RUN_MARKER, LEDGER)
+    is_kept = re.fullmatch(r"\w+-(before-review|edited)(-\d+)?\.(csv|html)", name)
+    return bool(is_export or is_kept) or name in (
+        *RUN_NAMES,
+        REVIEW,
+        *REVIEW_TABLES,
+        "checkpoints",
+        "wandb",
+        RUN_MARKER,
+        LEDGER,
+    )
 
 
 def run_that_owns(path: Path) -> Path | None:
@@ -36,7 +48,9 @@ def run_that_owns(path: Path) -> Path | None:
     for folder in filter(holds_run, real.parents):
         # Many file systems ignore letter case.
         name = real.relative_to(folder).as_posix().lower()
-        if name in (*RUN_NAMES, RUN_MARKER, LEDGER) or name.startswith(f"{EXPORT}/"):
+        if name in (*RUN_NAMES, REVIEW, *REVIEW_TABLES, RUN_MARKER, LEDGER) or name.startswith(
+            f"{EXPORT}/"
+        ):
             return folder
     return None
 
@@ -53,6 +67,16 @@ class Ledger:
 
     def is_unchanged(self, name: str) -> bool:
         return name in (marks := self._read()) and marks[name] == _fingerprint(self.folder / name)
+
+    def set_aside(self, name: str) -> Path | None:
+        """Rename the file `name` unless it is as we last wrote it, and return its new path."""
+        path = self.folder / name
+        if not os.path.lexists(path) or self.is_unchanged(name):
+            return None
+        reason = "edited" if name in self._read() else "before-review"
+        endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+        places = (path.with_stem(f"{path.stem}-{reason}{ending}") for ending in endings)
+        return path.rename(next(place for place in places if not os.path.lexists(place)))
 
     def _read(self) -> dict[str, str]:
         try:
