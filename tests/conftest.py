@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -10,6 +11,7 @@ os.environ["PYTHONPATH"] = str(Path(__file__).parent / "startup")
 import pytest
 from helpers import SHORT, paint_photos, run_command
 from hypothesis import settings
+from reviewing import KINDS, run_on, write_batch
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 settings.load_profile("seeded")
@@ -55,3 +57,17 @@ def tiny_model(tmp_path_factory):
 @pytest.fixture
 def photos(tmp_path):
     return paint_photos(tmp_path / "Photos (2024) été=1")
+
+
+@pytest.fixture(scope="session")
+def _squares(tmp_path_factory, private_cache):
+    write_batch(home := tmp_path_factory.mktemp("squares"), KINDS)
+    assert run_on(home, home / "run") == 0
+    return home
+
+
+@pytest.fixture
+def squares(_squares, in_empty_folder):
+    """The folder of some images, whose finished run is copied to `run`."""
+    shutil.copytree(_squares / "run", "run")
+    return _squares

@@ -136,8 +136,10 @@ def test_whitening_removes_what_varies_within_known_classes():
 def test_left_out_scores_are_those_of_a_fit_without_the_row():
     features, classes = blobs([5, 4, 3], noise=0.3)
     points, others = centered(features), np.arange(12) != 7
-    scores = kernel(points[[7]], points[others]) @ fit_ridge(points[others], classes[others], 3)
-    assert left_out_scores(points, classes, 3)[7] == pytest.approx(scores[0], abs=1e-5)
+    scores = kernel(points[[7]], points[others], 4) @ fit_ridge(
+        points[others], classes[others], 3, 4
+    )
+    assert left_out_scores(points, classes, 3, 4)[7] == pytest.approx(scores[0], abs=1e-5)
 
 
 def test_thinning_spares_the_small_classes():

@@ -11,7 +11,7 @@ import pytest
 import yaml
 from helpers import STORED, read_metrics, read_rows, run_command
 
-from byop_lightning import BenchmarkDataModule, predict_images, summarize
+from byop_lightning import BenchmarkDataModule, export, predict_images, review, summarize
 from byop_lightning.config import migration
 from byop_lightning.config.composing import compose
 from byop_lightning.config.settings import config_hash
@@ -96,3 +96,13 @@ def test_a_config_of_a_later_release_is_refused(capsys):
     file.write_text(yaml.safe_dump(later))
     assert run_command("resume=run") == 2
     assert "Upgrade" in capsys.readouterr().err
+
+
+def test_a_finished_run_can_be_reviewed_and_exported(stored):
+    rows = read_rows("runs/finished/assignments.csv")
+    name = next(row["id"] for row in rows if row["cluster"] == "0")
+    Path("answers.csv").write_text(f"id,label\n{name},new")
+    assert review.main(["run=runs/finished", "answers=answers.csv"]) == 0
+    assert export.main(["run=runs/finished", "format=folders", "out=out"]) == 0
+    assert any(Path("out/new").iterdir())
+    assert len(read_rows("runs/finished/assignments.csv")) == len(rows)

@@ -16,7 +16,7 @@ from byop_lightning.functional.neighbors import rank_weights, similarities_to
 
 FENCE = 2.5
 """Junk lies so many interquartile ranges above the upper quartile of the distances."""
-LEAST_LEAD = 0.5
+SHARPNESS, LEAST_LEAD = 2, 0.2
 """A label looks wrong if another class's score is higher by this much."""
 
 
@@ -48,8 +48,8 @@ def suspect_labels(points: np.ndarray, labels: np.ndarray) -> list[tuple[int, in
         return []
     points, labels = points[rows], labels[rows]
     anchors = evenly(labels, MOST_ANCHORS)
-    lesson = points[anchors], labels[anchors], count
-    scores = scores_of(points, points[anchors], fit_ridge(*lesson))
+    lesson = points[anchors], labels[anchors], count, SHARPNESS
+    scores = scores_of(points, points[anchors], fit_ridge(*lesson), SHARPNESS)
     scores[anchors] = left_out_scores(*lesson)
     leads = scores.max(axis=1) - scores[np.arange(len(rows)), labels]
     # A class's only row has nothing to be like.

@@ -14,7 +14,7 @@ from byop_lightning.clustering.claims import claims
 from byop_lightning.clustering.graph import Graph, around, diffuse, one_hot, plain_graph
 from byop_lightning.clustering.ridge import MOST_ANCHORS, chance_right, evenly, fit_ridge, scores_of
 
-FOLDS, STEPS = 5, 3
+FOLDS, STEPS, SHARPNESS = 5, 3, 4
 BALANCE = 0.6
 """A class's score is divided by its labels to this power, or rare classes would never win."""
 LABELED_SHARE, THRESHOLD = (0.03, 0.08), (0.1, 0.18)
@@ -82,8 +82,10 @@ def _cross_fitted(
     weights = np.zeros((len(anchors), FOLDS + 1, count), np.float32)
     for fold in range(FOLDS + 1):
         if (seen := folds[anchors] != fold).any():
-            weights[seen, fold] = fit_ridge(points[anchors[seen]], labels[anchors[seen]], count)
-    all_scores = scores_of(points, points[anchors], weights.reshape(len(anchors), -1))
+            weights[seen, fold] = fit_ridge(
+                points[anchors[seen]], labels[anchors[seen]], count, SHARPNESS
+            )
+    all_scores = scores_of(points, points[anchors], weights.reshape(len(anchors), -1), SHARPNESS)
     crowd = _nearby(graph, (labels < 0).astype(np.float32)[:, None]) + 1e-3
 
     classes, (likeness, margin) = np.zeros(len(labels), int), np.zeros((2, len(labels)))

@@ -13,7 +13,7 @@ from sklearn.preprocessing import normalize
 
 from byop_lightning.clustering.graph import SMOOTHING_NEIGHBORS, around, diffuse, graph_of, one_hot
 from byop_lightning.clustering.questions import most_covering
-from byop_lightning.clustering.ridge import MOST_ANCHORS, chance_right, evenly
+from byop_lightning.clustering.ridge import MOST_ANCHORS, chance_right, evenly, kernel
 from byop_lightning.functional.neighbors import similarities_to
 
 NEIGHBORS, CHOICES = 30, 5
@@ -149,7 +149,7 @@ class Learner:
         return rows[firsts[np.searchsorted(points, chosen)]]
 
     def _kernel(self, anchors: np.ndarray, points: np.ndarray) -> np.ndarray:
-        return np.exp(self._sharpness * (self.points[anchors] @ points.T - 1))
+        return kernel(self.points[anchors], points, self._sharpness)
 
     def _gram(self, anchors: np.ndarray) -> np.ndarray:
         """Return the kernel among the `anchors`, with its ridge, and renew the cache for them."""
@@ -168,9 +168,9 @@ class Learner:
         for start in range(0, len(self.points), BLOCK):
             part = slice(start, start + BLOCK)
             rows = [row[part] for row in self._cache.values()]
-            kernel = np.array(rows) if rows else self._kernel(anchors, self.points[part])
-            scores.append(kernel.T @ weights)
-            covered.append(kernel.max(axis=0, initial=0) ** (WIDE / self._sharpness))
+            block = np.array(rows) if rows else self._kernel(anchors, self.points[part])
+            scores.append(block.T @ weights)
+            covered.append(block.max(axis=0, initial=0) ** (WIDE / self._sharpness))
         return np.concatenate(scores), np.concatenate(covered)
 
     def _choices(

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from byop_lightning.clustering.graph import one_hot
 
-SHARPNESS, RIDGE = 4, 0.1
+RIDGE = 0.1
 MOST_ANCHORS = 3000
 """Solving takes time that grows with the cube of the anchors."""
 
@@ -27,26 +27,30 @@ def evenly(labels: np.ndarray, most: int) -> np.ndarray:
     return rows[places * each % sizes < each]
 
 
-def kernel(points: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+def kernel(points: np.ndarray, anchors: np.ndarray, sharpness: float) -> np.ndarray:
     """Return how alike unit vectors are, from 0 to 1, [N, A]."""
-    return np.exp(SHARPNESS * (points @ anchors.T - 1))
+    return np.exp(sharpness * (points @ anchors.T - 1))
 
 
-def fit_ridge(anchors: np.ndarray, classes: np.ndarray, count: int) -> np.ndarray:
+def fit_ridge(anchors: np.ndarray, classes: np.ndarray, count: int, sharpness: float) -> np.ndarray:
     """Return the weights [A, C] that turn a `kernel` into a score for each of `count` classes."""
     targets = one_hot(classes, count).toarray()
-    return linalg.solve(_gram(anchors), targets, assume_a="pos")
+    return linalg.solve(_gram(anchors, sharpness), targets, assume_a="pos")
 
 
-def scores_of(points: np.ndarray, anchors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def scores_of(
+    points: np.ndarray, anchors: np.ndarray, weights: np.ndarray, sharpness: float
+) -> np.ndarray:
     """Score `points` for each class, [N, C]: about 1 for a typical member, and 0 for a stranger."""
     blocks = np.array_split(points, 1 + len(points) // 4096)
-    return np.concatenate([kernel(block, anchors) @ weights for block in blocks])
+    return np.concatenate([kernel(block, anchors, sharpness) @ weights for block in blocks])
 
 
-def left_out_scores(anchors: np.ndarray, classes: np.ndarray, count: int) -> np.ndarray:
+def left_out_scores(
+    anchors: np.ndarray, classes: np.ndarray, count: int, sharpness: float
+) -> np.ndarray:
     """Score each anchor as a fit on all the others would, [A, C]."""
-    inverse, targets = linalg.inv(_gram(anchors)), one_hot(classes, count).toarray()
+    inverse, targets = linalg.inv(_gram(anchors, sharpness)), one_hot(classes, count).toarray()
     return targets - inverse @ targets / inverse.diagonal()[:, None]
 
 
@@ -57,5 +61,5 @@ def chance_right(margins: np.ndarray, tested: np.ndarray, is_right: np.ndarray) 
     return expit(fit.coef_[0, 0] * margins + fit.intercept_[0])
 
 
-def _gram(anchors: np.ndarray) -> np.ndarray:
-    return kernel(anchors, anchors) + RIDGE * np.eye(len(anchors), dtype=anchors.dtype)
+def _gram(anchors: np.ndarray, sharpness: float) -> np.ndarray:
+    return kernel(anchors, anchors, sharpness) + RIDGE * np.eye(len(anchors), dtype=anchors.dtype)

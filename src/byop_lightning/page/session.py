@@ -44,20 +44,26 @@ class Session:
             if not is_untouched or self.run.is_published:
                 self.run.publish(labels, with_report)
 
-    def close(self) -> None:
-        """Bring all files up to date. An untouched review has nothing to wait for."""
+    def stop(self) -> None:
+        """End the refits, and wait for the one that is under way."""
         self._is_over = True
         self._changed.set()
+        self._thread.join()
+
+    def close(self) -> None:
+        """Bring all files up to date. An untouched review has nothing to wait for."""
         if not self.review.is_untouched or self.run.is_published:
             log.info("Your answers are saved. Writing the tables and the report.")
-            self._thread.join()
+            self.stop()
             if self.review.needs_refit:
                 self._refit()
             self.write_files(with_report=True)
 
     def _work(self) -> None:
-        while self._changed.wait() and not self._is_over:
+        while self._changed.wait():
             self._changed.clear()
+            if self._is_over:
+                return
             try:
                 self._refit()
                 if not self._changed.wait(QUIET_SECONDS):
