@@ -36,9 +36,12 @@ bench-scale: $(READY)  ## Time and memory at ten times the images and the classe
 bench-embed: $(READY)  ## Images a second of embedding, beside a bare loop
 	$(BIN)/python -m experiments.benchmarks.embedding
 
-bench-pools: $(READY)  ## Accuracy beside the usual tools, on the real sets in the folder POOLS
+bench-pools: $(READY)  ## Accuracy, questions, checks and refits, on the real sets in the folder POOLS
 	$(BIN)/pip install --quiet --editable ".[peers]"
 	$(BIN)/python -m experiments.pools.accuracy $(POOLS)
+	$(BIN)/python -m experiments.pools.asking $(POOLS)
+	$(BIN)/python -m experiments.pools.checks $(POOLS)
+	$(BIN)/python -m experiments.pools.refits $(POOLS)
 	$(BIN)/python -m experiments.pages
 
 sweep: $(READY)  ## Run experiments/sweeps/NAME.txt, with more settings in ARGS

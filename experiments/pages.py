@@ -25,6 +25,7 @@ TABLES: dict[str, Callable[..., str]] = {
     "open_pool": rules.open_pool,
     "pools": pools.comparison,
     "pool_seeds": pools.each_seed,
+    "answers": pools.answers,
     "pool_checks": pools.checks,
 }
 

@@ -12,9 +12,8 @@ from scipy import linalg
 from sklearn.preprocessing import normalize
 
 from byop_lightning.clustering.graph import SMOOTHING_NEIGHBORS, around, diffuse, graph_of, one_hot
-from byop_lightning.clustering.questions import most_covering
+from byop_lightning.clustering.questions import SHARPNESS, Coverage
 from byop_lightning.clustering.ridge import MOST_ANCHORS, chance_right, evenly, kernel
-from byop_lightning.functional.neighbors import similarities_to
 
 NEIGHBORS, CHOICES = 30, 5
 RIDGE, BALANCE, DOUBT_POWER = 0.15, 0.3, 5
@@ -79,8 +78,7 @@ class Learner:
         self.graph, self.places = graph_of(nearest[:, :SMOOTHING_NEIGHBORS]), places
         self.points = normalize(points + around(self.graph, points) / 2)
         self.firsts = np.unique(places, return_index=True)[1]
-        self.nearest = np.c_[: len(points), nearest]
-        self.reach = np.exp(WIDE * (similarities_to(self.points, self.nearest) - 1))
+        self.coverage = Coverage(self.points, nearest)
         self._sharpness = WIDE
         self._cache: dict[int, np.ndarray] = {}
 
@@ -145,7 +143,7 @@ class Learner:
         points, firsts = np.unique(self.places[rows], return_index=True)
         doubt = np.zeros(len(self.points), np.float32)
         doubt[points] = guesses.doubt[points]
-        chosen = most_covering(points, self.nearest, self.reach, doubt, guesses.covered, count)
+        chosen = self.coverage.best(points, doubt, guesses.covered, count)
         return rows[firsts[np.searchsorted(points, chosen)]]
 
     def _kernel(self, anchors: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -170,7 +168,7 @@ class Learner:
             rows = [row[part] for row in self._cache.values()]
             block = np.array(rows) if rows else self._kernel(anchors, self.points[part])
             scores.append(block.T @ weights)
-            covered.append(block.max(axis=0, initial=0) ** (WIDE / self._sharpness))
+            covered.append(block.max(axis=0, initial=0) ** (SHARPNESS / self._sharpness))
         return np.concatenate(scores), np.concatenate(covered)
 
     def _choices(

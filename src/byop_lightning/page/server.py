@@ -150,7 +150,7 @@ def _actions(session: Session) -> Blueprint:
         with session.acting() as review:
             try:
                 _ACTIONS[name](review, **arguments)
-            except (TypeError, ValueError) as error:
+            except TypeError as error:
                 abort(400, str(error))
             return views.status(session)
 
