@@ -176,6 +176,15 @@ def test_a_question_is_answered_by_one_key(visit, session):
     assert labels.excluded[:, 0].tolist() == [rows[3]]
 
 
+def test_a_question_can_name_its_cluster(visit, session):
+    page = visit("questions")
+    row = shown(page)
+    group = session.review.labels.group[row]
+    press(page, "e")
+    type_name(page, "heron")
+    assert (stored().answer[row], stored().state.groups[group].name) == (group, "heron")
+
+
 def test_a_check_is_blind_and_gives_the_accuracy(visit, session):
     page = visit("check")
     press(page, "b")

@@ -47,7 +47,7 @@ def name(review: Review, group: int, text: str) -> None:
         merge(review, group, other or JUNK)
     else:
         old = state.groups[group]
-        review.do(f"Name {old.label} {text}", {"groups": [[group, text, old.number]]})
+        review.do(f"Rename {old.label} to {text}", {"groups": [[group, text, old.number]]})
 
 
 def merge(review: Review, group: int, into: int) -> None:

@@ -8,22 +8,22 @@ import numpy as np
 from byop_lightning.answers.collection import JUNK, Collection
 from byop_lightning.answers.review import Review
 from byop_lightning.answers.state import Change
-from byop_lightning.clustering.reference import VOTERS
-from byop_lightning.functional.neighbors import rank_weights, search
+from byop_lightning.clustering.estimator import ClassDiscovery
 
 log = logging.getLogger(__name__)
-MOST_OLD = 1 / 3
-"""A cluster is new if earlier images are less than this share as common in it as in the pool."""
 
 
-def carried_over(earlier: Review, fresh: Review, points: np.ndarray) -> tuple[Collection, Change]:
+def carried_over(
+    earlier: Review, fresh: Review, features: np.ndarray, open_pool: bool, granularity: float
+) -> tuple[Collection, Change]:
     """Give the images of `fresh` the groups of `earlier`, and return how their review starts.
 
-    An image that both have keeps its group, and a new one joins that of its nearest earlier ones.
-    But a cluster with few earlier images is a new one.
+    An image that both have keeps its group. Those are then the labels by which the new images
+    join a group or make clusters of their own.
 
     Args:
-        points: The unit vectors of `fresh`'s images, [N, D].
+        features: Of `fresh`'s images, [N, D].
+        open_pool: Whether a new image may get a known class.
     """
     images, before, state = fresh.images, earlier.labels, earlier.state
     places = {key: row for row, key in enumerate(earlier.images.keys)}
@@ -34,36 +34,35 @@ def carried_over(earlier: Review, fresh: Review, points: np.ndarray) -> tuple[Co
         **{name: list(getattr(state, name).items()) for name in ("merged", "answers")},
         **{name: sorted(getattr(state, name)) for name in ("excluded", "apart")},
     }
-    old_shares = np.bincount(images.belief, is_old) / np.bincount(images.belief).clip(1)
-    groups = np.full(fresh.labels.count + 1, -1)
-    groups[JUNK] = JUNK
-    for group, (name, number) in fresh.state.groups.items():
-        if number is None and group != JUNK:
-            groups[group] = _class_for(str(name), earlier, start)
-        elif group in images.belief and old_shares[group] <= MOST_OLD * is_old[is_pool].mean():
-            groups[group] = JUNK if group == JUNK else earlier.new_group(None, start)
+    classes = np.full(fresh.labels.count + 1, -1)
+    for group in np.unique(images.given[~is_pool]).tolist():
+        classes[group] = _class_for(fresh.state.groups[group].label, earlier, start)
+    given, is_kept = classes[images.given], is_old & is_pool
+    belief, closest = (
+        np.where(is_kept, each[olds], given) for each in (before.group, before.closest)
+    )
+    confidence = np.where(is_kept, before.confidence[olds], 1)
 
-    belief, closest = groups[images.belief], groups[images.closest]
-    confidence = images.confidence.copy()
-    is_named = np.isin(images.belief, images.given) & (old_shares[images.belief] > 0)
-    voted = np.flatnonzero(~is_old & is_pool & ((belief < 0) | (closest < 0) | is_named))
-    if is_old.any() and len(voted):
-        voters = olds[is_old]
-        nearest = voters[search(points[is_old], VOTERS, points[voted])[0]]
-        winners, shares = _vote(before.group[nearest], before.confidence[nearest])
-        is_junk = belief[voted] == JUNK
-        belief[voted], confidence[voted] = np.where(is_junk, JUNK, winners), shares
-        closest[voted] = _vote(before.closest[nearest], before.confidence[nearest])[0]
-    kept = is_old & is_pool
-    belief[kept], closest[kept] = before.group[olds[kept]], before.closest[olds[kept]]
-    confidence[kept] = before.confidence[olds[kept]]
+    if (is_new := belief < 0).any():
+        known = [group for group, _, number in start["groups"] if number is None and group != JUNK]
+        is_used = is_new | ((belief != JUNK) & (open_pool | ~np.isin(belief, known)))
+        # One row cannot be fitted, so then all are used.
+        rows = np.flatnonzero(is_used | (is_used.sum() < 2))
+        model = ClassDiscovery(granularity=granularity).fit(features[rows], closest[rows])
+        groups = [
+            *model.classes_,
+            *(earlier.new_group(None, start) for _ in range(model.num_novel_)),
+        ]
+        found = is_new[rows]
+        closest[is_new] = np.array(groups)[model.closest_labels_[found]]
+        belief[is_new] = np.where(model.labels_[found] < 0, JUNK, closest[is_new])
+        confidence[is_new] = model.confidence_[found]
 
     batch = np.where(is_old, earlier.images.batch[olds], earlier.images.batch.max() + 1)
     log.info("%d images are from earlier batches, and %d are new.", is_old.sum(), (~is_old).sum())
     if gone := len(places.keys() - set(images.keys)):
         log.warning("%d earlier images are not in this run. Answers about them are kept.", gone)
-    given, likelier = groups[images.given], groups[images.likelier]
-    carried = replace(images, given=given, likelier=likelier, batch=batch)
+    carried = replace(images, given=given, likelier=classes[images.likelier], batch=batch)
     return replace(carried, belief=belief, closest=closest, confidence=confidence), start
 
 
@@ -78,10 +77,3 @@ def _class_for(name: str, earlier: Review, start: Change) -> int:
     group = earlier.new_group(name, start)
     start["groups"][-1][2] = None
     return group
-
-
-def _vote(groups: np.ndarray, confidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the winner among each row's neighbours' `groups` [M, K], and the confidence in it."""
-    weights, agree = rank_weights(groups.shape[1]), groups[:, :, None] == groups[:, None, :]
-    rows, best = np.arange(len(groups)), (agree @ weights).argmax(axis=1)
-    return groups[rows, best], (agree[rows, best] * confidence) @ weights

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from byop_lightning.answers.carrying import carried_over
 from byop_lightning.answers.review import Review
-from byop_lightning.answers.space import Space
 from byop_lightning.outputs.result import Result
 from byop_lightning.runs.folder import RunFolder
 from byop_lightning.runs.inventory import Inventory
@@ -22,6 +21,9 @@ def read_previous(plan: Plan) -> Review | None:
     if not (path := plan.config["previous"]):
         return None
     require(plan.data.listing.test is None, "previous= is for your own images, not for benchmarks.")
+    require(
+        plan.config["num_novel"] == "auto", "previous= finds the count itself. Leave num_novel out."
+    )
     try:
         earlier = ReviewedRun.open(RunFolder(Path(path)))
     except InputError as error:
@@ -35,8 +37,9 @@ def go_on_from(
 ) -> ReviewedRun:
     """Start the run's review from `earlier`, and write its tables and report from that."""
     fresh = inventory.new_review(plan.data.base_names, Verdict.among(plan.findings))
-    points = Space(fresh.images, inventory.features).points
-    run = ReviewedRun(folder, inventory, Review.starting(*carried_over(earlier, fresh, points)))
+    settings = plan.config["open_pool"], plan.config["granularity"]
+    review = Review.starting(*carried_over(earlier, fresh, inventory.features, *settings))
+    run = ReviewedRun(folder, inventory, review)
     run.make_lasting()
     run.catch_up(may_write=True)
     run.publish(run.review.labels, with_report=True, of_run=result)

@@ -15,7 +15,7 @@ const closeButton = (text) => button(text, "Esc", () => dialog.close());
 /** A field for a class's name, which says whether that is a new one. */
 export function nameForm(submitText, whenKnown, onName, value = "") {
   const input = element("input", { list: "names", "aria-label": "Name", required: "", maxlength: 200, autocomplete: "off", autofocus: "", value });
-  const remark = note("Type a new name, or the first letters of one that exists.");
+  const remark = note("Type a new name, or pick one from the list.");
   input.oninput = () => {
     const typed = input.value.trim().toLowerCase();
     const isKnown = typed === "junk" || /^cluster[ _]?\d+$/.test(typed) || status.names.some((each) => each.toLowerCase() === typed);

@@ -107,16 +107,16 @@ export async function group(show, id, showsChecked = false) {
       ),
       ...(pages
         ? [
-            note("Untick the images that do not belong, by a click or with the arrows and the space bar. Then accept the page. A right click shows one large."),
             row(
-              acceptButton, moveButton, shown.id !== JUNK && junkButton,
-              button("See it large", "l", () => showLarge(onPage()[focused])),
-              button("Tick all or none", "a", () => toggle(onPage())),
-              element("span", { class: "grow" }),
+              element("span", { class: "note grow" }, "Untick the images that do not belong, by a click or with the arrows and the space bar. Then accept the page."),
               button("Back", "b", () => turn(-1), { disabled: page === 0 }),
               `Page ${page + 1} of ${pages}`,
               button("Forward", "f", () => turn(1), { disabled: page + 1 === pages }),
             ),
+            element("div", { class: "row steady" },
+              acceptButton, moveButton, shown.id !== JUNK && junkButton,
+              button("See it large", "l", () => showLarge(onPage()[focused]), { title: "Or by a right click" }),
+              button("Tick all or none", "a", () => toggle(onPage()))),
             tiles,
           ]
         : [hint("Nothing is left here. ", element("a", { href: "#overview" }, "Choose the next one in the overview."))]),
