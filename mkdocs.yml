@@ -11,6 +11,7 @@ nav:
   - tutorial.md
   - How to:
       - own-images.md
+      - review.md
       - embeddings.md
       - sweeps.md
       - devices.md

@@ -1,15 +1,17 @@
 """Run folders as earlier code wrote them. They must open unchanged, so never renew them.
 
-Each is a finished run and its twin, which was stopped halfway through discovery.
+Most are a finished run and its twin, which was stopped halfway through discovery.
 """
 
 import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 from helpers import STORED, read_metrics, read_rows, run_command
+from reviewing import opened
 
 from byop_lightning import BenchmarkDataModule, export, predict_images, review, summarize
 from byop_lightning.config import migration
@@ -106,3 +108,14 @@ def test_a_finished_run_can_be_reviewed_and_exported(stored):
     assert export.main(["run=runs/finished", "format=folders", "out=out"]) == 0
     assert any(Path("out/new").iterdir())
     assert len(read_rows("runs/finished/assignments.csv")) == len(rows)
+
+
+def test_a_stored_review_opens_whole_and_goes_on():
+    shutil.copytree(STORED / "review_1", "run")
+    assert export.main(["run=run", "format=csv", "out=table.csv"]) == 0
+    assert read_rows("table.csv") == read_rows("run/dataset.csv")
+    history = opened().review
+    assert (len(history.state.checked), history.labels.excluded[:, 0].tolist()) == (5, [56])
+    history.redo(history.undone[0].id)
+    names = [each.name for each in predict_images("run", np.eye(16)[:4])]
+    assert names == ["auk", "wren", "tern", "owl"]
