@@ -89,6 +89,10 @@ def test_answers_that_make_no_sense_are_named(answers, message):
         ClassDiscovery().fit(X, Y, **answers)
 
 
+def test_a_row_that_is_in_no_class_fits_nothing():
+    assert ClassDiscovery(0).fit_predict(X, Y, excluded=[(60, 0), (60, 1)])[60] == -1
+
+
 def test_the_kernels_cache_changes_nothing(monkeypatch):
     y, cached = first_labels(KINDS, 6, each=3), ClassDiscovery(0, warm_start=True).fit(X, Y)
     plain = pickle.loads(pickle.dumps(cached))

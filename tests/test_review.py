@@ -158,7 +158,7 @@ def test_a_check_corrects_the_shares(squares):
     assert "the accuracy was 82.6%" in Path("run/report.html").read_text()
 
 
-@pytest.mark.parametrize("name", ["", " ", "a\nb", "x" * 201])
+@pytest.mark.parametrize("name", ["", " ", "a\nb", "x" * 201, "Cluster 99"])
 def test_an_unusable_name_is_refused(squares, name):
     with pytest.raises(InputError, match="A name"):
         actions.name(opened().review, BLUE, name)
@@ -190,6 +190,16 @@ def test_a_table_with_a_bad_line_changes_nothing(squares, second, message, capsy
     save_table("t.csv", [{"id": first, "label": "a"}, {"id": second or first, "label": "b"}])
     assert review.main(["run=run", "answers=t.csv"]) == 2
     assert re.search(message, capsys.readouterr().err)
+    assert opened().review.is_untouched
+
+
+def test_guesses_are_not_taken_for_answers_when_a_column_is_lost(squares, capsys):
+    assert export.main(["run=run", "format=csv", "out=table.csv"]) == 0
+    text = Path("table.csv").read_text(encoding="utf-8")
+    for header, code in [("Written As", 0), ("other", 2)]:
+        Path("t.csv").write_text(text.replace("written_as", header), encoding="utf-8")
+        assert review.main(["run=run", "answers=t.csv"]) == code
+    assert "written_as" in capsys.readouterr().err
     assert opened().review.is_untouched
 
 

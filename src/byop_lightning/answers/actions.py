@@ -7,7 +7,7 @@ import numpy as np
 
 from byop_lightning.answers.collection import JUNK
 from byop_lightning.answers.review import Review
-from byop_lightning.answers.state import Change
+from byop_lightning.answers.state import CLUSTER_LABEL, Change
 from byop_lightning.data.table import normal_name
 from byop_lightning.utils.errors import require
 
@@ -41,13 +41,15 @@ def answer(
 
 def name(review: Review, group: int, text: str) -> None:
     """Name a group. If another goes by that name, the two are merged."""
-    group, text, state = _existing(review, group), checked_name(text), review.state
+    group, text, state = _existing(review, group), _checked_name(text), review.state
     require(group != JUNK, "The junk cannot be named. Move its images to a class.")
     if (other := state.find(text)) not in (None, group):
         merge(review, group, other or JUNK)
     else:
         old = state.groups[group]
-        review.do(f"Rename {old.label} to {text}", {"groups": [[group, text, old.number]]})
+        review.do(
+            f"Rename {old.label} to {text}", {"groups": [[group, _new_name(text), old.number]]}
+        )
 
 
 def merge(review: Review, group: int, into: int) -> None:
@@ -98,19 +100,26 @@ def check(review: Review, row: int, target: Target) -> None:
 def group_for(review: Review, target: Target, change: Change) -> tuple[int, str]:
     """Return the id and the label of `target`. A new group is added to `change`."""
     if isinstance(target, str):
-        text = checked_name(target)
+        text = _checked_name(target)
         if (found := review.state.find(text)) is None:
-            return review.new_group(text, change), text
+            return review.new_group(_new_name(text), change), text
         target = found
     group = _existing(review, target)
     return group, review.state.groups[group].label
 
 
-def checked_name(text: str) -> str:
+def _checked_name(text: str) -> str:
     text = normal_name(text).strip()
     require(0 < len(text) <= LONGEST_NAME, f"A name needs 1 to {LONGEST_NAME} characters.")
     is_plain = all(unicodedata.category(each) not in ("Cc", "Cs") for each in text)
     require(is_plain, f"A name cannot hold line breaks or control characters, as {text!r} does.")
+    return text
+
+
+def _new_name(text: str) -> str:
+    require(
+        not CLUSTER_LABEL.fullmatch(text), f"A name cannot be a cluster's number, as {text} is."
+    )
     return text
 
 

@@ -10,7 +10,7 @@ from byop_lightning.answers.collection import JUNK
 
 Change = dict[str, Any]
 """One action, as JSON. Each key is a field of `State`, and lists the entries to add to it."""
-JUNK_LABEL = "(junk)"
+JUNK_LABEL, CLUSTER_LABEL = "(junk)", re.compile(r"cluster[ _]?(\d+)", re.IGNORECASE)
 
 
 class Group(NamedTuple):
@@ -86,7 +86,7 @@ class State:
         ]
         found = [group for name, group in names if name == label]
         found += [group for name, group in names if name.casefold() == label.casefold()]
-        if number := re.fullmatch(r"cluster[ _]?(\d+)", label.casefold()):
+        if number := CLUSTER_LABEL.fullmatch(label):
             found += [group for group in ordered if self.groups[group].number == int(number[1])]
         if label.casefold() == "junk":
             found.append(JUNK)

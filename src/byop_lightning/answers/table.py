@@ -1,13 +1,14 @@
 """The table of the whole data set, and reading a corrected copy of it back as answers."""
 
 import logging
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from byop_lightning.answers.actions import checked_name
+from byop_lightning.answers.actions import group_for
 from byop_lightning.answers.check import estimates_of
 from byop_lightning.answers.collection import Collection
 from byop_lightning.answers.labels import Labels
@@ -81,7 +82,10 @@ def read_answers(review: Review, file: Path) -> None:
                 label != before, f"Line {line} of {file} confirms {label}, which is no class now."
             )
             if label.casefold() not in new:
-                new[label.casefold()] = review.new_group(checked_name(label), change)
+                try:
+                    new[label.casefold()] = group_for(review, label, change)[0]
+                except InputError as error:
+                    raise InputError(f"Line {line} of {file}: {error}") from error
             group = new[label.casefold()]
         other, first = said.setdefault(key, (group, line))
         require(other == group, f"Lines {first} and {line} of {file} give one image two labels.")
@@ -98,10 +102,16 @@ def _lines(images: Collection, file: Path) -> Iterator[tuple[int, str, dict[str,
     """Yield each line's number, the key of its image, and its cells."""
     sheet = read_sheet(
         file,
-        lambda header: "label" in header and bool({"id", "key"} & set(header)),
+        lambda header: {"id", "label"} <= set(header),
         "the columns id and label",
     )
-    places = {name: column_of(file, sheet.header, name, ()) for name in COLUMNS}
+    header = [re.sub("[ -]", "_", cell) for cell in sheet.header]
+    places = {name: column_of(file, header, name, ()) for name in COLUMNS}
+    require(
+        "written_as" in header or not {"source", "key"} & set(header),
+        f"{file} has lost its column written_as, which tells your changes from our guesses. "
+        "Restore it or, if every label is yours, keep only the columns id and label.",
+    )
     by_key = {f"k{key}": key for key in images.keys}
     by_id = {normal_name(name): key for name, key in zip(images.ids, images.keys, strict=True)}
     for line, row in sheet.rows.items():

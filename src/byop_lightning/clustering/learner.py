@@ -43,9 +43,8 @@ class Beliefs(NamedTuple):
             is_nameless: [L].
         """
         labels, count = self.labels, len(is_nameless)
-        usual = np.bincount(labels, self.confidence, count) / np.bincount(labels, None, count).clip(
-            1
-        )
+        sizes = np.bincount(labels, minlength=count)
+        usual = np.bincount(labels, self.confidence, count) / sizes.clip(1)
         speaks = (answers >= 0) & is_nameless[labels] & (self.confidence >= TYPICAL * usual[labels])
         rows = np.flatnonzero(speaks)[np.argsort(self.confidence[speaks], kind="stable")]
         heirs = np.arange(count)
@@ -178,7 +177,7 @@ class Learner:
         choices = _best(ranks)[self.places]
         barred_rows, barred = np.reshape(np.array(excluded, int), (-1, 2)).T
         rows = np.union1d(barred_rows, np.flatnonzero((answers >= 0) & (choices[:, 0] != answers)))
-        own, is_answered = ranks[self.places[rows]].clip(max=1e3), answers[rows] >= 0
+        own, is_answered = ranks[self.places[rows]].clip(-1e3, 1e3), answers[rows] >= 0
         own[np.searchsorted(rows, barred_rows), barred] = -np.inf
         own[is_answered, answers[rows[is_answered]]] = np.inf
         choices[rows] = _best(own)
