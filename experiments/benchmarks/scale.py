@@ -1,6 +1,6 @@
 """Time and peak memory on features, as the images and the classes grow.
 
-python -m experiments.benchmarks.scale [subject ...]
+python -m experiments.benchmarks.scale [experiment ...]
 
 The features are synthetic, with DINOv2-small's width and a ratio of 10. Each case is a process of
 its own. A whole run reads them with data=features and writes its report. It trains for EPOCHS,
@@ -16,7 +16,6 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
-from byop_lightning import ClassDiscovery
 from byop_lightning.functional.splits import class_sizes
 from byop_lightning.runs.job import Job
 from byop_lightning.runs.launch import launch
@@ -37,31 +36,30 @@ def save_features(file: Path, num_images: int, num_classes: int) -> None:
     np.save(file, features)
 
 
-def run(subject: str, file: Path, num_classes: int) -> list[float]:
-    """Time `ClassDiscovery` or an experiment. Only the paper's methods are told the count."""
-    if subject == "ClassDiscovery":
-        seconds = measure.seconds(lambda: ClassDiscovery().fit(np.load(file)))
-    else:
-        keep_freed_memory()
-        count = "auto" if subject == "adaptive" else num_classes
-        overrides = [f"experiment={subject}", f"num_novel={count}", f"epochs={EPOCHS}"]
-        job = Job.of(["data=features", f"data.file={file}", *overrides], file.with_name("run"))
-        seconds = measure.seconds(lambda: launch(job))
+def run(experiment: str, file: Path, num_classes: int) -> list[float]:
+    """Time an experiment. Only the paper's methods are told the count."""
+    keep_freed_memory()
+    count = "auto" if experiment == "adaptive" else num_classes
+    overrides = [f"experiment={experiment}", f"num_novel={count}", f"epochs={EPOCHS}"]
+    job = Job.of(["data=features", f"data.file={file}", *overrides], file.with_name("run"))
+    seconds = measure.seconds(lambda: launch(job))
     return [seconds, measure.take_peak_gigabytes()]
 
 
-def main(subjects: list[str]) -> None:
+def main(experiments: list[str]) -> None:
     rows, context = [], multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["byop_lightning.runs.pipeline"])
-    for subject in subjects:
+    for experiment in experiments:
         for size in SIZES:
             with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, context) as pool:
                 save_features(file := Path(folder, "features.npy"), *size)
-                rows.append([subject, *size, *pool.submit(run, subject, file, size[1]).result()])
+                rows.append(
+                    [experiment, *size, *pool.submit(run, experiment, file, size[1]).result()]
+                )
     print(describe(choose_device()), end="\n\n")
-    headers = ["Subject", "Images", "Classes", "Seconds", "Peak GB"]
+    headers = ["Experiment", "Images", "Classes", "Seconds", "Peak GB"]
     print(tabulate(rows, headers, "github", floatfmt=".1f", intfmt=","))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["ClassDiscovery", "adaptive", "uno_byop"])
+    main(sys.argv[1:] or ["adaptive", "uno_byop"])

@@ -47,8 +47,9 @@ class RunFolder:
         return f"python -m byop_lightning resume={shlex.quote(str(self.path))}"
 
     @property
-    def review_command(self) -> str:
-        return f"python -m byop_lightning.review run={shlex.quote(str(self.path))}"
+    def review_hint(self) -> str:
+        command = f"python -m byop_lightning.review run={shlex.quote(str(self.path))}"
+        return f"To name and correct the classes: {command}"
 
     def read_config(self) -> Config:
         require(self.config_file.is_file(), f"{self.path} holds no run: it has no config.yaml.")

@@ -71,10 +71,8 @@ def write_results(
     for each in logs:
         each.conclude(rows, result.scores)
     write_json(folder.path / "metrics.json", result.scores)
-    log.info(
-        "\n%s\n\n%sReport: %s", summary, doubts_text(result.doubts), folder.path / "report.html"
-    )
-    log.info("To name and correct the classes: %s", folder.review_command)
+    log.info("\n%s\n\n%s", summary, doubts_text(result.doubts) + folder.review_hint)
+    log.info("Report: %s", folder.path / "report.html")
     if result.warning:
         log.warning("%s", result.warning)
 

@@ -35,8 +35,8 @@ def resume(path: Path, overrides: list[str], trust: str | None) -> None:
         check(config := _moved(stored, given))
         if "export" in given and config["export"]:
             export_run(folder, config)
+        log.info("%s", folder.review_hint)
         log.info("This run has finished. Its report is %s", path / "report.html")
-        log.info("To name and correct the classes: %s", folder.review_command)
         warn_of_collapse(folder)
         return None
 
