@@ -19,6 +19,12 @@ demo: $(READY)  ## Discover five digits, in about a minute
 test: $(READY)  ## Run the tests
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
+test-lowest:  ## Run the tests with the lowest versions that pyproject.toml allows. Needs uv
+	uv venv --quiet --clear --python $(PYTHON) build/lowest
+	uv pip compile --quiet --python build/lowest --resolution lowest-direct --no-deps pyproject.toml --extra dashboard --extra heic -o build/lowest/pins.txt
+	uv pip install --quiet --python build/lowest --constraint build/lowest/pins.txt --editable ".[dev]"
+	build/lowest/bin/pytest -n 2 --dist loadgroup $(ARGS)
+
 lint: $(READY)  ## Run ruff on all code, and mypy on the source
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -58,5 +64,5 @@ results: $(READY)  ## Record the runs in multirun, and write the tables in docs
 	$(BIN)/python -m experiments.record multirun
 	$(BIN)/python -m experiments.pages
 
-.PHONY: help install demo test lint docs bench bench-scale bench-embed bench-pools sweep paper results
+.PHONY: help install demo test test-lowest lint docs bench bench-scale bench-embed bench-pools sweep paper results
 .PHONY: comparison ablation adjustment figures

@@ -30,7 +30,8 @@ pretrained: null
 previous: null
 model:
   name: facebook/dinov2-small
-  side: 224
+  side: auto
+  crop: false
 
 accelerator: auto
 devices: 1
@@ -40,6 +41,7 @@ compile: false
 cache_dir: null
 checkpoint_seconds: 30
 overwrite: false
+dry_run: false
 export: null
 
 augment:

@@ -1,6 +1,8 @@
 import gzip
+import os
 import shutil
 from importlib.resources import files
+from pathlib import Path
 from urllib.error import URLError
 
 import numpy as np
@@ -11,6 +13,7 @@ from PIL import Image
 
 from byop_lightning import BenchmarkDataModule, InputError
 from byop_lightning.data import sources
+from byop_lightning.data.walking import PassedOver
 from byop_lightning.functional.splits import PROFILES, class_sizes
 
 NOVEL_IDS = files("byop_lightning.data").joinpath("tiny_imagenet_novel.txt").read_text().split()
@@ -127,3 +130,28 @@ def test_the_papers_recipe_runs_when_cut_short(name, tmp_path):
     module = train(plan)
     assert module.objective.backbone.feature_dim == 512
     assert len(module.outcome.choices) == len(plan.data.novel_names)
+
+
+@pytest.mark.parametrize("is_read_only", [False, True])
+def test_an_archive_cut_short_is_fetched_again(is_read_only, tmp_path, monkeypatch):
+    write_stock_tiny_imagenet(tmp_path / "server")
+    archive = Path(shutil.make_archive("tiny-imagenet-200", "zip", "server")).absolute()
+    monkeypatch.setattr("torchvision.datasets.utils._get_redirect_url", lambda url, **_: url)
+    monkeypatch.setattr(
+        "torchvision.datasets.utils._urlretrieve", lambda _, to: shutil.copy(archive, to)
+    )
+    (root := tmp_path / "root").mkdir()
+    (root / archive.name).write_bytes(archive.read_bytes()[:500])
+    monkeypatch.setattr(os, "access", lambda path, mode: path != root or not is_read_only)
+    data = set_up("tiny_imagenet", 1, 2, root=root, cache_dir=tmp_path / "cache")
+    assert data.novel_names == NOVEL_IDS[:2]
+    assert (len(list(root.iterdir())) == 1) == is_read_only
+
+
+def test_class_folders_are_only_read_and_hold_no_file_open(tmp_path):
+    write_class_folders(tmp_path / "root/cifar10", list("abcdefghij"), 1)
+    before, descriptors = sorted(Path("root").rglob("*")), len(list(Path("/dev/fd").iterdir()))
+    source = sources.load("cifar10", 32, 3, tmp_path / "root", tmp_path / "cache", PassedOver())
+    assert len(list(Path("/dev/fd").iterdir())) <= descriptors
+    assert source.train["a"].pixels[:].shape == (1, 32, 32, 3)
+    assert sorted(Path("root").rglob("*")) == before

@@ -150,7 +150,8 @@ def test_two_ranks_train_as_one(ranks, experiment):
     assert len(expected) == 10
     assert any(results[experiment][1] for results in ranks), "no rank lacked unlabelled images"
     for results in ranks:
-        torch.testing.assert_close(results[experiment][0], expected, atol=1e-5, rtol=1e-5)
+        # Sums in another order move the first layer's gradient by up to 2e-5 on some processors.
+        torch.testing.assert_close(results[experiment][0], expected, atol=5e-5, rtol=1e-5)
     if "byop" in experiment:
         assert expected[-1]["prior"].std() > 0
 

@@ -1,10 +1,16 @@
 """Imports point down the layers, and never go round."""
 
 import ast
+import re
+import sys
+import tomllib
 from graphlib import TopologicalSorter
+from importlib.metadata import packages_distributions
 
 import pytest
 from helpers import ROOT
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 PACKAGE = ROOT / "src" / "byop_lightning"
 LAYERS = [
@@ -69,3 +75,24 @@ def test_no_imports_go_round():
     graph = {module: names & IMPORTS.keys() for module, names in IMPORTS.items()}
     assert any(graph.values())
     assert set(TopologicalSorter(graph).static_order()) == graph.keys()
+
+
+def test_every_library_that_is_imported_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    wanted = project["dependencies"] + extras["dashboard"] + extras["heic"]
+    declared = {canonicalize_name(Requirement(each).name) for each in wanted}
+    packages = {name.partition(".")[0] for names in IMPORTS.values() for name in names}
+    homes = packages_distributions()
+    for package in packages - {*sys.stdlib_module_names, "byop_lightning"}:
+        assert declared & set(map(canonicalize_name, homes[package])), package
+
+
+def test_no_private_name_of_another_library_is_used():
+    # Hydra and OmegaConf have no public way to nest or to launch, and keep to one minor version.
+    allowed = {"_instances", "_resolvers", "_replace", "_asdict", "_fields", "_exit"}
+    nodes = [x for f in PACKAGE.rglob("*.py") for x in ast.walk(ast.parse(f.read_text("utf-8")))]
+    used = [x for x in nodes if isinstance(x, ast.Attribute) and re.match("_[a-z]", x.attr)]
+    ours = {x.attr for x in used if isinstance(x.value, ast.Name) and x.value.id == "self"}
+    ours |= {x.name for x in nodes if isinstance(x, ast.FunctionDef)}
+    assert {x.attr for x in used} - ours <= allowed

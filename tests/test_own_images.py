@@ -1,5 +1,8 @@
+import base64
 import csv
+import io
 import os
+import re
 import shutil
 import subprocess
 from itertools import cycle
@@ -11,7 +14,7 @@ import torch
 from helpers import folder_overrides, paint_photos, plan_of, read_metrics, read_rows, run_command
 from PIL import Image
 
-from byop_lightning import discover, predict_images
+from byop_lightning import FolderDataModule, discover, predict_images
 from byop_lightning.cli import predict
 from byop_lightning.embedding import encoders
 from byop_lightning.embedding.encoders import FeatureEncoder
@@ -197,3 +200,57 @@ def test_a_messy_folder_and_table_give_the_inputs_of_their_clean_twin(photos, tm
         assert (pixels - clean_pixels).abs().mean(dim=(1, 2, 3)).max() < 2
         assert np.array_equal(labels, clean_labels)
         assert sorted(Path(name).name for name in data.skipped) == ["empty.jpg", "page.png"]
+
+
+def test_a_dry_run_tells_and_writes_nothing(photos, tiny_model, capsys, monkeypatch):
+    (photos / "unlabeled/broken.png").write_bytes(b"")
+    (photos / "unlabeled/notes.txt").write_text("May")
+    decoded, decode = [], encoders.decode
+    monkeypatch.setattr(encoders, "decode", lambda *each: decoded.append(each) or decode(*each))
+    arguments = [*folder_overrides(photos), *tiny_model, "dry_run=true", "cache_dir=cache"]
+    assert run_command(*arguments) == 0
+    told = " ".join("".join(capsys.readouterr()).split())
+    for part in ("=red <b> 8 Vögel 鳥 6", "59 unlabelled", "notes.txt", "broken.png: the file is"):
+        assert part in told
+    assert re.search(r"About 0% .* \d+ seconds for embedding", told)
+    assert 0 < len(decoded) <= 4
+    assert run_command("-m", *arguments, "recipe=quick", "seed=0,1") == 0
+    assert "".join(capsys.readouterr()).count("for training") == 2
+    assert list(Path().iterdir()) == [Path(photos.name)]
+
+
+def test_an_image_replaced_by_one_of_its_size_stops_a_resume(photos, tiny_model, capsys):
+    Image.new("RGB", (9, 9), "blue").save(photos / "unlabeled/a.bmp")
+    assert run_command(*folder_overrides(photos), *tiny_model, *BRIEF, "hydra.run.dir=run") == 0
+    Path("run/metrics.json").unlink()
+    Image.new("RGB", (9, 9), "red").save(photos / "unlabeled/a.bmp")
+    assert run_command("resume=run") == 2
+    assert "have changed" in capsys.readouterr().err
+
+
+def test_a_name_that_is_not_utf8_is_named(photos, tiny_model, capsys):
+    (photos / "unlabeled/blue/0.png").rename(photos / os.fsdecode(b"unlabeled/caf\xe9.png"))
+    (photos / "labeled/Vögel 鳥").rename(photos / os.fsdecode(b"labeled/V\xf6gel"))
+    arguments = [*folder_overrides(photos), *tiny_model, *BRIEF]
+    assert run_command(*arguments, "export=copies", "hydra.run.dir=run") == 0
+    assert re.search(r"not UTF-8, such as .*caf\\udce9", capsys.readouterr().err)
+    assert run_command(*arguments[:-3], "previous=run") == 0
+
+
+def test_exported_names_survive_the_round_trip(photos, tiny_model):
+    for name in ("=red <b>", "Vögel 鳥"):
+        shutil.copy(photos / "labeled" / name / "0.png", photos / "unlabeled" / f"{name}.png")
+    arguments = [*folder_overrides(photos), *tiny_model, *BRIEF, "export=copies"]
+    assert run_command(*arguments, "hydra.run.dir=run") == 0
+    names = FolderDataModule(photos / "labeled", "run/clusters").listing.base_names
+    assert names == ["=red <b>", "Vögel 鳥", "cluster_000", "cluster_001", "cluster_002"]
+
+
+@pytest.mark.parametrize("crop", [False, True])
+def test_the_report_shows_what_the_model_saw(crop, tiny_model):
+    images = np.random.default_rng(0).integers(0, 60, (12, 20, 80, 3), np.uint8)
+    images[:, :, :20] = 255
+    run = discover(images, overrides=[*tiny_model, "epochs=1", f"model.crop={crop}"])
+    first = re.search(r"data:image/webp;base64,([^\"]+)", (run / "report.html").read_text())[1]
+    shown = np.asarray(Image.open(io.BytesIO(base64.b64decode(first))))
+    assert (shown[:, 0].mean() < 100) == crop

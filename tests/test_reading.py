@@ -1,5 +1,7 @@
-"""Images, folders, tables and arrays, as people keep them."""
+"""Images, folders and arrays, as people keep them."""
 
+import io
+import os
 import shutil
 import struct
 import zlib
@@ -8,12 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
-from byop_lightning import ArrayDataModule, FolderDataModule, InputError, TableDataModule
-from byop_lightning.data.table import read_table
-from byop_lightning.data.truth import read_truth
-from byop_lightning.images import decoding
+from byop_lightning import ArrayDataModule, FolderDataModule, InputError
+from byop_lightning.images import formats
 from byop_lightning.images.decoding import UnreadableImage, decode
 
 RAMP = np.linspace(20, 230, 32)
@@ -62,7 +62,7 @@ def test_too_many_pixels_are_refused_from_the_header():
 
 def test_heic_without_its_extra_names_it(monkeypatch):
     PICTURE.save("a.heic")
-    monkeypatch.setattr(decoding, "FORMATS", ["JPEG", "PNG"])
+    monkeypatch.setattr(formats, "FORMATS", ["JPEG", "PNG"])
     with pytest.raises(UnreadableImage, match=r"\[heic\]"):
         decode(Path("a.heic"), 32)
 
@@ -107,57 +107,6 @@ def test_bad_folders_are_named(photos):
         set_up(FolderDataModule(photos / "unlabeled", photos / "labeled"))
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "path,label\na/1.png,NA\na/2.png,007\na/3.png,\n",
-        "\ufeffPath;LABEL\r\na\\1.png;NA\r\na\\2.png;007\r\na\\3.png\r\n",
-        "My photos, 2024\n\nlabel\tnote\tpath\nNA\tx\ta/1.png\n\t\t\n007\t\ta/2.png\n\t\ta/3.png",
-        ' path , label ,,\n a/1.png , "NA",,\n\n"a/2.png", 007 \na/3.png, \n',
-        "id,path,label\r1,a/1.png,NA\r2,a/2.png,007\r3,a/3.png,\r",
-    ],
-)
-def test_tables_read_alike(text):
-    Path("t.csv").write_bytes(text.encode())
-    entries = [entry[:2] for entry in read_table(Path("t.csv"))]
-    assert entries == [("a/1.png", "NA"), ("a/2.png", "007"), ("a/3.png", "")]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"a.png,cat\n", "needs a header"),
-        (b"path,label,label\na.png,x,y\n", "label and label"),
-        (b"path,label\na,b.png,cat\n", "Line 2 .* more cells"),
-        (b'path,label\na.png,"cat\nb.png,\n', "Line 2 .* quote"),
-        (b"path,label\na.png,cat\n./a.png,dog\n", "Line 3 .* again"),
-        (b"path,label\n,cat\n", "no path"),
-        (b"path,label\na.png,V\xf6gel\n", "UTF-8"),
-        (b"path,label\ngone.png,\n", "relative to the table"),
-        (b"path,label\na.png,cat\n", "no unlabelled images"),
-    ],
-)
-def test_an_ambiguous_table_is_named(content, message):
-    PICTURE.save("a.png")
-    Path("t.csv").write_bytes(content)
-    with pytest.raises(InputError, match=message):
-        set_up(TableDataModule("t.csv"))
-
-
-def test_labels_that_look_alike_are_one_class():
-    Path("t.csv").write_text("path,label\na,grey h\xe9ron\nb,grey\xa0he\u0301ron\n", "utf-8")
-    assert {entry.label for entry in read_table(Path("t.csv"))} == {"grey h\xe9ron"}
-
-
-def test_a_truth_names_images_by_any_unique_ending(tmp_path):
-    images = [tmp_path / name for name in ("x/a.png", "y/a.png", "y/b.1.png", "y/c.png")]
-    Path("t.csv").write_text("stem,class\nx/a.png,one\nb.1,two\nother,three\n")
-    assert read_truth(tmp_path / "t.csv", images) == ["one", None, "two", None]
-    Path("t.csv").write_text("path,label\na.png,one\n")
-    with pytest.raises(InputError, match="fits 2 images"):
-        read_truth(tmp_path / "t.csv", images)
-
-
 def test_arrays_tensors_and_datasets_give_the_same_inputs():
     pixels = np.random.default_rng(0).integers(0, 256, (4, 8, 8, 3), np.uint8)
     floats = torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255
@@ -174,3 +123,161 @@ def test_arrays_tensors_and_datasets_give_the_same_inputs():
         set_up(ArrayDataModule(floats - 0.5))
     with pytest.raises(InputError, match="4 labelled images and 0 labels"):
         set_up(ArrayDataModule(pixels, pixels))
+
+
+LEVELS = np.tile(np.linspace(0, 255, 32).round(), (32, 1))
+
+
+def distance(name, twin, side=32):
+    return np.abs(decode(Path(name), side) - np.atleast_3d(np.asarray(twin, float))).max()
+
+
+@pytest.mark.parametrize(
+    "pixels",
+    [
+        *((LEVELS * (2**bits - 1) / 255).astype("u2") for bits in (8, 10, 12, 14, 16)),
+        (LEVELS * 16).astype(">u2"),
+        (LEVELS * 2 + 30_000).astype("u2"),
+        (LEVELS * 10**6).astype("i4"),
+        (LEVELS * 8 - 1000).astype("i4"),
+        *((LEVELS * scale).astype("f4") for scale in (1 / 255, 1, 16, 1e-7, 1e4)),
+        (LEVELS / 40 - 3).astype("f4"),
+        np.where(LEVELS == 0, np.nan, LEVELS).astype("f4"),
+    ],
+)
+def test_deep_pixels_look_as_in_a_viewer(pixels):
+    Image.fromarray(pixels).save("a.tif")
+    assert distance("a.tif", LEVELS) <= 1
+
+
+def test_a_hot_pixel_does_not_darken_the_rest():
+    pixels = (np.tile(LEVELS, (2, 2)) * 16).astype("u2")
+    pixels[0, 31] = 65535
+    Image.fromarray(pixels).save("a.tif")
+    assert distance("a.tif", np.tile(LEVELS, (2, 2)), 64) <= 1
+
+
+def test_a_dark_image_that_was_widened_stays_dark():
+    Image.fromarray((LEVELS // 8 * 257).astype("u2")).save("a.png")
+    assert distance("a.png", LEVELS // 8) == 0
+
+
+def test_twelve_bits_of_colour_in_sixteen():
+    twin, buffer = np.asarray(PICTURE), io.BytesIO()
+    rows = b"".join(b"\0" + (row.astype("u2") * 16).astype(">u2").tobytes() for row in twin)
+    header = struct.pack(">IIBBBBB", 32, 32, 16, 2, 0, 0, 0)
+    for kind, content in [(b"IHDR", header), (b"IDAT", zlib.compress(rows)), (b"IEND", b"")]:
+        PngImagePlugin.putchunk(buffer, kind, content)
+    Path("a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + buffer.getvalue())
+    assert distance("a.png", twin) <= 1
+
+
+def test_a_transparent_deep_grey_lies_on_white():
+    Image.fromarray((LEVELS * 257).astype("u2")).save("a.png", transparency=0)
+    assert distance("a.png", np.where(LEVELS == 0, 255, LEVELS)) == 0
+
+
+def test_a_damaged_exif_tag_spares_the_image_and_its_rotation():
+    # The orientation is sound, and the resolution is text.
+    tags = struct.pack("<HHIHH", 0x112, 3, 1, 6, 0) + struct.pack("<HHI4s", 0x11A, 2, 4, b"abc")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    PICTURE.transpose(Image.Transpose.ROTATE_90).save("a.jpg", exif=exif, quality=98)
+    assert distance("a.jpg", PICTURE) < 8
+
+
+def test_a_large_colour_profile_is_no_damage():
+    PICTURE.save("a.png", icc_profile=bytes(2 * 2**20))
+    assert distance("a.png", PICTURE) == 0
+    assert PngImagePlugin.MAX_TEXT_CHUNK == 2**20
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize("seed", range(5))
+def test_a_jpeg_may_lack_its_end_but_no_pixels(progressive, seed):
+    noise = np.random.default_rng(seed).integers(0, 256, (64, 64, 3), np.uint8)
+    Image.fromarray(noise).save("a.jpg", progressive=progressive)
+    content = Path("a.jpg").read_bytes()
+    for lost in (1, 2):
+        Path("b.jpg").write_bytes(content[:-lost])
+        assert distance("b.jpg", decode(Path("a.jpg"), 32)) == 0
+    Path("b.jpg").write_bytes(content[:-100])
+    with pytest.raises(UnreadableImage, match="damaged"):
+        decode(Path("b.jpg"), 32)
+
+
+def test_every_still_format_is_found_and_nothing_else():
+    Path("pool").mkdir()
+    names = [f"a.{suffix}" for suffix in ("avif", "jp2", "pcx", "pgm", "ppm", "sgi", "tga")]
+    for name in [*names, "a.eps", "a.pdf"]:
+        GREY.save(f"pool/{name}")
+    Path("pool/notes.txt").write_text("P1 was the first site")
+    os.mkfifo("pool/pipe.jpg")
+    data = set_up(FolderDataModule("pool", side=32))
+    assert [Path(each).name for each in data.unlabeled.ids] == names
+    assert np.abs(data.inputs.numpy() - np.asarray(GREY, float)).mean(axis=(1, 2, 3)).max() < 2
+    assert list(data.skipped.values()) == ["not a file"]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "gif", "webp", "bmp", "ppm", "pcx"])
+def test_no_damage_raises_anything_else(suffix):
+    sideways(path := Path(f"a.{suffix}"))
+    whole, random, outcomes = path.read_bytes(), np.random.default_rng(0), set()
+    for _ in range(40):
+        content = bytearray(whole[: random.choice([len(whole), 60])])
+        content[random.integers(min(len(content), 200))] = random.integers(128)
+        path.write_bytes(content)
+        try:
+            outcomes.add(decode(path, 8).shape)
+        except UnreadableImage:
+            outcomes.add(None)
+    assert outcomes == {(8, 8, 3), None}
+
+
+def test_a_stack_is_named(caplog):
+    PICTURE.save("a.tif", save_all=True, append_images=[GREY.copy()])
+    assert distance(Path("a.tif").absolute(), PICTURE) == 0
+    assert "only the first" in caplog.text
+
+
+def classes_in(*files):
+    for number, file in enumerate([*(f"known/{each}" for each in files), "pool/a"]):
+        Path(file).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (4, 4), number).save(f"{file}.png")
+    return FolderDataModule("pool", "known").listing.base_names
+
+
+@pytest.mark.parametrize(
+    ("files", "classes"),
+    [
+        (["train/cat/1", "train/dog/1", "valid/cat/1", "test/1"], ["cat", "dog"]),
+        (["seg_train/cat/day/1", "Validation/dog/1"], ["cat", "dog"]),
+        (["train/steam/1", "ship/1"], ["ship", "train"]),
+        (["cat/train/1", "dog/train/1"], ["cat", "dog"]),
+        (["known_cat/1", "cluster_000/1"], ["cat", "cluster_000"]),
+        (["known_cat/1", "known_dog/1", "heron/1"], ["cat", "dog", "heron"]),
+        (["known_fault/1", "scratch/1"], ["known_fault", "scratch"]),
+    ],
+)
+def test_the_classes_of_a_folder(files, classes):
+    assert classes_in(*files) == classes
+
+
+def test_a_link_renames_no_class():
+    Path("known").mkdir()
+    Path("known/a_favourites").symlink_to("cat")
+    assert classes_in("cat/1", "dog/1") == ["cat", "dog"]
+
+
+@pytest.mark.parametrize("unknown", [float("nan"), None, -1])
+def test_a_missing_label_is_no_class(unknown):
+    pixels = np.arange(5, dtype=np.uint8).repeat(16).reshape(5, 4, 4)
+    data = set_up(ArrayDataModule(pixels[:2], pixels[2:], [7.0, unknown, 9.0], side=4))
+    assert data.base_names == ["7", "9"]
+    assert data.inputs[:, 0, 0, 0].tolist() == [2, 4, 0, 1, 3]
+
+
+def test_one_file_under_two_labels_is_refused():
+    PICTURE.save("a.png")
+    with pytest.raises(InputError, match="two labels, cat and dog"):
+        set_up(ArrayDataModule([GREY, GREY], ["a.png", "a.png"], ["cat", "dog"]))

@@ -53,12 +53,11 @@ def swept(tmp_path_factory):
     with (home / "output").open("w") as output:
         options = {"cwd": home, "env": environment, "stdout": output, "start_new_session": True}
         (process := start_command(*SWEEP, **options)).wait()
-    left = commands_in_group(process.pid)
-    return home / "multirun" / "digits-lr", process, (home / "output").read_text(), left
+    return home / "multirun" / "digits-lr", process, (home / "output").read_text()
 
 
 def test_a_failed_job_is_named_and_stops_no_other(swept):
-    parent, process, output, _ = swept
+    parent, process, output = swept
     assert process.returncode != 0
     assert "1 of 3 jobs failed" in output
     assert "lr=1e+30" in output.splitlines()[-1]
@@ -67,9 +66,8 @@ def test_a_failed_job_is_named_and_stops_no_other(swept):
 
 
 def test_a_sweep_leaves_no_process(swept):
-    _, process, _, left_at_exit = swept
-    assert not [command for command in left_at_exit if "forkserver" in command]
-    # Python's resource tracker can only end after its parent.
+    process = swept[1]
+    # Python's fork server and resource tracker can only end after their parent.
     time.sleep(2 * bool(commands_in_group(process.pid)))
     assert not commands_in_group(process.pid)
 
@@ -110,7 +108,14 @@ def test_wandb_holds_both_priors_and_all_that_the_dashboard_shows(swept):
     pictures = {key.removesuffix(".path") for key in rows[-1] if key.endswith(".path")}
     assert {"ir", "mu", "prior/tv", "prior/bars"} <= used <= config.union(pictures, *rows)
     assert dashboard.main(["entity=team", "out=layout.json"]) == 0
-    assert "prior/estimated_0" in Path("layout.json").read_text()
+    ours = json.loads(Path("layout.json").read_text())["section"]
+    theirs = workspace._to_model().spec.model_dump(by_alias=True, exclude_none=True)["section"]
+    assert ours["runSets"][0]["grouping"] == theirs["runSets"][0]["grouping"]
+    sections = (each["panelBankConfig"]["sections"] for each in (ours, theirs))
+    ours, theirs = (
+        [(p["viewType"], p["config"]) for s in x for p in s["panels"]] for x in sections
+    )
+    assert ours == theirs
 
 
 def test_a_resumed_job_keeps_its_wandb_id(monkeypatch):

@@ -10,4 +10,7 @@ data:
   file: null
   labels: null
   truth: null
+  path_column: null
+  label_column: null
+  encoding: utf-8
   images: null

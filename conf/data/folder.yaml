@@ -10,4 +10,8 @@ data:
   unlabeled: null
   labeled: null
   truth: null
+  images: null
+  path_column: null
+  label_column: null
+  encoding: utf-8
   side: ${oc.select:backbone.side,64}

@@ -9,4 +9,9 @@ data:
   _target_: byop_lightning.TableDataModule
   file: null
   truth: null
+  unlabeled: null
+  images: null
+  path_column: null
+  label_column: null
+  encoding: utf-8
   side: ${oc.select:backbone.side,64}

@@ -8,8 +8,8 @@ import numpy as np
 from byop_lightning.answers.collection import JUNK
 from byop_lightning.answers.review import Review
 from byop_lightning.answers.state import CLUSTER_LABEL, Change
-from byop_lightning.data.table import normal_name
 from byop_lightning.utils.errors import require
+from byop_lightning.utils.text import normal_name
 
 Target = int | str
 """A group's id, or a name. A name that no group has makes a new one."""

@@ -14,9 +14,10 @@ from byop_lightning.answers.collection import Collection
 from byop_lightning.answers.labels import Labels
 from byop_lightning.answers.review import Review
 from byop_lightning.answers.state import Change
-from byop_lightning.data.table import column_of, normal_name, read_sheet
-from byop_lightning.outputs.tables import as_typed, write_csv
+from byop_lightning.data.sheets import column_of, read_sheet
+from byop_lightning.outputs.tables import write_csv
 from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.text import as_typed, normal_name
 
 log = logging.getLogger(__name__)
 COLUMNS = ("id", "label", "source", "confidence", "cluster", "batch", "written_as", "key")

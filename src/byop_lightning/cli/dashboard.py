@@ -8,7 +8,7 @@ from typing import Any
 
 from byop_lightning.cli.console import exit_code_of, read_pairs
 from byop_lightning.utils.errors import InputError, require
-from byop_lightning.utils.storage import absolute, write_text
+from byop_lightning.utils.storage import absolute, write_json
 
 log = logging.getLogger(__name__)
 _RANKS = range(5)
@@ -26,6 +26,9 @@ _LINES = {
         "Class-averaged accuracy": ["traditional/novel_macro"],
     },
 }
+_PICTURES = ("prior/bars", "prior/over_time")
+_SCATTERS = [(axis, score) for score in ("prior/tv", "traditional/novel") for axis in ("ir", "mu")]
+_GROUPING = ("experiment", "ir", "mu")
 
 
 def build_workspace(entity: str, project: str) -> Any:
@@ -39,16 +42,11 @@ def build_workspace(entity: str, project: str) -> Any:
         ]
         for section, lines in _LINES.items()
     }
-    panels["Final"] = [
-        reports.MediaBrowser(media_keys=["prior/bars"]),
-        reports.MediaBrowser(media_keys=["prior/over_time"]),
-        *(
-            reports.ScatterPlot(x=reports.Config(axis), y=reports.SummaryMetric(score))
-            for score in ("prior/tv", "traditional/novel")
-            for axis in ("ir", "mu")
-        ),
+    panels["Final"] = [reports.MediaBrowser(media_keys=[key]) for key in _PICTURES]
+    panels["Final"] += [
+        reports.ScatterPlot(x=reports.Config(x), y=reports.SummaryMetric(y)) for x, y in _SCATTERS
     ]
-    grouping: list[Any] = [workspaces.Config(key) for key in ("experiment", "ir", "mu")]
+    grouping: list[Any] = [workspaces.Config(key) for key in _GROUPING]
     return workspaces.Workspace(
         entity=entity,
         project=project,
@@ -56,6 +54,30 @@ def build_workspace(entity: str, project: str) -> Any:
         sections=[workspaces.Section(name=n, panels=p, is_open=True) for n, p in panels.items()],
         runset_settings=workspaces.RunsetSettings(groupby=grouping),
     )
+
+
+def layout() -> dict[str, Any]:
+    """Describe the same panels in the words of W&B's server, which its library keeps private."""
+
+    def panel(kind: str, **config: Any) -> dict[str, Any]:
+        return {"viewType": kind, "config": config}
+
+    panels = {
+        section: [
+            panel("Run History Line Plot", chartTitle=title, xAxis="epoch", metrics=keys)
+            for title, keys in lines.items()
+        ]
+        for section, lines in _LINES.items()
+    }
+    panels["Final"] = [panel("Media Browser", mediaKeys=[key]) for key in _PICTURES]
+    panels["Final"] += [
+        panel("Scatter Plot", xAxis=f"config:{x}.value", yAxis=f"summary:{y}") for x, y in _SCATTERS
+    ]
+    sections = [{"name": name, "isOpen": True, "panels": each} for name, each in panels.items()]
+    grouping = [{"section": "config", "name": f"{key}.value"} for key in _GROUPING]
+    return {
+        "section": {"panelBankConfig": {"sections": sections}, "runSets": [{"grouping": grouping}]}
+    }
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -71,6 +93,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _publish(arguments: Sequence[str]) -> None:
     pairs = read_pairs(arguments, ["entity"], ["project", "out"])
+    if "out" in pairs:
+        out = absolute(pairs["out"])
+        is_layout = out.is_file() and b'"panelBankConfig"' in out.read_bytes()
+        is_free = not out.exists() or (out.is_file() and out.stat().st_size == 0)
+        require(is_free or is_layout, f"{out} exists, and is no layout. Choose another out.")
+        write_json(out, layout())
+        log.info("Wrote %s", pairs["out"])
+        return
     require(find_spec("wandb_workspaces"), 'This needs an extra: pip install ".[dashboard]"')
 
     import wandb
@@ -78,17 +108,6 @@ def _publish(arguments: Sequence[str]) -> None:
     from byop_lightning.outputs.wandb_log import has_key
 
     workspace = build_workspace(pairs["entity"], pairs.get("project", "byop-lightning"))
-    if "out" in pairs:
-        layout = workspace._to_model().spec.model_dump_json(
-            by_alias=True, exclude_none=True, indent=2
-        )
-        out = absolute(pairs["out"])
-        is_layout = out.is_file() and b'"panelBankConfig"' in out.read_bytes()
-        is_free = not out.exists() or (out.is_file() and out.stat().st_size == 0)
-        require(is_free or is_layout, f"{out} exists, and is no layout. Choose another out.")
-        write_text(out, layout + "\n")
-        log.info("Wrote %s", pairs["out"])
-        return
     require(
         has_key(), "There is no W&B key. Run wandb login, or add out=FILE.json to see the layout."
     )

@@ -4,7 +4,7 @@ Each job is a process of its own inside the launcher's, so that none can harm or
 """
 
 import logging
-import multiprocessing.forkserver
+import multiprocessing
 import os
 import sys
 from collections.abc import Sequence
@@ -85,8 +85,6 @@ def run_jobs(
                 f"The launcher failed: {reason}\nRun the same sweep again to go on."
             ) from error
         context.callbacks.on_multirun_end(config=config, config_name="config")
-    # Left alone, the server outlives the command by the time that torch takes to unload.
-    multiprocessing.forkserver._forkserver._stop()  # type: ignore[attr-defined]
     return [
         each
         for each, returned in zip(due, returns, strict=True)
@@ -118,7 +116,7 @@ class _Task:
             os.environ.setdefault("OMP_NUM_THREADS", str(max(1, cpu_count() // self.side_by_side)))
         # A fork server imports torch once for all jobs.
         context = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
-        context.set_forkserver_preload(["byop_lightning.runs.pipeline"])
+        context.set_forkserver_preload([f"{__package__}.preloaded"])
         arguments = self.due[HydraConfig.get().job.num], dict(os.environ)
         process = context.Process(target=_job_main, args=arguments)  # type: ignore[attr-defined]
         try:

@@ -18,6 +18,7 @@ examples:
   python -m byop_lightning                       the demo, on digits
   python -m byop_lightning experiment=uno_byop data=cifar10 ir=10 recipe=quick
   python -m byop_lightning data=folder data.labeled=DIR data.unlabeled=DIR
+  python -m byop_lightning data=table data.file=labels.csv dry_run=true
   python -m byop_lightning data=features data.file=X.npy data.labels=labels.csv
   python -m byop_lightning -m experiment=uno,uno_byop ir=10,100 seed=0,1,2
   python -m byop_lightning -m hydra/launcher=joblib 'seed=range(5)'
@@ -25,7 +26,8 @@ examples:
 
 values:
   ir mu seed epochs pretrain_epochs batch_size num_novel granularity open_pool devices precision
-  compile data.root data.head_size previous export overwrite hydra.run.dir hydra.sweep.dir
+  compile data.root data.head_size previous export overwrite dry_run hydra.run.dir
+  hydra.sweep.dir
 
 other commands:
   python -m byop_lightning.review | .export | .predict | .summarize | .dashboard

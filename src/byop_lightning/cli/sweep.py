@@ -14,6 +14,7 @@ from byop_lightning.config.overrides import expand, is_for_hydra, jobs, key_of
 from byop_lightning.runs.finished import collapse_of, export_run
 from byop_lightning.runs.folder import folder_for
 from byop_lightning.runs.job import Job
+from byop_lightning.runs.launch import launch
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.interrupts import Interrupted
 from byop_lightning.utils.ownership import EXPORT
@@ -40,8 +41,14 @@ def sweep(overrides: Sequence[str], parent: Path | None, config_dir: Path | None
             due.append(each)
             continue
         log.info("%s has finished already.", each.heading)
-        if config["export"] and not (folder.path / EXPORT).exists():
+        if config["export"] and not config["dry_run"] and not (folder.path / EXPORT).exists():
             export_run(folder, config)
+    if first.config["dry_run"]:
+        for each in due:
+            log.info("%s", each.heading)
+            launch(each.job)
+        require(not refused, f"{len(refused)} jobs have a bad setting.")
+        return
     try:
         if due:
             check_writable(parent, "hydra.sweep.dir")

@@ -18,6 +18,8 @@ MUTUAL_BONUS = 2
 """Two points that list each other are joined by this many more times their mean weight."""
 ALIKE, NEAR = (0.2, 0.6), (1.5, 2.5)
 """Where a neighbour's weight fades, in multiples of the nearest one's similarity and distance."""
+APART = (20, 60)
+"""Where any link fades, in multiples of the longer of its two ends' shortest distances."""
 
 
 def smoothed_graph(points: np.ndarray) -> tuple[np.ndarray, Graph]:
@@ -30,7 +32,9 @@ def smoothed_graph(points: np.ndarray) -> tuple[np.ndarray, Graph]:
 
 def widened(graph: Graph, points: np.ndarray) -> Graph:
     """Mix in plain links between the unmoved `points`, which also join the poses of a class."""
-    plain = plain_graph(points, min(PLAIN_NEIGHBORS, 1 + len(points) // 10))
+    nearest, similarities = search(points, min(PLAIN_NEIGHBORS, 1 + len(points) // 10))
+    links = _linked(nearest, _within_reach(nearest, 1 - similarities), power=0.5)
+    plain = links + links.T
     return (graph + plain * (graph.sum() / max(1, plain.sum()))) / 2
 
 
@@ -55,7 +59,14 @@ def _links(points: np.ndarray, moved: np.ndarray, neighbors: int, power: float) 
     distances = 1 - similarities_to(points, nearest)
     is_alike = np.interp(similarities / similarities[:, :1].clip(1e-3), ALIKE, (1e-3, 1))
     is_near = np.interp(distances / distances[:, :1].clip(1e-6), NEAR, (1, 1e-3))
-    return _linked(nearest, np.maximum(is_alike, is_near), power)
+    strengths = np.maximum(is_alike, is_near) * _within_reach(nearest, distances)
+    return _linked(nearest, strengths, power)
+
+
+def _within_reach(nearest: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    """Fade the links between tight groups, such as a class that is little more than one burst."""
+    shortest = distances.min(axis=1, initial=2).clip(1e-6)
+    return np.interp(distances / np.maximum(shortest[:, None], shortest[nearest]), APART, (1, 1e-3))
 
 
 def _linked(nearest: np.ndarray, strengths: np.ndarray, power: float) -> sparse.csr_array:

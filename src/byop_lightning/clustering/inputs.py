@@ -104,13 +104,20 @@ def number_answers(
     return is_junk, pairs
 
 
+def is_unknown(label: Any) -> bool:
+    """Whether `label` is one of the ways to say that a class is not known."""
+    if isinstance(label, str):
+        return label in _UNKNOWN_TEXTS
+    return label is None or str(label) in ("nan", "<NA>") or label == -1
+
+
 def _class_of(value: Any, row: int) -> Any:
     """Return text, an integer, or None for an unknown class."""
     value = value.item() if hasattr(value, "item") else value
-    if isinstance(value, str):
-        return None if value in _UNKNOWN_TEXTS else str(value)
-    if value is None or str(value) in ("nan", "<NA>") or value == -1:
+    if is_unknown(value):
         return None
+    if isinstance(value, str):
+        return str(value)
     require(
         isinstance(value, Real) and float(value).is_integer(),
         f"Row {row} of y is {value!r}. A class is text or a whole number.",

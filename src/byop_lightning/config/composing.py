@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 from byop_lightning.config.checks import check_values
 from byop_lightning.config.hydra_state import own_hydra
 from byop_lightning.config.migration import migrated
-from byop_lightning.config.overrides import CONF, GROUPS, is_verbatim, options, unquoted
+from byop_lightning.config.overrides import CONF, GROUPS, TEXT_KEYS, is_verbatim, options, unquoted
 from byop_lightning.config.settings import Config, flatten
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import absolute
+
+_DEFAULT_MODEL = ["facebook/dinov2-small", "auto"]
 
 
 class HydraSettings(NamedTuple):
@@ -64,8 +66,14 @@ def compose_all(overrides: Sequence[str], config_dir: Path | None = None) -> Com
                     OmegaConf.select(tree, key, default=...) is not ...,
                     f"data={tree.choices.data} has no setting {key}. Choose another.",
                 )
-                path = None if value in ("", "null") else str(absolute(unquoted(value)))
-                OmegaConf.update(tree, key, path and path.replace("${", r"\${"))
+                text = unquoted(value) if key in TEXT_KEYS else str(absolute(unquoted(value)))
+                is_unset = value in ("", "null")
+                OmegaConf.update(tree, key, None if is_unset else text.replace("${", r"\${"))
+            # Spelled out, so that stored runs and recorded results keep their hashes.
+            if [
+                OmegaConf.select(tree, f"model.{key}") for key in ("name", "side")
+            ] == _DEFAULT_MODEL:
+                tree.model.side = 224
             unresolved = OmegaConf.to_container(tree)
             config: Any = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)
     except (HydraException, OmegaConfBaseException) as error:

@@ -5,7 +5,14 @@ from typing import Any
 from byop_lightning.utils.errors import require
 
 CONFIG_VERSION = 2
-ADDED_KEYS: dict[str, Any] = {"granularity": 1, "previous": None}
+ADDED_KEYS: dict[str, Any] = {
+    "granularity": 1,
+    "previous": None,
+    "dry_run": False,
+    "model.crop": False,
+    **dict.fromkeys(["data.images", "data.path_column", "data.label_column"]),
+    "data.encoding": "utf-8",
+}
 """Each key that version 1 lacked, with the value under which a run behaves as it did then."""
 _FIRST_HOMES = {
     "labelers": ["PartitionLabeler"],
@@ -39,17 +46,19 @@ def migrated(config: dict[str, Any]) -> dict[str, Any]:
     for key, value in ADDED_KEYS.items():
         parent, _, name = key.rpartition(".")
         node = config[parent] if parent else config
-        if "_target_" not in node:  # A class has its own defaults.
+        if isinstance(node, dict) and "_target_" not in node:  # A class has its own defaults.
             node.setdefault(name, value)
     return config
 
 
 def as_first_version(settings: dict[str, Any]) -> dict[str, Any]:
     """Write flat `settings` as version 1 did, so that a release changes no run's hash."""
+    is_table = settings.get("data._target_") == "byop_lightning.TableDataModule"
+    added = ADDED_KEYS | ({"data.unlabeled": None} if is_table else {})
     return {
         key: _TARGETS_THEN.get(value, value) if key.endswith("_target_") else value
         for key, value in settings.items()
-        if (key, value) not in ADDED_KEYS.items()
+        if (key, value) not in added.items()
     }
 
 

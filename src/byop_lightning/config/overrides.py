@@ -15,6 +15,8 @@ PATH_KEYS = {
     *("data.root", "data.labeled", "data.unlabeled", "data.file", "data.truth"),
     *("data.labels", "data.images", "cache_dir", "pretrained", "previous"),
 }
+# Nor do the names of a table's columns.
+TEXT_KEYS = {"data.path_column", "data.label_column"}
 
 
 def unquoted(value: str) -> str:
@@ -32,7 +34,7 @@ def is_verbatim(override: str) -> bool:
     key, _, value = override.partition("=")
     if key == "model.name":
         return unquoted(value) != "" and absolute(unquoted(value)).is_dir()
-    return key in PATH_KEYS
+    return key in PATH_KEYS | TEXT_KEYS
 
 
 def key_of(override: str) -> str:

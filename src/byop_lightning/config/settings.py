@@ -10,7 +10,7 @@ from byop_lightning.utils.storage import digest
 Config = dict[str, Any]
 HOUSEKEEPING = (
     *("logger", "choices.logger", "data.root", "cache_dir"),
-    *("checkpoint_seconds", "overwrite", "export", "config_version"),
+    *("checkpoint_seconds", "overwrite", "export", "dry_run", "config_version"),
 )
 """Keys that change no result."""
 

@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 
 from byop_lightning.clustering.inputs import check_rows
-from byop_lightning.data.table import column_of, normal_name, read_sheet
+from byop_lightning.data.columns import TableSettings, plain
+from byop_lightning.data.sheets import column_of, read_sheet
 from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.text import normal_name
 
 log = logging.getLogger(__name__)
 FEATURE_SUFFIXES = (".npy", ".npz", ".parquet")
@@ -57,25 +59,39 @@ def read_features(file: Path) -> FeatureFile:
     return FeatureFile(features, columns)
 
 
-def read_columns(file: Path) -> Columns:
-    """Read the ids, paths and labels in a CSV, `.npz` or Parquet file."""
-    wanted = "one of the columns id, path and label"
+def read_columns(file: Path, settings: TableSettings) -> Columns:
+    """Read the ids, paths and labels in a table, or in a NumPy file."""
+    wanted = "one of the columns id, path and label, or the one that data.label_column names"
+    columns: Columns = {}
     if file.suffix.lower() in FEATURE_SUFFIXES:
         arrays = _read_arrays(file, lone_array="label")
-        found = _columns_in(file, arrays)
-        columns = {kind: _as_text(kind, arrays[name]) for kind, name in found.items()}
-        require(columns, f"{file} needs {wanted}.")
+        header = [name for name, each in arrays.items() if each.ndim == 1]
+        for kind, place in _places(file, header, settings).items():
+            columns[kind] = _as_text(kind, arrays[header[place]])
+        require(columns, f"{file} needs {wanted}. It holds {', '.join(arrays)}.")
         require(len({*map(len, columns.values())}) == 1, f"The arrays of {file} differ in length.")
         return columns
-    header, rows = read_sheet(file, lambda header: bool(_ALL_NAMES & set(header)), wanted)
-    columns = {}
-    for kind, names in _COLUMN_NAMES.items():
-        if (place := column_of(file, header, kind, names)) is not None:
-            for line, cells in rows.items():
-                unclosed = f"Line {line} of {file} opens a quote that it does not close."
-                require("\n" not in cells[place], unclosed)
-            columns[kind] = _as_text(kind, [cells[place] for cells in rows.values()])
+    names = _ALL_NAMES | settings.names
+    header, rows, grid = read_sheet(
+        file, lambda header: bool(names & set(map(plain, header))), wanted, settings.encoding
+    )
+    for kind, place in _places(file, header, settings).items():
+        for line, cells in rows.items():
+            grid.check_closed(line, cells[place])
+        columns[kind] = _as_text(kind, [cells[place] for cells in rows.values()])
     return columns
+
+
+def _places(file: Path, header: list[str], settings: TableSettings) -> dict[str, int]:
+    """Return the place in `header` of each kind of column that there is."""
+    chosen = {kind: settings.columns(f"{kind}_column", file, header) for kind in ("path", "label")}
+    require(max(map(len, chosen.values())) < 2, "With data=features, a setting names one column.")
+    spelled = list(map(plain, header))
+    places = {
+        kind: chosen[kind][0] if chosen.get(kind) else column_of(file, spelled, kind, names)
+        for kind, names in _COLUMN_NAMES.items()
+    }
+    return {kind: place for kind, place in places.items() if place is not None}
 
 
 def ids_in(columns: Columns) -> list[str] | None:
@@ -158,8 +174,7 @@ def _names_of_features(file: Path, arrays: dict[str, np.ndarray]) -> list[str]:
 def _columns_in(file: Path, arrays: dict[str, np.ndarray]) -> dict[str, str]:
     """Return the name of the array for each kind of column that there is."""
     header = [name for name, each in arrays.items() if each.ndim == 1]
-    places = {kind: column_of(file, header, kind, names) for kind, names in _COLUMN_NAMES.items()}
-    return {kind: header[place] for kind, place in places.items() if place is not None}
+    return {kind: header[at] for kind, at in _places(file, header, TableSettings()).items()}
 
 
 def _as_text(kind: str, values: Any) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from byop_lightning.data.columns import TableSettings
 from byop_lightning.data.feature_files import (
     Columns,
     check_distinct,
@@ -32,6 +33,9 @@ class FeatureDataModule(DiscoveryDataModule):
         labels: A table with any of the columns `id`, `label` and `path`.
         truth: A second such table, by which the run is scored.
         images: The folder that paths start from. By default, that of the file that holds them.
+        path_column: Of the tables, where its name is not a usual one.
+        label_column: Likewise.
+        encoding: Of a table that is text.
         **kwargs: `batch_size` and `seed`.
     """
 
@@ -41,6 +45,10 @@ class FeatureDataModule(DiscoveryDataModule):
         labels: str | Path | None = None,
         truth: str | Path | None = None,
         images: str | Path | None = None,
+        *,
+        path_column: str | int | None = None,
+        label_column: str | int | None = None,
+        encoding: str = "utf-8",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -48,16 +56,20 @@ class FeatureDataModule(DiscoveryDataModule):
         self.file = absolute(file)
         self.label_file, self.truth_file = (absolute(x) if x else None for x in (labels, truth))
         self.image_folder = existing_folder(images, "data.images") if images else None
+        self.settings = TableSettings(path_column, label_column, encoding)
 
     def catalog(self) -> Catalog:
         source = read_features(self.file)
         size, columns, folder = len(source.features), source.columns, self.file.parent
         if self.label_file:
-            table = lined_up(self.label_file, columns, size)
+            table = lined_up(self.label_file, columns, size, self.settings)
             if "label" in table and "label" in columns:
                 log.info("The labels of %s replace those of %s.", self.label_file, self.file)
             if "label" not in table | columns:
-                log.warning("%s has no column label, so no row is labelled.", self.label_file)
+                log.warning(
+                    "%s has no column label, so no row is labelled. data.label_column names one.",
+                    self.label_file,
+                )
             if "path" in table:
                 folder = self.label_file.parent
             columns = columns | table
@@ -77,6 +89,7 @@ class FeatureDataModule(DiscoveryDataModule):
             f"leaves {len(pool)}. Leave their labels empty, or give a data.labels that does.",
         )
         truth = self._truth(columns, size, pool)
+        self.settings.check_used()
         base, novel, classes, hidden = number_labels([labels[row] for row in known], truth)
 
         def take(rows: list[int], numbers: np.ndarray) -> ImageSet:
@@ -100,7 +113,7 @@ class FeatureDataModule(DiscoveryDataModule):
     def _truth(self, columns: Columns, size: int, pool: list[int]) -> list[str | None]:
         if not self.truth_file:
             return [None] * len(pool)
-        labels = lined_up(self.truth_file, columns, size).get("label", [""] * size)
+        labels = lined_up(self.truth_file, columns, size, self.settings).get("label", [""] * size)
         truth = [labels[row] or None for row in pool]
         require(any(truth), f"{self.truth_file} has a label for none of the unlabelled rows.")
         if (scored := len(truth) - truth.count(None)) < len(truth):

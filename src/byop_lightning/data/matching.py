@@ -4,16 +4,17 @@ import logging
 from collections import defaultdict
 from pathlib import Path, PurePath
 
+from byop_lightning.data.columns import TableSettings
 from byop_lightning.data.feature_files import Columns, check_distinct, ids_in, read_columns
-from byop_lightning.data.table import normal_name
 from byop_lightning.utils.errors import require
+from byop_lightning.utils.text import normal_name
 
 log = logging.getLogger(__name__)
 
 
-def lined_up(file: Path, own: Columns, size: int) -> Columns:
+def lined_up(file: Path, own: Columns, size: int, settings: TableSettings) -> Columns:
     """Read a table, and put its cells in the order of the `size` rows that `own` describes."""
-    table = read_columns(file)
+    table = read_columns(file, settings)
     rows = _rows_of(table, file, own, size)
     columns = {kind: list(own.get(kind, [""] * size)) for kind in table if kind != "row"}
     if "label" in table:

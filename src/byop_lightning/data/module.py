@@ -14,6 +14,7 @@ from byop_lightning.data.batches import Batching, EvalBatches, TrainBatches
 from byop_lightning.data.views import ImageViews
 from byop_lightning.data.walking import PassedOver
 from byop_lightning.embedding.encoders import FeatureEncoder, Images, PixelEncoder
+from byop_lightning.images.decoding import ImageSource
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import digest
 
@@ -191,13 +192,22 @@ class DiscoveryDataModule(LightningDataModule):
         rows = slice(self.num_labeled if labeled_only else None)
         return digest(self.inputs[rows].cpu().numpy(), self.labeled.classes)
 
-    def identity(self) -> str:
-        """Like `fingerprint`, but the same on a machine that rounds features differently."""
-        if isinstance(self.encoder, PixelEncoder):
+    def identity(self, by_size: bool = False) -> str:
+        """Like `fingerprint`, but the same on a machine that rounds features differently.
+
+        Args:
+            by_size: Tell files apart by their sizes alone, as a checkpoint of format 1 does.
+        """
+        if isinstance(encoder := self.encoder, PixelEncoder):
             return self.fingerprint()
-        images = (image for part in (self.labeled, self.unlabeled) for image in part.images)
-        marks = [each.stat().st_size if isinstance(each, Path) else digest(each) for each in images]
-        return digest(marks, self.labeled.classes, self.encoder.model_fingerprint)
+
+        def mark(image: ImageSource) -> str | int:
+            if isinstance(image, Path):
+                return image.stat().st_size if by_size else encoder.keys[image]
+            return digest(image)
+
+        marks = [mark(image) for part in (self.labeled, self.unlabeled) for image in part.images]
+        return digest(marks, self.labeled.classes, encoder.model_fingerprint)
 
     def _on_training_device(self, inputs: Tensor) -> Tensor:
         return inputs.to(self.trainer.strategy.root_device) if self.trainer else inputs

@@ -1,8 +1,11 @@
 """Where each benchmark's pixels come from: class folders, or the official release."""
 
 import gzip
+import logging
+import os
 import shutil
 import socket
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -14,11 +17,12 @@ from zipfile import BadZipFile
 import numpy as np
 
 from byop_lightning.data.walking import PassedOver, find_classes, find_images
-from byop_lightning.images.decoding import UnreadableImage, decode
+from byop_lightning.images.decoding import DECODING_VERSION, UnreadableImage, decode
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.progress import progress_bar
 from byop_lightning.utils.storage import digest, draft_of, replacing, waiting_for
 
+log = logging.getLogger(__name__)
 TINY_IMAGENET_URL = "https://cs231n.stanford.edu/tiny-imagenet-200.zip"
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 FASHION_NAMES = [
@@ -27,8 +31,18 @@ FASHION_NAMES = [
 ]
 
 
+class _StoredPixels:
+    """An array in a file, which is open only while rows are read. macOS allows 256 open files."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return np.array(np.load(self.file, mmap_mode="r")[rows])
+
+
 class ClassImages(NamedTuple):
-    pixels: np.ndarray
+    pixels: np.ndarray | _StoredPixels
     """uint8, [N, side, side, channels]."""
     ids: list[str]
 
@@ -48,9 +62,10 @@ def load(
     if name == "digits":
         return _digits()
     if name == "tiny_imagenet":
-        _download(name, root / "tiny-imagenet-200", "tiny-imagenet-200.zip", _fetch_tiny_imagenet)
-        return _from_folders(root / "tiny-imagenet-200", side, channels, cache, passed_over)
-    return _fashion_mnist(root) if name == "fashion_mnist" else _cifar(name, root)
+        folder = root / "tiny-imagenet-200"
+        folder = _download(name, folder, f"{folder.name}.zip", _fetch_tiny_imagenet, cache)
+        return _from_folders(folder, side, channels, cache, passed_over)
+    return _fashion_mnist(root, cache) if name == "fashion_mnist" else _cifar(name, root, cache)
 
 
 def _from_folders(
@@ -87,14 +102,15 @@ def _test_classes(folder: Path, passed_over: PassedOver) -> dict[str, list[Path]
     return classes
 
 
-def _decode_once(paths: list[Path], side: int, channels: int, cache: Path) -> np.ndarray:
+def _decode_once(paths: list[Path], side: int, channels: int, cache: Path) -> _StoredPixels:
     states = [(str(p), (s := p.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for p in paths]
-    file = cache / "decoded" / f"{digest(states, side, channels)}.npy"
+    file = cache / "decoded" / f"{digest(states, side, channels, DECODING_VERSION)}.npy"
     file.parent.mkdir(parents=True, exist_ok=True)
     with waiting_for(file.parent / ".lock", "decoding"):
         # The file may be absent, or cut short.
         with suppress(FileNotFoundError, ValueError, EOFError):
-            return np.load(file, mmap_mode="r")
+            np.load(file, mmap_mode="r")
+            return _StoredPixels(file)
         pixels = np.empty((len(paths), side, side, channels), np.uint8)
         for row, path in enumerate(paths):
             try:
@@ -103,7 +119,7 @@ def _decode_once(paths: list[Path], side: int, channels: int, cache: Path) -> np
                 raise InputError(f"Cannot read {path} ({error}). Replace the file.") from error
         with replacing(file) as draft:
             np.save(draft, pixels)
-    return np.load(file, mmap_mode="r")
+    return _StoredPixels(file)
 
 
 def _by_class(pixels: np.ndarray, labels: np.ndarray, names: list[str]) -> dict[str, ClassImages]:
@@ -125,15 +141,15 @@ def _digits() -> Source:
     return Source(train, test)
 
 
-def _cifar(name: str, root: Path) -> Source:
+def _cifar(name: str, root: Path, cache: Path) -> Source:
     from torchvision.datasets import CIFAR10, CIFAR100
 
     # torchvision checks the files against the official checksums before it opens them.
     dataset = CIFAR10 if name == "cifar10" else CIFAR100
-    folder = root / dataset.base_folder
-    _download(name, folder, dataset.filename, lambda draft: dataset(draft, download=True))
+    fetch = partial(dataset, download=True)
+    folder = _download(name, root / dataset.base_folder, dataset.filename, fetch, cache)
     try:
-        parts = dataset(root, train=True), dataset(root, train=False)
+        parts = dataset(folder.parent, train=True), dataset(folder.parent, train=False)
     except RuntimeError as error:
         raise InputError(
             f"{folder} is not the whole official release. Move it away, and it is fetched again."
@@ -141,15 +157,14 @@ def _cifar(name: str, root: Path) -> Source:
     return Source(*(_by_class(part.data, np.array(part.targets), part.classes) for part in parts))
 
 
-def _fashion_mnist(root: Path) -> Source:
+def _fashion_mnist(root: Path, cache: Path) -> Source:
     places = [root / "fashion_mnist", root, DEBIAN_FASHION_MNIST, root / "FashionMNIST" / "raw"]
     folder = next((p for p in places if (p / "t10k-labels-idx1-ubyte.gz").exists()), None)
     if folder is None:
         from torchvision.datasets import FashionMNIST
 
         fetch = partial(FashionMNIST, download=True)
-        _download("fashion_mnist", root / "FashionMNIST", None, fetch)
-        folder = places[-1]
+        folder = _download("fashion_mnist", root / "FashionMNIST", None, fetch, cache) / "raw"
 
     def read(name: str, header: int) -> np.ndarray:
         try:
@@ -172,31 +187,41 @@ def _fashion_mnist(root: Path) -> Source:
 def _fetch_tiny_imagenet(root: Path) -> None:
     from torchvision.datasets.utils import download_and_extract_archive
 
-    download_and_extract_archive(TINY_IMAGENET_URL, root)
+    try:
+        download_and_extract_archive(TINY_IMAGENET_URL, root)
+    except (BadZipFile, zlib.error, EOFError):  # It has no official checksum to be held against.
+        log.warning("Tiny-ImageNet's archive is damaged or cut short, so it is fetched again.")
+        (root / "tiny-imagenet-200.zip").unlink()
+        download_and_extract_archive(TINY_IMAGENET_URL, root)
 
 
-def _download(name: str, folder: Path, archive: str | None, fetch: Callable[[Path], Any]) -> None:
-    """Make `folder` unless it exists.
+def _download(
+    name: str, folder: Path, archive: str | None, fetch: Callable[[Path], Any], cache: Path
+) -> Path:
+    """Make `folder` unless it exists, and return it. If its place is read-only, use `cache`.
 
     `fetch` works in a draft beside it, since torchvision replaces any file that it finds wrong.
 
     Args:
         archive: The name of the download. One that the user has put beside `folder` is used.
     """
+    root = folder.parent
+    if not folder.exists() and root.exists() and not os.access(root, os.W_OK):
+        folder = cache / "datasets" / folder.name
     if folder.exists():
-        return
-    root, draft, previous_timeout = folder.parent, draft_of(folder), socket.getdefaulttimeout()
+        return folder
+    draft, previous_timeout = draft_of(folder), socket.getdefaulttimeout()
     socket.setdefaulttimeout(30)  # torchvision sets none, and would wait for ever.
     try:
-        root.mkdir(parents=True, exist_ok=True)
-        with waiting_for(root / ".download.lock", "downloading"):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with waiting_for(folder.parent / ".download.lock", "downloading"):
             if not folder.exists():
                 draft.mkdir()
                 if archive and (root / archive).is_file():
                     shutil.copyfile(root / archive, draft / archive)
                 fetch(draft)
                 (draft / folder.name).rename(folder)
-    except (OSError, RuntimeError, HTTPException, BadZipFile) as error:
+    except (OSError, RuntimeError, HTTPException, BadZipFile, zlib.error, EOFError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
             f"{name} is not in {root}, and the download failed ({reason}). "
@@ -205,3 +230,4 @@ def _download(name: str, folder: Path, archive: str | None, fetch: Callable[[Pat
     finally:
         shutil.rmtree(draft, ignore_errors=True)
         socket.setdefaulttimeout(previous_timeout)
+    return folder

@@ -1,44 +1,35 @@
 """The true classes of a user's unlabelled images, for scoring alone."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from byop_lightning.data.table import locate, normal_name, read_table
-from byop_lightning.utils.errors import require
+from byop_lightning.data.table import Entry
+from byop_lightning.utils.errors import InputError, require
 
 log = logging.getLogger(__name__)
 
 
-def read_truth(file: Path, images: Sequence[Path]) -> list[str | None]:
-    """The label of each of `images` in the table `file`, or None.
-
-    A row names an image by its path from the table, or by any ending of its path that only one
-    image has, such as its file name, with or without the suffix.
-    """
+def truth_of(images: Sequence[Path], entries: Sequence[Entry], file: Path) -> list[str | None]:
+    """Return the label of each of `images` among the `entries` of the table `file`, or None."""
     places = {image: place for place, image in enumerate(images)}
-    by_name = defaultdict(list)
-    for image in images:
-        for name in {image.name, image.stem}:
-            by_name[normal_name(name)].append(image)
     labels: list[str | None] = [None] * len(images)
-    for entry in read_table(file):
-        where, typed = f"Line {entry.line} of {file}", Path(normal_name(entry.path))
-        matches = [locate(entry, file)]
-        if not matches[0].is_file():
-            folders = typed.parts[:-1]
-            matches = [
-                image
-                for image in by_name.get(typed.name, [])
-                if Path(normal_name(str(image))).parts[-len(folders) - 1 : -1] == folders
-            ]
-        require(len(matches) < 2, f"{where} fits {len(matches)} images. Give the image's path.")
-        if entry.label and matches and (place := places.get(matches[0])) is not None:
-            require(labels[place] in (None, entry.label), f"{where} gives an image a second label.")
+    for entry in entries:
+        if entry.label and (place := places.get(entry.path)) is not None:
+            if labels[place] not in (None, entry.label):
+                raise InputError(
+                    f"Line {entry.line} of {file} gives {entry.path} a second label. Keep one row."
+                )
             labels[place] = entry.label
     scored = len(labels) - labels.count(None)
-    require(scored, f"No row of {file} names one of the unlabelled images. Check its paths.")
+    require(
+        scored,
+        f"No row of {file} gives a label to one of the unlabelled images, such as {images[0]}. "
+        "Check its paths, or set data.path_column and data.label_column.",
+    )
     if scored < len(images):
         log.info("The truth covers %d of the %d unlabelled images.", scored, len(images))
+    if others := [each.line for each in entries if each.path not in places]:
+        message = "%d rows of %s name no unlabelled image, such as line %d."
+        log.info(message, len(others), file.name, others[0])
     return labels

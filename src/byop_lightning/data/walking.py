@@ -5,13 +5,13 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
-from byop_lightning.images.decoding import HEIC_SUFFIXES, is_image
-from byop_lightning.utils.errors import InputError, require
+from byop_lightning.images.decoding import is_image
+from byop_lightning.images.formats import has_image_suffix
+from byop_lightning.utils.errors import require
 from byop_lightning.utils.ownership import is_run_output
 from byop_lightning.utils.storage import RUN_MARKER, absolute
 
 log = logging.getLogger(__name__)
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif"}
 # Made by archivers and file servers, and full of thumbnails or deleted files.
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "#recycle", "System Volume Information"}
 
@@ -46,38 +46,44 @@ def existing_folder(path: str | Path, key: str) -> Path:
 
 
 def find_images(
-    folder: Path, leave_out: Path | None = None, passed_over: PassedOver | None = None
+    folder: Path,
+    leave_out: Path | None = None,
+    passed_over: PassedOver | None = None,
+    is_strict: bool = True,
 ) -> list[Path]:
     """The images at any depth, sorted.
 
     A file counts if its suffix or its content says so. A damaged image is thus reported later.
-    Links are followed, but no folder is entered twice.
+    Links are followed last, and no folder is entered twice, so a link takes no folder's name.
 
     Args:
         leave_out: A folder that is read elsewhere.
         passed_over: Receives everything else that is not taken.
+        is_strict: Whether a folder that cannot be read is an error.
     """
 
     def refuse(error: OSError) -> None:
-        raise InputError(f"Cannot read the folder {error.filename}: {error.strerror}.")
+        require(not is_strict, f"Cannot read the folder {error.filename}: {error.strerror}.")
 
     passed_over = passed_over or PassedOver()
     found, seen, elsewhere = [], set(), leave_out and os.path.realpath(leave_out)
-    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen or real == elsewhere:
-            if real != elsewhere:
-                passed_over.add(Path(parent), "already read through another path")
-            folders.clear()
-            continue
-        seen.add(real)
-        in_run = RUN_MARKER in names and parent != str(folder)
-        folders[:] = _wanted(parent, folders, in_run, passed_over)
-        for path in (Path(parent, name) for name in _wanted(parent, names, in_run, passed_over)):
-            by_name = path.suffix.lower() in IMAGE_SUFFIXES | HEIC_SUFFIXES
-            if by_name or (path.is_file() and is_image(path)):
-                found.append(path)
-            else:
-                passed_over.add(path, "not in an image format that is read")
+    tops = [folder]
+    for top in tops:  # The list grows as links are met.
+        for parent, folders, names in os.walk(top, onerror=refuse):
+            if (real := os.path.realpath(parent)) in seen or real == elsewhere:
+                if real != elsewhere:
+                    passed_over.add(Path(parent), "already read through another path")
+                folders.clear()
+                continue
+            seen.add(real)
+            here, in_run = Path(parent), RUN_MARKER in names and parent != str(folder)
+            folders[:] = _wanted(parent, folders, in_run, passed_over)
+            tops += filter(Path.is_symlink, map(here.joinpath, folders))
+            for name in _wanted(parent, names, in_run, passed_over):
+                if has_image_suffix(name) or is_image(here / name):
+                    found.append(here / name)
+                else:
+                    passed_over.add(here / name, "not in an image format that is read")
     return sorted(found, key=str)
 
 

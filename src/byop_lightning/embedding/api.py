@@ -1,5 +1,6 @@
 """`embed`: images in, features out."""
 
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ def embed(
     images: Any,
     *,
     model: str | Path = "facebook/dinov2-small",
-    side: int = 224,
+    side: int | str = "auto",
+    crop: bool = False,
     accelerator: str = "auto",
     precision: str = "auto",
     cache_dir: str | Path | None = None,
@@ -29,7 +31,9 @@ def embed(
     Args:
         images: Paths, PIL images, arrays or tensors, in a list, an array, a column or a Dataset.
         model: A Hugging Face name, a timm name or a local folder.
-        side: Each image is squeezed to a square of this many pixels a side.
+        side: Each image is squeezed to a square of this many pixels a side. By default that is
+            the model's own size.
+        crop: Whether to crop as the model's own pipeline does, in place of squeezing.
         accelerator: `auto`, `cpu`, `cuda` or `mps`.
         precision: `auto`, `bfloat16` or `float32`.
         cache_dir: By default `$BYOP_CACHE`, or else `~/.cache/byop_lightning`.
@@ -54,13 +58,17 @@ def embed(
         ("precision", precision, ["auto", "bfloat16", "float32"]),
     ]:
         require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+    require(
+        side == "auto" or (isinstance(side, Integral) and int(side) > 0),
+        f'side must be "auto" or a whole number above 0, not {side!r}.',
+    )
     sources, _ = as_images(images, "images")
     for path in (each for each in sources if isinstance(each, Path)):
         require(path.is_file(), f"{path} is not a file. Check the path.")
     check_writable(cache_root(cache_dir), "cache_dir")
     source = absolute(model) if absolute(model).is_dir() else model
     with torch.random.fork_rng(devices=[]):
-        backbone = PretrainedBackbone(str(source), side)
+        backbone = PretrainedBackbone(str(source), side, crop=crop)
     features, failures = FeatureEncoder(backbone, cache_dir, accelerator, precision)(sources)
     if failures:
         ids = ids_of(sources)

@@ -2,9 +2,11 @@
 
 import copy
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -15,10 +17,16 @@ from torch import Tensor
 from byop_lightning.embedding.cache import FeatureCache
 from byop_lightning.embedding.pretrained import PretrainedBackbone
 from byop_lightning.functional.gathering import from_all_ranks, rank, world_size
-from byop_lightning.images.decoding import ImageSource, UnreadableImage, content_key, decode
+from byop_lightning.images.decoding import (
+    DECODING_VERSION,
+    ImageSource,
+    UnreadableImage,
+    content_key,
+    decode,
+)
 from byop_lightning.utils.hardware import choose_embedding_device, choose_precision, worker_threads
 from byop_lightning.utils.progress import progress_bar
-from byop_lightning.utils.storage import cache_root, waiting_for
+from byop_lightning.utils.storage import cache_root, digest, waiting_for
 
 Images = Sequence[ImageSource] | np.ndarray
 Result = TypeVar("Result")
@@ -80,7 +88,8 @@ class FeatureEncoder:
         self.device = choose_embedding_device(accelerator)
         self.precision = choose_precision(precision, self.device)
         self.model_fingerprint = backbone.fingerprint()
-        name = f"{self.model_fingerprint}-{self.precision}.sqlite"
+        inputs = digest(backbone.framing, backbone.order, DECODING_VERSION)[:8]
+        name = f"{self.model_fingerprint}-{inputs}-{self.precision}.sqlite"
         self.cache = FeatureCache(cache_root(cache_dir) / "features" / name)
         self.keys: dict[Path, str] = {}
         # Every pass has this many rows, so that rounding never depends on an image's company.
@@ -88,39 +97,69 @@ class FeatureEncoder:
 
     def __call__(self, images: Images) -> Encoded:
         ranks = world_size() if self.is_shared else 1
-        if ranks == 1:
-            features, failures = self._encode(images, "all")
-            return Encoded(torch.from_numpy(features), failures)
-        share = f"{rank()}-of-{ranks}"
-        parts = from_all_ranks(lambda: self._encode(images[rank() :: ranks], share))
-        features, failures = np.empty((len(images), self.backbone.feature_dim), np.float32), {}
-        for first, (part, failed) in enumerate(parts):
+        mine = images[rank() % ranks :: ranks]
+        share = f"{rank()}-of-{ranks}" if ranks > 1 else "all"
+        work = partial(self._encode, mine, share)
+        parts = from_all_ranks(work) if ranks > 1 else [work()]
+        features = np.empty((len(images), self.backbone.feature_dim), np.float32)
+        failures: dict[int, str] = {}
+        for first, (part, keys, failed) in enumerate(parts):
             features[first::ranks] = part
             failures |= {first + row * ranks: reason for row, reason in failed.items()}
+            for row, key in keys.items():
+                if isinstance(file := images[first + row * ranks], Path):
+                    self.keys[file] = key
         return Encoded(torch.from_numpy(features), failures)
 
-    def _encode(self, images: Images, share: str) -> tuple[np.ndarray, dict[int, str]]:
-        """The features [N, D], and the reason for each failure."""
+    def seconds_for(self, images: Images) -> tuple[float, float]:
+        """Estimate the time that `images` take, and the share of them that is cached.
+
+        It embeds one batch at most, and stores nothing.
+        """
+        sample = images[:: 1 + len(images) // 200]
+        began, keys = time.perf_counter(), _content_keys(sample, {})
+        reading = time.perf_counter() - began
+        features = np.zeros((len(sample), self.backbone.feature_dim), np.float32)
+        missing = list(self.cache.fill(keys, features) if self.cache.file.exists() else keys)
+        batch, model = missing[: self.rows_per_pass], self._working_copy()
+        began = time.perf_counter()
+        list(self._embed(model, sample, batch, features, {}))
+        each = (time.perf_counter() - began) / self.rows_per_pass
+        threads = worker_threads() if self.device.type == "cpu" else 1
+        seconds = (reading + each * len(missing) / threads) * len(images) / len(sample)
+        return seconds, 1 - len(missing) / max(1, len(keys))
+
+    def _working_copy(self) -> PretrainedBackbone:
+        model = copy.deepcopy(self.backbone).eval().to(self.device)
+        model.model.to(getattr(torch, self.precision))
+        return model
+
+    def _encode(
+        self, images: Images, share: str
+    ) -> tuple[np.ndarray, dict[int, str], dict[int, str]]:
+        """The features [N, D], each row's key, and the reason for each failure."""
         failures: dict[int, str] = {}
         keys = _content_keys(images, failures)
-        self.keys |= {
-            file: key for row, key in keys.items() if isinstance(file := images[row], Path)
-        }
         features = np.zeros((len(images), self.backbone.feature_dim), np.float32)
         if missing := self.cache.fill(keys, features):
             # Other jobs wait here, and then find the work done. A job's ranks have a lock each.
             with waiting_for(self.cache.file.with_suffix(f".{share}.lock"), "embedding"):
                 missing = self.cache.fill(missing, features)
-                for done in self._embed(images, list(missing), features, failures):
+                for done in self._embed(
+                    self._working_copy(), images, list(missing), features, failures
+                ):
                     self.cache.add({keys[row]: features[row] for row in done})
-        return features, failures
+        return features, keys, failures
 
     def _embed(
-        self, images: Images, rows: list[int], features: np.ndarray, failures: dict[int, str]
+        self,
+        model: PretrainedBackbone,
+        images: Images,
+        rows: list[int],
+        features: np.ndarray,
+        failures: dict[int, str],
     ) -> Iterator[list[int]]:
         """Fill `rows` of `features`, and yield them as they are done."""
-        model = copy.deepcopy(self.backbone).eval().to(self.device)
-        model.model.to(getattr(torch, self.precision))
         # An Apple GPU takes work from one thread at a time.
         one_at_a_time = threading.Lock() if self.device.type == "mps" else nullcontext()
 
@@ -128,7 +167,7 @@ class FeatureEncoder:
             pixels = {}
             for row in chunk:
                 try:
-                    pixels[row] = decode(images[row], model.side)
+                    pixels[row] = decode(images[row], model.framing)
                 except UnreadableImage as error:
                     failures[row] = str(error)
             done = list(pixels)

@@ -1,63 +1,112 @@
-"""Backbones from Hugging Face, timm or a local folder, all loaded through transformers."""
+"""A pretrained image model as a backbone."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import fields
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from byop_lightning.embedding import loading
+from byop_lightning.embedding.preprocessing import Preprocessing
 from byop_lightning.networks.backbones import Backbone
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import digest
+
+_LUMINANCE = (0.299, 0.587, 0.114)
+
+
+def preprocessing_in(architecture: str) -> Preprocessing:
+    layout = json.loads(architecture)
+    return Preprocessing(
+        **{x.name: layout[x.name] for x in fields(Preprocessing) if x.name in layout}
+    )
 
 
 class PretrainedBackbone(Backbone):
     """A pretrained image model, which maps images in [0, 1] to one feature each.
 
     Args:
-        name: A Hugging Face name, a timm name or a local folder. Weights must be safetensors.
-        side: Images are resized to this many pixels a side.
+        name: A Hugging Face name, a timm name or a local folder, for transformers, timm or
+            open_clip. Weights must be safetensors.
+        side: Images are resized to this many pixels a side. `"auto"` is the model's own size.
         lr_scale: Its learning rate when fine-tuned, as a share of the heads'.
         architecture: The `architecture` of an earlier instance. With it nothing is downloaded,
             and the caller loads the weights.
+        crop: Whether files are cropped as in the model's own pipeline, and not squeezed whole.
+
+    Attributes:
+        framing: How a file's picture becomes its input.
     """
 
     def __init__(
-        self, name: str, side: int = 224, lr_scale: float = 0.01, architecture: str | None = None
+        self,
+        name: str,
+        side: int | str = "auto",
+        lr_scale: float = 0.01,
+        architecture: str | None = None,
+        crop: bool = False,
     ) -> None:
         if architecture is None:
-            model, architecture = _load(name)
+            model, layout = loading.load(name)
+            architecture = json.dumps(layout, default=str)
         else:
-            model = _build(json.loads(architecture)["config"])
-        layout = json.loads(architecture)
-        super().__init__(layout["mean"], layout["std"])
-        self.name, self.side, self.architecture = name, side, architecture
-        self.lr_scale = lr_scale
+            model = loading.build(json.loads(architecture)["config"])
+        steps = preprocessing_in(architecture)
+        super().__init__(steps.mean, steps.std)
+        self.name, self.architecture, self.lr_scale = name, architecture, lr_scale
+        self.framing, self.order = steps.framing(side, crop), list(steps.order)
+        self.side = self.framing.side
         self.model: Any = getattr(model, "vision_model", model)
-        self.pooled = layout["pooled"]
+        self.pooled = json.loads(architecture)["pooled"]
         if not self.pooled:
             self.model.pooler = None
+        self.has_class_token = any("cls_token" in key for key in self.model.state_dict())
+        self.feature_dim = self._try_side(steps.side)
+        self.train()
+
+    def _try_side(self, own_side: int) -> int:
+        """Return the length of a feature."""
         try:
             with torch.no_grad():
-                self.feature_dim = self.eval()(torch.zeros(1, 3, side, side)).shape[-1]
-        except (ValueError, RuntimeError, TypeError, AssertionError) as error:
+                return self.eval()(torch.zeros(1, 3, self.side, self.side)).shape[1]
+        except Exception as error:  # Each model raises types of its own.
+            reason = str(error).strip().partition("\n")[0]
             raise InputError(
-                f"The model {name} does not take images of {side} x {side} pixels. "
-                "Set model.side to the size that it was trained on."
+                f"The model {self.name} gives no features for an image ({reason}). Set model.name "
+                "to an image encoder, or model.side to the size that it was trained on."
+                if self.side == own_side
+                else f"The model {self.name} does not take images of {self.side} x {self.side} "
+                f"pixels. Set model.side to {own_side}, the size that it was trained on."
             ) from error
-        self.train()
 
     def forward(self, images: Tensor) -> Tensor:
         """Map `images` [N, channels, height, width] to features [N, D]."""
         if images.shape[-2:] != (self.side, self.side):
             images = F.interpolate(images, (self.side, self.side), mode="bicubic", antialias=True)
-        pixels = self.standardize(images).to(self.model.dtype)
-        output = self.model(pixel_values=pixels)
-        return output.pooler_output.flatten(1) if self.pooled else output.last_hidden_state[:, 0]
+        if images.shape[1] == 3 and len(self.mean) == 1:
+            images = (images * images.new_tensor(_LUMINANCE)[:, None, None]).sum(1, keepdim=True)
+        elif images.shape[1] == 3 and self.order != [0, 1, 2]:
+            images = images[:, self.order]
+        pixels = self.standardize(images).to(next(self.model.parameters()).dtype)
+        if not hasattr(self.model, "config"):  # An image tower of open_clip's.
+            features = self.model(pixels)
+            return features[0] if isinstance(features, tuple) else features
+        output = self.model(pixel_values=pixels, **self._patches_in_order(pixels))
+        if self.pooled and getattr(output, "pooler_output", None) is not None:
+            return output.pooler_output.flatten(1)
+        states = output.last_hidden_state
+        if states.dim() == 4:
+            return states.mean(dim=(2, 3))
+        return states[:, 0] if self.has_class_token else states.mean(dim=1)
+
+    def _patches_in_order(self, pixels: Tensor) -> dict[str, Tensor]:
+        """Keep an MAE from shuffling its patches at random."""
+        if self.model.config.model_type != "vit_mae":
+            return {}
+        count = (self.side // self.model.config.patch_size) ** 2
+        return {"noise": torch.arange(count, device=pixels.device).expand(len(pixels), -1)}
 
     def early_parameters(self) -> list[nn.Parameter]:
         """All that come before the last stage, or before a transformer's last block."""
@@ -81,65 +130,8 @@ class PretrainedBackbone(Backbone):
         return parameters[: places[next(blocks[-1].parameters())]]
 
     def fingerprint(self) -> str:
-        """Hash all that determines the features."""
+        """Hash the network, its weights and the size of its input."""
         weights = [value.float().cpu().numpy() for value in self.state_dict().values()]
         config = json.loads(self.architecture)["config"]
         settings = {key: config[key] for key in config if not key.startswith(("_", "transformers"))}
         return digest(self.side, self.pooled, settings, *weights)
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Hold back what transformers says about weights and heads that we do not use."""
-    from transformers import logging
-
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if had_bars:
-            logging.enable_progress_bar()
-
-
-@_quietly()
-def _load(name: str) -> tuple[nn.Module, str]:
-    import transformers
-
-    source = name if "/" in name or Path(name).is_dir() else f"timm/{name}"
-    try:
-        model, report = transformers.AutoModel.from_pretrained(
-            source,
-            use_safetensors=True,
-            trust_remote_code=False,
-            dtype=torch.float32,
-            output_loading_info=True,
-        )
-        if hasattr(model.config, "pretrained_cfg"):
-            mean, std = model.config.pretrained_cfg["mean"], model.config.pretrained_cfg["std"]
-        else:
-            processor = transformers.AutoImageProcessor.from_pretrained(
-                source, trust_remote_code=False
-            )
-            mean, std = processor.image_mean, processor.image_std
-    except Exception as error:  # The hub, safetensors and each model raise types of their own.
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"Cannot load the model {name}: {reason} Set model.name to a Hugging Face name, a "
-            "timm name, or a folder with an image model's config and safetensors weights."
-        ) from error
-    missing = sorted(report["missing_keys"])
-    if lacking := [key for key in missing if "pooler" not in key]:
-        raise InputError(f"The weights of {name} do not fit its config: {lacking[0]} is missing.")
-    # A pooler that the weights lack would be random, so the class token stands in for it.
-    layout = {"config": model.config.to_dict(), "mean": mean, "std": std, "pooled": not missing}
-    return model, json.dumps(layout, default=str)
-
-
-def _build(config: dict[str, Any]) -> nn.Module:
-    import transformers
-
-    settings = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(config)
-    return transformers.AutoModel.from_config(settings, trust_remote_code=False)

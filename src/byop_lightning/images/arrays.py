@@ -1,5 +1,6 @@
 """Images that are already in Python: arrays, tensors, PIL images, paths, or a Dataset of them."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from byop_lightning.images.decoding import ImageSource, upright
+from byop_lightning.images.decoding import ImageSource
+from byop_lightning.images.viewing import upright
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.storage import absolute
 
@@ -62,4 +64,12 @@ def _as_source(image: Any, name: str) -> ImageSource:
 
 def ids_of(images: Sequence[ImageSource]) -> list[str]:
     """A file's path, or else the image's place."""
-    return [str(image if isinstance(image, Path) else place) for place, image in enumerate(images)]
+    ids = [str(image if isinstance(image, Path) else place) for place, image in enumerate(images)]
+    # Python keeps the bytes of a name that is not UTF-8 as characters that no table can hold.
+    if odd := [each for each in ids if each.encode(errors="replace").decode() != each]:
+        logging.getLogger(__name__).warning(
+            "%d file names are not UTF-8, such as %a. Their ids in the tables will not open the "
+            "files. Rename them.",
+            *(len(odd), odd[0]),
+        )
+    return ids

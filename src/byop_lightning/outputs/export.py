@@ -3,7 +3,6 @@
 import itertools
 import logging
 import os
-import re
 import shutil
 import unicodedata
 from collections.abc import Sequence
@@ -18,6 +17,7 @@ from byop_lightning.utils.errors import InputError
 from byop_lightning.utils.ownership import EXPORT, Ledger
 from byop_lightning.utils.progress import progress_bar
 from byop_lightning.utils.storage import draft_of
+from byop_lightning.utils.text import known_folder
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +101,7 @@ def _lay_out(
 def _folder_name(assignment: Assignment) -> str:
     if assignment.known_class is None:
         return f"cluster_{assignment.cluster:03d}"
-    return "known_" + re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", assignment.known_class)[:60]
+    return known_folder(assignment.known_class)
 
 
 def free_path(folder: Path, stem: str, suffix: str, taken: dict[str, int]) -> Path:

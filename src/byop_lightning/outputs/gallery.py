@@ -76,7 +76,7 @@ def _ends(
         return [], []
     ranked = members[np.argsort(-scores, kind="stable")]
     best, worst = (
-        [thumbnail(result.ids[row], result.images[row]) for row in rows]
+        [thumbnail(result.ids[row], result.images[row], result.framing) for row in rows]
         for rows in (ranked[:NUM_TYPICAL], ranked[NUM_TYPICAL:][::-1][:NUM_ATYPICAL])
     )
     return best, worst

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from byop_lightning.images.decoding import ImageSource
+from byop_lightning.images.framing import Framing
 from byop_lightning.outputs.anchors import anchors_of
 from byop_lightning.outputs.history import Row
 from byop_lightning.outputs.tables import Assignment, assignments_of
@@ -53,6 +54,7 @@ class Result:
         warning: What the reader must know before trusting the rest.
         skipped: The reason for each file that could not be read.
         passed_over: Sentences on what was not taken for an image.
+        framing: How a frozen model saw the images.
         cluster_names: Those that a person has given, by number.
         is_confirmed: Whether a person chose each label, [N]. None without a review.
     """
@@ -79,6 +81,7 @@ class Result:
     warning: str | None = None
     skipped: dict[str, str] = field(default_factory=dict)
     passed_over: list[str] = field(default_factory=list)
+    framing: Framing | None = None
     cluster_names: dict[int, str] = field(default_factory=dict)
     is_confirmed: np.ndarray | None = None
     checked: Checked | None = None

@@ -34,10 +34,16 @@ def describe_doubts(result: Result) -> dict[str, Listing]:
         return {}
     junk, names = np.flatnonzero(doubts.fits_nothing), result.known_names
     suspects = [
-        Suspect(thumbnail(*result.image(row)), names[result.labeled_classes[row]], names[likelier])
+        Suspect(
+            thumbnail(*result.image(row), result.framing),
+            names[result.labeled_classes[row]],
+            names[likelier],
+        )
         for row, likelier in doubts.suspects[:MOST_LISTED]
     ]
-    junk_shown = [thumbnail(result.ids[row], result.images[row]) for row in junk[:MOST_LISTED]]
+    junk_shown = [
+        thumbnail(result.ids[row], result.images[row], result.framing) for row in junk[:MOST_LISTED]
+    ]
     return {
         "junk": Listing(junk_shown, len(junk)),
         "suspects": Listing(suspects, len(doubts.suspects)),
@@ -51,7 +57,7 @@ def _copies(result: Result, doubts: Doubts) -> Listing:
     for first in firsts[:MOST_LISTED]:
         rows = np.flatnonzero(doubts.originals == first)
         classes = np.unique(result.labeled_classes[rows[rows < len(result.labeled_ids)]])
-        images = [thumbnail(*result.image(row)) for row in rows[:MOST_COPIES_SHOWN]]
+        images = [thumbnail(*result.image(row), result.framing) for row in rows[:MOST_COPIES_SHOWN]]
         groups.append(
             CopyGroup(
                 images, len(rows), [result.known_names[each] for each in classes[classes >= 0]]

@@ -11,8 +11,7 @@ import numpy as np
 
 from byop_lightning.utils.errors import InputError
 from byop_lightning.utils.storage import write_text
-
-_FORMULA_STARTS = tuple("=+-@\t\r")
+from byop_lightning.utils.text import as_text, as_typed
 
 
 class _Place(NamedTuple):
@@ -97,18 +96,8 @@ def read_assignments(path: Path) -> list[Assignment]:
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerows([_as_text(cell) for cell in row] for row in (header, *rows))
+    writer.writerows([as_text(cell) for cell in row] for row in (header, *rows))
     write_text(path, text.getvalue())
-
-
-def _as_text(cell: Any) -> Any:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
-
-
-def as_typed(cell: str) -> str:
-    """Take off the apostrophe that `write_csv` has put on."""
-    return cell[1:] if cell[:1] == "'" and cell[1:].startswith(_FORMULA_STARTS) else cell
 
 
 def write_prior(path: Path, numbers: np.ndarray, estimated: np.ndarray, true: np.ndarray) -> None:

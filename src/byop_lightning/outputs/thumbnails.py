@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from byop_lightning.images.decoding import ImageSource, UnreadableImage, decode
+from byop_lightning.images.framing import Framing
 
 
 class Thumbnail(NamedTuple):
@@ -16,12 +17,15 @@ class Thumbnail(NamedTuple):
     """None if there is no image to show."""
 
 
-def thumbnail(name: str, source: ImageSource | None) -> Thumbnail:
+def thumbnail(name: str, source: ImageSource | None, framing: Framing | None) -> Thumbnail:
+    """Show an image as the model saw it: squeezed whole, unless its `framing` crops."""
     if source is None:
         return Thumbnail(name, None)
     side, buffer = min(96, len(source)) if isinstance(source, np.ndarray) else 96, io.BytesIO()
     try:
-        Image.fromarray(decode(source, side)).save(buffer, "WEBP", quality=80)
+        Image.fromarray(decode(source, framing._replace(side=side) if framing else side)).save(
+            buffer, "WEBP", quality=80
+        )
     except UnreadableImage:
         return Thumbnail(name, None)  # The file may have gone since the run began.
     return Thumbnail(name, data_uri(buffer, "image/webp"))

@@ -14,6 +14,11 @@ def is_torchrun() -> bool:
 
 def launch(job: Job) -> None:
     # torch takes seconds to import, and a kill in them must find the config. Hence late imports.
+    if job.config["dry_run"]:
+        from byop_lightning.runs.preview import preview
+
+        preview(job)
+        return
     if is_torchrun():
         _launch_as_rank(job)
         return

@@ -25,6 +25,7 @@ from byop_lightning.functional.gathering import (
     on_each_rank,
     world_size,
 )
+from byop_lightning.images.framing import Framing
 from byop_lightning.methods.base import Objective
 from byop_lightning.methods.labelers import PartitionLabeler
 from byop_lightning.outputs.export import check_images_exist
@@ -55,7 +56,7 @@ def plan_run(
     precision = from_first_rank(lambda: choose_precision(config["precision"], device))
     record = from_first_rank(lambda: _record_in(checkpoint))
     weights = None if record else from_first_rank(lambda: _given_weights(config))
-    data = on_each_rank(lambda: _list_data(config, images or {}, device, precision))
+    data = on_each_rank(lambda: _list_data(config, images or {}, device, precision, record))
     _require_alike(lambda: _outline(config, data), "their settings or their lists of images")
 
     # Stand-ins for what only the embedded images can tell.
@@ -89,7 +90,9 @@ def embed_data(plan: Plan) -> Plan:
         prior.check(data, count)
     plan.identity = _require_alike(data.identity, "their images")
     require(
-        plan.record is None or plan.record["data"] == plan.identity,
+        plan.record is None
+        or plan.record["data"] == plan.identity
+        or plan.record["data"] == data.identity(by_size=True),
         "The images or the model have changed since this run was saved. Restore them, or "
         "start afresh with overwrite=true.",
     )
@@ -97,7 +100,11 @@ def embed_data(plan: Plan) -> Plan:
 
 
 def _list_data(
-    config: Config, images: dict[str, Any], device: torch.device, precision: str
+    config: Config,
+    images: dict[str, Any],
+    device: torch.device,
+    precision: str,
+    record: dict[str, Any] | None,
 ) -> DiscoveryDataModule:
     """List the images, and load the frozen model if there is one."""
     require(
@@ -113,6 +120,8 @@ def _list_data(
         if choose_embedding_device(config["accelerator"]) != device:
             precision = config["precision"]  # An Apple GPU embeds, and resolves `auto` for itself.
         model = construct(PretrainedBackbone, **config["model"])
+        if record and record["format_version"] == 1:  # It began with this filter, for any model.
+            model.framing = Framing(model.side)
         data.encoder = FeatureEncoder(
             model, config["cache_dir"], config["accelerator"], precision, is_shared=True
         )

@@ -39,7 +39,7 @@ def go_on_from(
     fresh = inventory.new_review(plan.data.base_names, Verdict.among(plan.findings))
     settings = plan.config["open_pool"], plan.config["granularity"]
     review = Review.starting(*carried_over(earlier, fresh, inventory.features, *settings))
-    run = ReviewedRun(folder, inventory, review)
+    run = ReviewedRun(folder, inventory, review, result.framing)
     run.make_lasting()
     run.catch_up(may_write=True)
     run.publish(run.review.labels, with_report=True, of_run=result)

@@ -108,6 +108,7 @@ def _result_of(plan: Plan, backbone: Backbone, outcome: Outcome, rows: list[Row]
         warning=collapse_warning(sizes[data.num_base :], plan.config),
         skipped=data.skipped,
         passed_over=data.passed_over.sentences(),
+        framing=data.encoder.backbone.framing if isinstance(data.encoder, FeatureEncoder) else None,
     )
 
 

@@ -17,6 +17,8 @@ from byop_lightning.answers.table import write_counts, write_table
 from byop_lightning.config.build import require_trusted
 from byop_lightning.config.migration import migrated
 from byop_lightning.config.settings import Config
+from byop_lightning.embedding.pretrained import preprocessing_in
+from byop_lightning.images.framing import Framing
 from byop_lightning.outputs.report import write_report
 from byop_lightning.outputs.result import Result
 from byop_lightning.outputs.tables import read_assignments, write_assignments, write_prior
@@ -39,6 +41,7 @@ class ReviewedRun:
     folder: RunFolder
     inventory: Inventory
     review: Review
+    framing: Framing | None = None
 
     @classmethod
     def open(cls, folder: RunFolder, trust: str | None = None) -> "ReviewedRun":
@@ -58,7 +61,10 @@ class ReviewedRun:
             review.images.keys == inventory.keys,
             f"{store.path} is about other images than the run's. Restore them, or move it away.",
         )
-        return cls(folder, inventory, review)
+        framing, model = None, migrated(record["config"])["model"]
+        if "frozen_weights" in result:
+            framing = preprocessing_in(result["architecture"]).framing(model["side"], model["crop"])
+        return cls(folder, inventory, review, framing)
 
     @cached_property
     def space(self) -> Space:
@@ -103,6 +109,7 @@ class ReviewedRun:
         images, ledger = self.review.images, Ledger(self.folder.path)
         result = result_of(images, labels, self.inventory.features, self.inventory.sources)
         result.skipped = _skipped(self.folder.path / "skipped.csv")
+        result.framing = self.framing
         if of_run:
             result = replace(result, history=of_run.history, settings=of_run.settings)
             result.passed_over = of_run.passed_over

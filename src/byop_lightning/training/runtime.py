@@ -35,8 +35,6 @@ class StopAtOnce(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         raise_on_signals()
-        # Under DDP, Lightning would ask all ranks about SIGTERM in every step, and wait for them.
-        trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         raise_on_signals()

@@ -62,7 +62,7 @@ def choose_precision(precision: str, device: torch.device) -> str:
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        native = device.type == "cpu" and "avx512_bf16" in _about_cpu("flags").split()
     return "bfloat16" if native else "float32"
 
 
@@ -78,10 +78,14 @@ def worker_threads() -> int:
 def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    name = names[0] if names else platform.machine()
+    name = _about_cpu("model name") or platform.machine()
     threads = torch.get_num_threads()
     capability = torch.backends.cpu.get_cpu_capability()
     return f"{name} ({capability}), {threads} {'thread' if threads == 1 else 'threads'}"
+
+
+def _about_cpu(key: str) -> str:
+    """Return what Linux says about the processor, or nothing on other systems."""
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(key)), "")
