@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -7,7 +8,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 from filelock import FileLock
-from helpers import ROOT, SHORT, plan_of, read_metrics, read_rows, run_command, train
+from helpers import (
+    ROOT,
+    SHORT,
+    folder_overrides,
+    plan_of,
+    read_metrics,
+    read_rows,
+    run_command,
+    train,
+)
 
 from byop_lightning.config.composing import compose
 from byop_lightning.config.settings import config_hash
@@ -145,3 +155,10 @@ def test_the_wheel_runs_from_an_empty_folder(tmp_path):
     assert result.returncode == 0, result.stderr
     assert result.stdout.startswith(str(site))
     assert Path(result.stdout.split("Report: ")[1].strip()).is_file()
+
+
+def test_a_console_without_accents_stops_nothing(photos, tiny_model):
+    arguments = [*folder_overrides(photos), *tiny_model, "dry_run=true"]
+    process = start_command(*arguments, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert r"V\xf6gel" in process.communicate()[0]
+    assert process.returncode == 0

@@ -122,6 +122,7 @@ def test_a_refusal_names_the_setting_that_cures_it(head, row, message, settings,
     ("text", "message"),
     [
         ("", "lists no images"),
+        ("id,file,size\n1,k0.jpg,1.5\n", "id, file, size. Add .*label_column"),
         ("path,label\nk0,b.jpg,ant\n", "Line 2 .* more cells"),
         ('path,label\nk0.jpg,"ant\nk1.jpg,\n', "Line 2 .* quote"),
         ('path,label,note\nk0.jpg,ant,"a\nk1.jpg,bee,"b\n', "Line 2 .* quote"),

@@ -18,6 +18,7 @@ LABEL_NAMES = (
 KNOWN_NAMES = {*PATH_NAMES, *LABEL_NAMES, "file_name", "file_path", "image_id", "img_file_name"}
 _COUNTER_NAMES = ("", "index", "unnamed:_0", "__index_level_0__")
 _SPLIT_NAMES = ("split", "set", "subset", "fold", "is_valid", "usage")
+_NUMBER = re.compile(r"[-+\d.,:/ ]*")
 TICKS, BLANKS = {"1", "1.0", "true"}, {"", "0", "0.0", "false"}
 
 
@@ -144,7 +145,11 @@ def label_columns(
     filled = [at for at in others if header[at] or any(row[at] for row in rows)]
     left = [at for at in filled if names[at] not in not_labels]
     is_ticked = (row[at].casefold() in TICKS | BLANKS for row in rows for at in left)
-    if not filled or len(left) == 1 or (left and any(header) and all(is_ticked)):
+    if not filled or (left and any(header) and all(is_ticked)):
+        return left
+    # Under an unknown name, numbers are as likely to be a measurement.
+    is_text = not any(header) or not all(_NUMBER.fullmatch(r[at]) for r in rows for at in left)
+    if len(left) == 1 and is_text:
         return left
     setting = "the right one as data.label_column"
     raise unclear(file, header, "does not say where its labels are", setting)

@@ -59,17 +59,14 @@ def read_grid(file: Path, encoding: str, rate: Rating, may_split_at_spaces: bool
 
 
 def _read_text(file: Path, encoding: str, rate: Rating, delimiters: str) -> Grid:
-    undecodable = (
-        f'{file} is not {encoding.upper()} text. Save it as "CSV UTF-8", or name its encoding, as '
-        "in data.encoding=cp1252 or data.encoding=utf-16."
-    )
+    cure = 'Save it as "CSV UTF-8", or name its encoding: data.encoding=cp1252 or utf-16, say.'
     try:
         text = file.read_text(encoding=encoding).removeprefix("\ufeff")
     except UnicodeError as error:
-        raise InputError(undecodable) from error
+        raise InputError(f"{file} is not {encoding.upper()} text. {cure}") from error
     except LookupError as error:
         raise InputError(f"data.encoding={encoding} is no encoding. Try cp1252.") from error
-    require("\0" not in text, undecodable)
+    require("\0" not in text, f"{file} holds zero bytes, as UTF-16 or a damaged file does. {cure}")
     lines = io.StringIO(text).readlines()
 
     def rating(delimiter: str) -> tuple[int, ...]:

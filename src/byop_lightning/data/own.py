@@ -1,6 +1,7 @@
 """Data modules for a user's own images: in folders, listed in a table, or in memory."""
 
 import logging
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -248,8 +249,13 @@ def number_labels(
 ) -> tuple[list[str], list[str], np.ndarray, np.ndarray]:
     """Return the names of the base and the novel classes, then `labels` and `hidden` as numbers."""
     base = sorted(set(labels))
-    if len({name.casefold() for name in base}) < len(base):
-        log.warning("Some labels differ only in letter case. They count as different classes.")
+    spellings: dict[str, str] = {}
+    for name in base:
+        other = spellings.setdefault(
+            unicodedata.normalize("NFKC", name).casefold().strip("."), name
+        )
+        if other != name:
+            log.warning("The labels %s and %s look alike, and count as two classes.", other, name)
     novel = sorted({name for name in hidden if name is not None} - set(base))
     numbers = {None: -1} | {name: number for number, name in enumerate(base + novel)}
     classes, truth = (np.array([numbers[name] for name in each], int) for each in (labels, hidden))

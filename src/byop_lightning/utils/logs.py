@@ -14,8 +14,9 @@ class _Printer(logging.Handler):
 
         is_plain = record.levelno < logging.WARNING
         prefix = "" if is_plain else f"{record.levelname.capitalize()}: "
-        text = (prefix + record.getMessage()).encode(errors="backslashreplace").decode()
         stream = sys.stdout if is_plain else sys.stderr
+        encoding = stream.encoding or "utf-8"  # A log file on Windows lacks most characters.
+        text = (prefix + record.getMessage()).encode(encoding, "backslashreplace").decode(encoding)
         tqdm.write(text, file=stream)
         stream.flush()
 
