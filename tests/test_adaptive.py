@@ -5,8 +5,9 @@ from helpers import folder_overrides, plan_of, read_rows, run_command, train
 
 from byop_lightning import SinkhornPseudoLabeler
 from byop_lightning.functional import neighbors
+from byop_lightning.functional.cells import nearest_of_each
 from byop_lightning.functional.matching import total_variation
-from byop_lightning.functional.neighbors import centered, nearest_neighbors
+from byop_lightning.functional.neighbors import centered
 from byop_lightning.methods.published_labelers import ParametricTailLabeler, RelaxedLabeler
 from byop_lightning.training.feature_priors import _renumbered
 
@@ -21,7 +22,7 @@ def test_neighbours_are_exact_across_blocks(monkeypatch):
     points = neighbors.centered(np.random.default_rng(0).normal(size=(103, 7)))
     monkeypatch.setattr(neighbors, "BLOCK_ENTRIES", 1030)
     by_similarity = np.argsort(-points @ points.T, axis=1)
-    assert np.array_equal(nearest_neighbors(points, 5), by_similarity[:, 1:6])
+    assert np.array_equal(nearest_of_each(points, 5), by_similarity[:, 1:6])
 
 
 def test_a_refresh_keeps_the_numbers_that_the_heads_have_learnt():

@@ -7,7 +7,8 @@ from sklearn.metrics import adjusted_rand_score, roc_auc_score
 from byop_lightning import ClassDiscovery
 from byop_lightning.clustering.ridge import evenly, fit_ridge, kernel, left_out_scores
 from byop_lightning.clustering.whitening import fit_whitening
-from byop_lightning.functional.neighbors import centered, nearest_neighbors
+from byop_lightning.functional.cells import nearest_of_each
+from byop_lightning.functional.neighbors import centered
 
 
 def blobs(sizes, noise=0.1, width=48, seed=0):
@@ -129,7 +130,7 @@ def test_whitening_removes_what_varies_within_known_classes():
     for num_known, is_found in [(2, True), (0, False)]:
         labels = np.where(classes < num_known, classes, -1)
         points = centered(features[120:] @ fit_whitening(features, labels))
-        same = classes[120:][nearest_neighbors(points, 50)] == classes[120:, None]
+        same = classes[120:][nearest_of_each(points, 50)] == classes[120:, None]
         assert (same.mean() > 0.95) == is_found
 
 

@@ -16,6 +16,7 @@ from helpers import (
     read_metrics,
     read_rows,
     run_command,
+    start_command,
     train,
 )
 

@@ -49,6 +49,7 @@ def layer_of(module):
 
 def test_the_top_holds_only_the_commands():
     commands = {"__init__", "__main__", "review", "export", "predict", "summarize", "dashboard"}
+    commands.add("embed")
     assert {file.stem for file in PACKAGE.glob("*.py")} == commands
     assert set(map(layer_of, IMPORTS)) == set(LAYERS)
 

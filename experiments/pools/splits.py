@@ -59,7 +59,13 @@ def split_of(file: Path, seed: int, is_open: bool = True) -> Split:
         is_open: Whether the other images of those classes stay, without their labels.
     """
     with np.load(file) as arrays:
-        features, (names, classes) = arrays["features"], np.unique(arrays["classes"], False, True)
+        return split_classes(arrays["features"], arrays["classes"], seed, is_open)
+
+
+def split_classes(
+    features: np.ndarray, classes: np.ndarray, seed: int, is_open: bool = True
+) -> Split:
+    names, classes = np.unique(classes, return_inverse=True)
     random = np.random.default_rng(seed)
     known, novel = map(np.sort, np.split(random.permutation(len(names)), [len(names) // 2]))
     truth, given = np.argsort(np.r_[known, novel])[classes], np.full(len(classes), -1)

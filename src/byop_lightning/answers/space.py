@@ -15,7 +15,8 @@ from byop_lightning.clustering.graph import one_hot
 from byop_lightning.clustering.kmeans import k_means
 from byop_lightning.clustering.learner import NEIGHBORS, Beliefs, Learner
 from byop_lightning.clustering.whitening import fit_whitening
-from byop_lightning.functional.neighbors import centered, search
+from byop_lightning.functional.cells import nearest_of_each
+from byop_lightning.functional.neighbors import centered
 from byop_lightning.utils.errors import require
 
 QUESTIONS, SPLIT_SAMPLE = 50, 5000
@@ -35,7 +36,7 @@ class Space:
             self.nearest = stored["nearest"]
         elif self.nearest is None:
             distinct = self.points[np.unique(self.images.original)]
-            self.nearest = search(distinct, NEIGHBORS)[0].astype(np.int32)
+            self.nearest = nearest_of_each(distinct, NEIGHBORS).astype(np.int32)
             if store and may_write:
                 store.save("nearest", {"nearest": self.nearest})
 

@@ -6,9 +6,12 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from byop_lightning.functional.neighbors import search
+from byop_lightning.functional.cells import Cells
+from byop_lightning.functional.neighbors import search, similarities_to
+from byop_lightning.utils.blocks import blocks, by_blocks
 
-NEIGHBORS = 10
+NEIGHBORS, MEASURED = 10, 500
+"""In a large set, the usual distance is measured on so many rows."""
 RADIUS_SHARE, RADIUS_RANGE = 0.08, (1e-6, 0.05)
 """A copy lies within this share of the usual distance to a row's tenth neighbour."""
 
@@ -22,20 +25,41 @@ class Copies(NamedTuple):
 
 def find_copies(features: np.ndarray) -> Copies:
     """Group the unit vectors `features` [N, D] that are far nearer than neighbours usually are."""
-    as_bytes = features.view(f"V{features[0].nbytes}")[:, 0]
-    _, firsts, places = np.unique(as_bytes, return_index=True, return_inverse=True)
-    distinct, size, radius = features[firsts], len(firsts), RADIUS_RANGE[0]
-    nearest, similarities = search(distinct, NEIGHBORS)
+    mixers = np.random.default_rng(0).integers(2**63, size=features.shape[1], dtype=np.uint64) | 1
+    hashes = by_blocks(lambda part: features[part].view(np.uint32) @ mixers, len(features))
+    _, firsts, places = np.unique(hashes, return_index=True, return_inverse=True)
+    size, radius = len(firsts), RADIUS_RANGE[0]
+    if size <= 2 * MEASURED:
+        nearest, similarities = search(features[firsts], NEIGHBORS)
+        tenth = similarities[:, -1:]
+    else:
+        # Copies lie so near each other that they share a cell, or lie either side of its wall.
+        halved = by_blocks(lambda part: features[firsts[part]], size, np.float16)
+        nearest, similarities = Cells(halved).search(NEIGHBORS, probes=2)
+        is_near = similarities > 1 - 2 * RADIUS_RANGE[1]
+        rows = np.flatnonzero(is_near[:, 0])
+        for part in blocks(len(rows)):  # Half precision is too coarse for the radius.
+            own, theirs = features[firsts[rows[part]]], firsts[nearest[rows[part]]].T
+            similarities[rows[part]] = np.transpose([(own * features[x]).sum(1) for x in theirs])
+        tenth = _tenth_similarities(features, firsts)
     if size > 4 * NEIGHBORS:  # With fewer, the tenth neighbour is often of another class.
-        usual = np.quantile(1 - similarities[:, -1], 0.8)
-        radius = float(np.clip(RADIUS_SHARE * usual, *RADIUS_RANGE))
+        radius = float(np.clip(RADIUS_SHARE * np.quantile(1 - tenth, 0.8), *RADIUS_RANGE))
     rows, ranks = np.nonzero(1 - similarities < radius)
     links = sparse.coo_array((np.ones(len(rows)), (rows, nearest[rows, ranks])), (size, size))
     groups = connected_components(links, directed=False)[1][places]
     originals = np.unique(groups, return_index=True)[1][groups]
     # A chain of near-copies can reach far, as the frames of a film do.
-    is_near = 1 - np.einsum("nd,nd->n", features, features[originals]) < 2 * radius
+    is_near = 1 - similarities_to(features, originals[:, None])[:, 0] < 2 * radius
     return Copies(np.where(is_near, originals, firsts[places]), radius)
+
+
+def _tenth_similarities(features: np.ndarray, distinct: np.ndarray) -> np.ndarray:
+    """Return some `distinct` rows' similarities to their tenth neighbours, searched exactly."""
+    queries, best = features[distinct[:MEASURED]], np.zeros((MEASURED, 0))
+    for part in blocks(len(distinct)):
+        found = search(features[distinct[part]], NEIGHBORS + 1, queries)[1]
+        best = np.sort(np.c_[best, found])[:, -NEIGHBORS - 1 :]
+    return best[:, 0]
 
 
 def stand_ins(originals: np.ndarray, labels: np.ndarray, open_pool: bool) -> np.ndarray:

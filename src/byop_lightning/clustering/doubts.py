@@ -13,6 +13,7 @@ from byop_lightning.clustering.ridge import (
     scores_of,
 )
 from byop_lightning.functional.neighbors import rank_weights, similarities_to
+from byop_lightning.utils.blocks import mean_of
 
 FENCE = 2.5
 """Junk lies so many interquartile ranges above the upper quartile of the distances."""
@@ -20,13 +21,13 @@ SHARPNESS, LEAST_LEAD = 2, 0.2
 """A label looks wrong if another class's score is higher by this much."""
 
 
-def find_junk(features: np.ndarray, nearest: np.ndarray) -> np.ndarray:
-    """Mark the unit vectors `features` [N, D] that lie far from their `nearest` rows [N, K]."""
+def find_junk(features: np.ndarray, rows: np.ndarray, nearest: np.ndarray) -> np.ndarray:
+    """Mark the unit vectors `features[rows]` that lie far from their `nearest` [N, K] of those."""
     if nearest.shape[1] < 2:
-        return np.zeros(len(features), bool)
-    distances = 1 - similarities_to(features, nearest) @ rank_weights(nearest.shape[1])
+        return np.zeros(len(rows), bool)
+    distances = 1 - similarities_to(features, nearest, rows) @ rank_weights(nearest.shape[1])
     low, usual, high = np.quantile(distances, [0.25, 0.5, 0.75])
-    to_any_row = 1 - features @ features.mean(axis=0)
+    to_any_row = 1 - (features @ mean_of(features, rows))[rows]
     is_far = distances > np.maximum(max(high + FENCE * (high - low), 2 * usual), to_any_row / 2)
     # A loose class is far out too, but its rows are alike in that, and still resemble each other.
     is_alone = distances > 1.25 * np.median(distances[nearest], axis=1)

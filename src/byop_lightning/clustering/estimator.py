@@ -24,7 +24,9 @@ from byop_lightning.clustering.inputs import (
 )
 from byop_lightning.clustering.learner import Guesses
 from byop_lightning.clustering.reference import Judgement, Reference
+from byop_lightning.functional.neighbors import searching_on
 from byop_lightning.utils.errors import require
+from byop_lightning.utils.hardware import choose_device
 
 
 class ClassDiscovery(ClusterMixin, BaseEstimator):
@@ -42,7 +44,9 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
             quicker. The clusters then stay, but for the rows that new labels draw out of them.
             `num_novel` must be as it was, or 0. With a count above 0, or a closed pool, every fit
             starts afresh.
-        random_state: Accepted as scikit-learn's tools expect. The rule draws nothing at random.
+        accelerator: Where a fit searches for neighbours: `"cpu"`, `"cuda"`, or `"auto"` for an
+            NVIDIA GPU if there is one.
+        random_state: Accepted as scikit-learn's tools expect. Equal input gives an equal result.
 
     Attributes:
         labels_: Each row's label, [N]. Those below `len(classes_)` are the classes in `y`. The new
@@ -82,12 +86,14 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         open_pool: bool = True,
         granularity: float = 1.0,
         warm_start: bool = False,
+        accelerator: str = "auto",
         random_state: Any = 0,
     ) -> None:
         self.num_novel = num_novel
         self.open_pool = open_pool
         self.granularity = granularity
         self.warm_start = warm_start
+        self.accelerator = accelerator
         self.random_state = random_state
 
     def fit(
@@ -117,9 +123,10 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         self._check_count(given)
         is_junk, barred = number_answers(junk, excluded, self.classes_, given)
         if not (is_warm := self._is_warm(features)):
-            self._first = first_fit(
-                features, given, self.num_novel, self.open_pool, self.granularity
-            )
+            with searching_on(choose_device(self.accelerator)):
+                self._first = first_fit(features, given, *self._settings())
+            if self.warm_start:
+                self._first.learner  # noqa: B018  Built now, so that the first refit is quick too.
             self._first_classes, self._first_settings = self.classes_, self._settings()
         self._given, self._is_open = given, (given < 0) & ~is_junk
         reference, self._guesses = self._first.reference, None
@@ -161,7 +168,7 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         # Copies would vouch for each other.
         pairs = np.c_[self.originals_, self._given][labeled]
         rows = labeled[np.sort(np.unique(pairs, axis=0, return_index=True)[1])]
-        points = self._reference.whitened(self._reference.features[rows])
+        points = self._reference.whitened_rows(rows)
         return [(int(rows[row]), label) for row, label in suspect_labels(points, self._given[rows])]
 
     def predict(self, X: Any) -> np.ndarray:
@@ -191,6 +198,10 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
             self.open_pool in (True, False),
             f"open_pool must be True or False, not {self.open_pool!r}.",
         )
+        require(
+            self.accelerator in ("auto", "cpu", "cuda", "mps"),
+            f'accelerator must be "auto", "cpu" or "cuda", not {self.accelerator!r}.',
+        )
 
     def _validated(self, X: Any, reset: bool) -> np.ndarray:
         """Return the rows of `X` at unit length, in float32."""
@@ -198,8 +209,7 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
             self,
             untensored(X),
             reset=reset,
-            dtype=[np.float32, np.float64],
-            order="C",
+            dtype=[np.float32, np.float64, np.float16],
             ensure_all_finite=False,
             ensure_min_samples=2 if reset else 1,
         )

@@ -5,12 +5,16 @@ Axes: N rows, D features.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from sklearn.preprocessing import normalize
 
 from byop_lightning.clustering.copies import find_copies, stand_ins
 from byop_lightning.clustering.count import CountEstimate
 from byop_lightning.clustering.doubts import find_junk
+from byop_lightning.clustering.graph import among
+from byop_lightning.clustering.known import COMPANY
 from byop_lightning.clustering.labeling import Count, label_rows
 from byop_lightning.clustering.learner import NEIGHBORS, Beliefs, Guesses, Learner
 from byop_lightning.clustering.reference import (
@@ -19,21 +23,39 @@ from byop_lightning.clustering.reference import (
     novelty_limit,
     novelty_of,
     spread_of,
+    tally,
 )
+from byop_lightning.clustering.thinning import thinned
 from byop_lightning.clustering.whitening import fit_whitening
-from byop_lightning.functional.neighbors import centered, search
+from byop_lightning.functional.cells import MOST_EXACT, Cells
+from byop_lightning.functional.neighbors import search
+from byop_lightning.utils.blocks import by_blocks, mean_of
 
 BELIEF_IN_JUNK = 0.5
+MOST_ROWS = 60_000
+"""With more, or with more unlabelled ones than an exact search takes, a pool is thinned."""
 
 
 @dataclass
 class Fit:
-    """Rows with their labels, as `reference` holds them. Known classes come first."""
+    """Rows with their labels, as `reference` holds them. Known classes come first.
+
+    Attributes:
+        rows: The distinct ones, [P].
+        places: The one of those that stands for each row, [N].
+        nearest: Their neighbours among themselves, [P, K].
+    """
 
     reference: Reference
-    learner: Learner
+    rows: np.ndarray
+    places: np.ndarray
+    nearest: np.ndarray
     originals: np.ndarray
     estimate: CountEstimate | None
+
+    @cached_property
+    def learner(self) -> Learner:
+        return Learner(self.reference.whitened_rows(self.rows), self.nearest, self.places)
 
 
 def first_fit(
@@ -43,37 +65,65 @@ def first_fit(
     originals, copy_radius = find_copies(features)
     stand_in = stand_ins(originals, given, open_pool or count == 0)
     rows, places = np.unique(stand_in, return_inverse=True)
-    distinct, labels = features[rows], given[rows]
-    whitening = fit_whitening(distinct, labels)
-    points = centered(distinct @ whitening)
-    nearest, similarities = search(points, NEIGHBORS)
-    learner = Learner(points, nearest, places)
+    labels, confidence = given[rows], np.zeros(len(rows))
+    whitening = fit_whitening(features, np.where(stand_in == np.arange(len(given)), given, -1))
+    mean = mean_of(features, rows) @ whitening
 
-    nearest, similarities = nearest[:, :VOTERS], similarities[:, :VOTERS]
-    is_junk = find_junk(distinct, nearest) & (labels < 0) & (count != 0)
-    kept, confidence, spread, estimate = (
-        ~is_junk,
-        np.zeros(len(rows)),
-        spread_of(similarities),
-        None,
+    is_large = (labels < 0).sum() > MOST_EXACT or len(rows) > MOST_ROWS
+    points = by_blocks(
+        lambda part: normalize(features[rows[part]] @ whitening - mean),
+        *(len(rows), np.float16 if is_large else np.float32),
     )
+    neighbors = Cells(points).search(VOTERS) if is_large else search(points, NEIGHBORS)
+    nearest, similarities = (each[:, :VOTERS] for each in neighbors)
+    is_junk = find_junk(features, rows, nearest) & (labels < 0) & (count != 0)
+
+    if is_large:
+        is_voter = thinned(nearest, labels, is_junk, 0 if count == "auto" else count)
+        own = search(points[is_voter].astype(np.float32), COMPANY)
+        spread, nearest, similarities = np.ones(len(rows)), own[0][:, :VOTERS], own[1][:, :VOTERS]
+        spread[is_voter] = spread_of(similarities)
+        novelty = novelty_of(nearest, similarities, spread[is_voter])
+    else:
+        is_voter = ~is_junk
+        own, spread = among(points, neighbors, is_voter, COMPANY), spread_of(similarities)
+        novelty = novelty_of(nearest, similarities, spread)[is_voter]
+
+    estimate = None
     if count != 0:
-        labels[kept], confidence[kept], estimate = label_rows(
-            distinct[kept], points[kept], labels[kept], count, open_pool, granularity
+        sample = features[rows[is_voter]], points[is_voter].astype(np.float32), own
+        labels[is_voter], confidence[is_voter], estimate = label_rows(
+            *sample, labels[is_voter], count, open_pool, granularity
         )
+        may_vote = is_voter & (labels >= (0 if open_pool else given.max() + 1))
+        _extend(points, labels, confidence, may_vote if may_vote.any() else is_voter)
     reference = Reference(
-        *(distinct, labels, confidence, is_junk, kept, spread),
-        *(whitening, distinct.mean(axis=0) @ whitening),
+        *(features, labels[places], np.where(given < 0, confidence[places] * ~is_junk[places], 1)),
+        *(is_junk[places], is_voter[places] & (stand_in == np.arange(len(given))), spread[places]),
+        *(whitening, mean),
         num_labels=int(labels.max()) + 1,
         copy_radius=copy_radius,
-        novelty_limit=novelty_limit(novelty_of(nearest, similarities, spread)[kept]),
+        novelty_limit=novelty_limit(novelty),
     )
-    if is_junk.any():
-        voters = reference.of_rows(kept).from_label(0 if open_pool else given.max() + 1)
-        labels[is_junk] = voters.vote(distinct[is_junk])[0].argmax(axis=1)
-    reference = replace(reference.of_rows(places), features=features)
-    reference.is_voter &= stand_in == np.arange(len(features))
-    return Fit(reference, learner, originals, estimate)
+    return Fit(reference, rows, places, neighbors[0], originals, estimate)
+
+
+def _extend(
+    points: np.ndarray,
+    labels: np.ndarray,
+    confidence: np.ndarray,
+    is_voter: np.ndarray,
+) -> None:
+    """Fill in the `labels` and `confidence` of the points that have none, by the nearest voters."""
+    if not (is_open := labels < 0).any():
+        return
+    voters = np.flatnonzero(is_voter)
+    if points.dtype == np.float16 and len(voters) > VOTERS:
+        nearest = Cells(points[voters]).search(VOTERS, points)[0][is_open]
+    else:
+        nearest = search(points[voters].astype(np.float32), VOTERS, points[is_open])[0]
+    nearest = voters[nearest]
+    labels[is_open], confidence[is_open] = tally(nearest, labels, confidence)
 
 
 def revise(

@@ -12,6 +12,8 @@ from sklearn.preprocessing import normalize
 from byop_lightning.functional.neighbors import search, similarities_to
 
 Graph: TypeAlias = sparse.csr_array
+Neighbors: TypeAlias = tuple[np.ndarray, np.ndarray]
+"""Each point's nearest, in order, and its similarities to them, both [N, count]."""
 SMOOTHING_NEIGHBORS, NEIGHBORS = 10, 30
 PLAIN_NEIGHBORS = 15
 MUTUAL_BONUS = 2
@@ -22,12 +24,30 @@ APART = (20, 60)
 """Where any link fades, in multiples of the longer of its two ends' shortest distances."""
 
 
-def smoothed_graph(points: np.ndarray) -> tuple[np.ndarray, Graph]:
-    """Move each of the unit vectors `points` towards its neighbours, and join the moved points."""
-    links = _links(points, points, SMOOTHING_NEIGHBORS, power=0.5)
+def smoothed_graph(
+    points: np.ndarray, neighbors: Neighbors | None = None
+) -> tuple[np.ndarray, Graph]:
+    """Move each of the unit vectors `points` towards its `neighbors`, and join the moved points."""
+    nearest, similarities = neighbors or search(points, SMOOTHING_NEIGHBORS)
+    closest = nearest[:, :SMOOTHING_NEIGHBORS], similarities[:, :SMOOTHING_NEIGHBORS]
+    links = _links(points, closest, power=0.5)
     moved = normalize(diffuse(links + links.T, points, steps=1))
-    links = _links(points, moved, NEIGHBORS, power=1)
+    links = _links(points, search(moved, NEIGHBORS), power=1)
     return moved, links + links.T + MUTUAL_BONUS * (links * links.T).sqrt()
+
+
+def among(points: np.ndarray, neighbors: Neighbors, is_kept: np.ndarray, count: int) -> Neighbors:
+    """Return the `count` neighbours that the kept `points` have among themselves."""
+    nearest, similarities = (each[is_kept] for each in neighbors)
+    stays = is_kept[nearest]
+    order = np.argsort(~stays, axis=1, kind="stable")[:, : min(count, len(nearest) - 1)]
+    nearest = (is_kept.cumsum() - 1)[np.take_along_axis(nearest, order, axis=1)]
+    similarities = np.take_along_axis(similarities, order, axis=1)
+    if len(short := np.flatnonzero(stays.sum(axis=1) < order.shape[1])):
+        kept = points[is_kept]
+        found = search(kept, order.shape[1] + 1, kept[short])
+        nearest[short], similarities[short] = (each[:, 1:] for each in found)
+    return nearest, similarities
 
 
 def widened(graph: Graph, points: np.ndarray) -> Graph:
@@ -49,13 +69,13 @@ def graph_of(nearest: np.ndarray) -> Graph:
     return links + links.T
 
 
-def _links(points: np.ndarray, moved: np.ndarray, neighbors: int, power: float) -> sparse.csr_array:
-    """Link each of the `moved` points to its nearest, by weights that fall with rank.
+def _links(points: np.ndarray, neighbors: Neighbors, power: float) -> sparse.csr_array:
+    """Link each of the `points` to its `neighbors`, by weights that fall with rank.
 
     Ranks treat dense and sparse regions alike. But strangers fill up the lists of a small class, so
     a neighbour loses its weight if it is both unlike the point and much further than the nearest.
     """
-    nearest, similarities = search(moved, neighbors)
+    nearest, similarities = neighbors
     distances = 1 - similarities_to(points, nearest)
     is_alike = np.interp(similarities / similarities[:, :1].clip(1e-3), ALIKE, (1e-3, 1))
     is_near = np.interp(distances / distances[:, :1].clip(1e-6), NEAR, (1, 1e-3))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.preprocessing import normalize
 
+from byop_lightning.utils.blocks import by_blocks, check_count
 from byop_lightning.utils.errors import InputError, require
 
 MAX_WIDTH = 8192
@@ -25,15 +26,18 @@ def untensored(values: Any) -> Any:
 
 def check_rows(features: np.ndarray, name: str, ids: Sequence[str] | None = None) -> None:
     """Refuse `features` [N, D] if a row has no direction, and name the first such row."""
+    check_count(len(features), f"rows in {name}")
     require(
         features.shape[1] <= MAX_WIDTH,
         f"{name} has {features.shape[1]:,} columns, and the limit is {MAX_WIDTH:,}. Give a row "
         "for each image, and reduce wide ones, such as with PCA.",
     )
+    # A row's largest entry is NaN if any is.
+    peaks = by_blocks(lambda part: np.abs(features[part]).max(axis=1), len(features))
     faults = {
-        "holds NaN": np.isnan(features).any(axis=1),
-        "holds an infinite value": np.isinf(features).any(axis=1),
-        "is all zeros": ~features.any(axis=1),
+        "holds NaN": np.isnan(peaks),
+        "holds an infinite value": np.isinf(peaks),
+        "is all zeros": peaks == 0,
     }
     for fault, is_faulty in faults.items():
         if len(rows := np.flatnonzero(is_faulty)):
@@ -47,9 +51,14 @@ def check_rows(features: np.ndarray, name: str, ids: Sequence[str] | None = None
 
 def unit_rows(features: np.ndarray) -> np.ndarray:
     """Copy `features` [N, D] at unit length, in float32."""
-    # The squares of very large or small entries would leave float32's range.
-    scaled = features / np.abs(features).max(axis=1, keepdims=True)
-    return normalize(np.ascontiguousarray(scaled, np.float32), copy=False)
+
+    def of_block(part: slice) -> np.ndarray:
+        # The squares of very large or small entries would leave float32's range.
+        block = features[part].astype(np.result_type(features, np.float32))
+        block /= np.abs(block).max(axis=1, keepdims=True)
+        return normalize(np.ascontiguousarray(block, np.float32), copy=False)
+
+    return by_blocks(of_block, len(features), may_spill=True)
 
 
 def number_classes(y: Any, num_rows: int) -> tuple[np.ndarray, np.ndarray]:

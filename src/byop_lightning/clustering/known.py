@@ -11,10 +11,10 @@ import numpy as np
 from sklearn.isotonic import IsotonicRegression
 
 from byop_lightning.clustering.claims import claims
-from byop_lightning.clustering.graph import Graph, around, diffuse, one_hot, plain_graph
+from byop_lightning.clustering.graph import Graph, around, diffuse, graph_of, one_hot
 from byop_lightning.clustering.ridge import MOST_ANCHORS, chance_right, evenly, fit_ridge, scores_of
 
-FOLDS, STEPS, SHARPNESS = 5, 3, 4
+FOLDS, STEPS, SHARPNESS, COMPANY = 5, 3, 4, 20
 BALANCE = 0.6
 """A class's score is divided by its labels to this power, or rare classes would never win."""
 LABELED_SHARE, THRESHOLD = (0.03, 0.08), (0.1, 0.18)
@@ -40,11 +40,11 @@ class Recognition(NamedTuple):
 
 
 def recognize(
-    points: np.ndarray, moved: np.ndarray, graph: Graph, labels: np.ndarray
+    moved: np.ndarray, graph: Graph, labels: np.ndarray, nearest: np.ndarray
 ) -> Recognition:
-    """Judge the unit vectors `points` [N, D] by their `labels` [N], of which -1 is none.
+    """Judge the points by their `labels` [N], of which -1 is none.
 
-    `moved` and `graph` are those of `smoothed_graph`.
+    `moved` and `graph` are those of `smoothed_graph`, and `nearest` lists `COMPANY` neighbours.
     """
     scores, classes, likeness, margin = _cross_fitted(moved, graph, labels)
     is_labeled = labels >= 0
@@ -58,7 +58,7 @@ def recognize(
     votes = diffuse(graph, np.c_[chance * say, say], STEPS)
     chance = votes[:, 0] / votes[:, 1].clip(1e-9)
     threshold = np.interp(is_labeled.mean(), LABELED_SHARE, THRESHOLD)
-    is_known = (chance * np.sqrt(likeness) > threshold) & _has_company(points, labels, classes)
+    is_known = (chance * np.sqrt(likeness) > threshold) & _has_company(nearest, labels, classes)
     is_claimed = (claims(moved, graph, labels, scores) == classes) & ~is_labeled
     # The more of a claim had been missed, the less those chances are worth.
     missed = np.bincount(classes, is_claimed & ~is_known) / np.bincount(classes, is_claimed).clip(1)
@@ -126,14 +126,14 @@ def _room(graph: Graph, labels: np.ndarray, count: int, crowd: np.ndarray) -> np
     return np.maximum(ratios, trust * ratios + (1 - trust) * np.median(ratios)) * near / crowd
 
 
-def _has_company(points: np.ndarray, labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+def _has_company(nearest: np.ndarray, labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Mark the points with as many labelled neighbours as their likeliest `classes` call for."""
     is_labeled = labels >= 0
     sizes = np.bincount(labels[is_labeled])
     strictness = LEAST_COMPANY * np.interp(sizes, MANY_LABELS, (0, 1))
     if not strictness.any():
-        return np.ones(len(points), bool)
-    graph = plain_graph(points, neighbors=20)
+        return np.ones(len(labels), bool)
+    graph = graph_of(nearest)
     company = diffuse(graph, around(graph, is_labeled[:, None].astype(np.float32)), steps=2)[:, 0]
     usual = np.bincount(labels[is_labeled], company[is_labeled]) / sizes
     return company >= (usual * strictness * np.interp(usual, MUCH_COMPANY, (0, 1)))[classes]

@@ -9,8 +9,16 @@ import numpy as np
 from sklearn.preprocessing import normalize
 
 from byop_lightning.clustering.count import CountEstimate, estimate_count
-from byop_lightning.clustering.graph import Graph, around, one_hot, smoothed_graph, support, widened
-from byop_lightning.clustering.known import Recognition, recognize
+from byop_lightning.clustering.graph import (
+    Graph,
+    Neighbors,
+    around,
+    one_hot,
+    smoothed_graph,
+    support,
+    widened,
+)
+from byop_lightning.clustering.known import COMPANY, Recognition, recognize
 from byop_lightning.clustering.merging import cut_into, merge_all
 from byop_lightning.functional.neighbors import centered
 
@@ -31,6 +39,7 @@ class Labeling(NamedTuple):
 def label_rows(
     features: np.ndarray,
     points: np.ndarray,
+    neighbors: Neighbors,
     given: np.ndarray,
     count: Count,
     open_pool: bool,
@@ -41,11 +50,12 @@ def label_rows(
     Args:
         features: Of unit length, [N, D].
         points: The same, whitened and centred.
+        neighbors: Those of the `points`.
     """
     labels, confidence, graph = given.copy(), np.ones(len(given)), None
     if open_pool and given.max() >= 0 > given.min():
-        moved, graph = smoothed_graph(points)
-        known = recognize(points, moved, graph, given)
+        moved, graph = smoothed_graph(points, neighbors)
+        known = recognize(moved, graph, given, neighbors[0][:, :COMPANY])
         labels, confidence = _name_known(known, graph, given, count)
 
     rows = np.flatnonzero(labels < 0)
@@ -55,7 +65,8 @@ def label_rows(
         moved, own_graph = moved[rows], graph[rows][:, rows]
     else:
         # Rows that the whole graph leaves isolated would use up a given count.
-        moved, own_graph = smoothed_graph(novel := centered(points[rows]))
+        novel = centered(points[rows])
+        moved, own_graph = smoothed_graph(novel)
     if count == "auto":
         estimate = estimate_count(tree := merge_all(own_graph, moved))
         clusters = tree.cut(max(1, round(estimate.best * granularity)))

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.preprocessing import normalize
 
 from byop_lightning.functional.neighbors import rank_weights, search
+from byop_lightning.utils.blocks import by_blocks
 
 VOTERS = 10
 FAMILIAR_SHARE, LEAST_EXCESS = 0.95, 1.2
@@ -35,7 +36,8 @@ class Reference:
         labels: [N].
         confidence: In each label, [N].
         is_junk: [N].
-        is_voter: False for junk, and for all but one of a row's copies, [N].
+        is_voter: False for junk, for all but one of a row's copies, and for what thinning
+            has left out, [N].
         spread: Each row's distance to its own neighbours, [N].
         whitening: [D, D].
         mean: Of the whitened features, [D].
@@ -91,6 +93,26 @@ class Reference:
     def whitened(self, features: np.ndarray) -> np.ndarray:
         """Whiten, centre and normalise `features` [M, D] as the fitted ones were."""
         return normalize(features @ self.whitening - self.mean)
+
+    def whitened_rows(self, rows: np.ndarray) -> np.ndarray:
+        return by_blocks(lambda part: self.whitened(self.features[rows[part]]), len(rows))
+
+
+def tally(
+    nearest: np.ndarray, labels: np.ndarray, confidence: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the label that each row's `nearest` [M, K] vote for, and their confidence in it."""
+    say = rank_weights(nearest.shape[1])
+
+    def of_block(part: slice) -> np.ndarray:
+        theirs = labels[nearest[part]]
+        agrees = theirs[:, :, None] == theirs[:, None, :]
+        winners = np.arange(len(theirs)), (agrees @ say).argmax(axis=1)
+        backing = (agrees[winners] * confidence[nearest[part]]) @ say
+        return np.c_[theirs[winners], backing]
+
+    chosen, backing = by_blocks(of_block, len(nearest)).T
+    return chosen.astype(int), backing
 
 
 def spread_of(similarities: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from byop_lightning.config.settings import (
     is_frozen,
     is_given_features,
     settings_of,
+    trains_nothing,
 )
 
 _ALWAYS_READ = (
@@ -43,12 +44,14 @@ def ignored_keys(overrides: Sequence[str], composed: Composed) -> list[str]:
 
 def _sections_read(config: Config) -> list[str]:
     *earlier, last = config["schedule"]
-    sections = [*_ALWAYS_READ, f"stages.{last}"]
-    sections.append("neighbor_views" if is_frozen(config) else "augment")
+    sections = [*_ALWAYS_READ]
     if config["num_novel"] == "auto":
         sections.append("granularity")
     if is_frozen(config) and not is_given_features(config):
         sections.append("model")
+    if trains_nothing(config):
+        return sections
+    sections += [f"stages.{last}", "neighbor_views" if is_frozen(config) else "augment"]
     for stage in [] if config["pretrained"] else earlier:
         is_skipped = config["stages"][stage]["epochs"] == 0
         sections.append(f"stages.{stage}.epochs" if is_skipped else f"stages.{stage}")

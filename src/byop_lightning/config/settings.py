@@ -50,6 +50,17 @@ def is_frozen(config: Config) -> bool:
     return config["choices"]["backbone"] == "features"
 
 
+def is_adaptive(config: Config) -> bool:
+    """Whether `ClassDiscovery` finds the clusters, and the heads only learn them."""
+    return (config["choices"]["prior"], config["choices"]["labeler"]) == ("graph", "partition")
+
+
+def trains_nothing(config: Config) -> bool:
+    """Whether the estimator is the whole run. Only a benchmark's test scores would need heads."""
+    is_benchmark = config["data"]["_target_"] == "byop_lightning.BenchmarkDataModule"
+    return is_adaptive(config) and is_frozen(config) and not is_benchmark
+
+
 def is_given_features(config: Config) -> bool:
     """Whether the data is embeddings already, so that no model runs."""
     return config["data"]["_target_"] == "byop_lightning.FeatureDataModule"

@@ -14,6 +14,7 @@ import numpy as np
 from byop_lightning.clustering.inputs import check_rows
 from byop_lightning.data.columns import TableSettings, plain
 from byop_lightning.data.sheets import column_of, read_sheet
+from byop_lightning.utils.blocks import MOST_BYTES_IN_MEMORY, by_blocks, check_count
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.text import normal_name
 
@@ -45,8 +46,15 @@ def read_features(file: Path) -> FeatureFile:
     described = _columns_in(file, {k: v for k, v in arrays.items() if not k.startswith("class")})
     names = _names_of_features(file, arrays)
     parts = [arrays[name].reshape(len(arrays[name]), -1) for name in names]
-    with np.errstate(over="ignore"):  # The row is named below.
-        features = np.concatenate(parts, axis=1, dtype=np.float32)
+    check_count(len(features := parts[0]), f"rows in {file}")
+    if len(parts) > 1 or features.dtype != np.float32 or features.flags.f_contiguous:
+        with np.errstate(over="ignore"):  # The row is named below.
+            features = by_blocks(
+                lambda rows: np.hstack([each[rows] for each in parts]),
+                len(features),
+                np.float32,
+                True,
+            )
     if unused := [name for name in arrays if name not in {*names, *described.values()}]:
         log.info("Passed over these parts of %s: %s.", file, ", ".join(unused))
     columns = {kind: _as_text(kind, arrays[name]) for kind, name in described.items()}
@@ -114,6 +122,8 @@ def _read_arrays(file: Path, lone_array: str = "features") -> dict[str, np.ndarr
     try:
         if suffix == ".parquet":
             arrays = _read_parquet(file)
+        elif suffix == ".npy" and file.stat().st_size > MOST_BYTES_IN_MEMORY:
+            arrays = {lone_array: np.lib.format.open_memmap(file, mode="c")}
         else:
             with file.open("rb") as stream:
                 loaded = np.load(stream, allow_pickle=False)

@@ -19,6 +19,7 @@ from byop_lightning.data.matching import lined_up
 from byop_lightning.data.module import Catalog, DiscoveryDataModule, ImageSet
 from byop_lightning.data.own import number_labels
 from byop_lightning.data.walking import existing_folder
+from byop_lightning.utils.blocks import rows_of
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.storage import absolute
 
@@ -94,7 +95,9 @@ class FeatureDataModule(DiscoveryDataModule):
 
         def take(rows: list[int], numbers: np.ndarray) -> ImageSet:
             images: list[Any] = [paths[row] for row in rows]
-            return ImageSet(images, [ids[row] for row in rows], numbers, source.features[rows])
+            return ImageSet(
+                images, [ids[row] for row in rows], numbers, rows_of(source.features, rows)
+            )
 
         return Catalog(take(known, classes), take(pool, hidden), base, novel)
 

@@ -15,6 +15,7 @@ from byop_lightning.data.views import ImageViews
 from byop_lightning.data.walking import PassedOver
 from byop_lightning.embedding.encoders import FeatureEncoder, Images, PixelEncoder
 from byop_lightning.images.decoding import ImageSource
+from byop_lightning.utils.blocks import rows_of, spilling
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import digest
 
@@ -112,14 +113,18 @@ class DiscoveryDataModule(LightningDataModule):
         if catalog.test:
             self.test, self.test_inputs = self._encode(catalog.test)
         self._number_classes(catalog)
-        self.inputs = torch.cat([labeled_inputs, unlabeled_inputs])
         self.labels = np.concatenate([self.labeled.classes, np.full(len(unlabeled_inputs), -1)])
-        if self.inputs.dim() == 2:
-            # One deviation for all entries keeps the angles between centred features.
-            features = self.inputs.numpy()
+        if unlabeled_inputs.dim() == 2:
+            features = spilling((len(self.labels), unlabeled_inputs.shape[1]), np.float32)
+            self.inputs = torch.cat(
+                [labeled_inputs, unlabeled_inputs], out=torch.from_numpy(features)
+            )
             self.mean = features.mean(axis=0, dtype=np.float64).tolist()
-            self.std = [max(1e-6, float(np.sqrt(features.var(axis=0).mean())))] * len(self.mean)
+            # One deviation for all entries keeps the angles between centred features.
+            variance = features[:: 1 + len(features) // 100_000].var(axis=0).mean()
+            self.std = [max(1e-6, float(np.sqrt(variance)))] * len(self.mean)
         else:
+            self.inputs = torch.cat([labeled_inputs, unlabeled_inputs])
             self.mean, self.std = self.pixel_statistics(self.inputs)
         self._is_set_up = True
 
@@ -135,7 +140,8 @@ class DiscoveryDataModule(LightningDataModule):
             self.skip(part.ids[row], failures[row])
         kept = [row for row in range(len(part.ids)) if row not in failures]
         images, ids = [part.images[row] for row in kept], [part.ids[row] for row in kept]
-        return ImageSet(images, ids, part.classes[kept]), inputs[kept]
+        read = torch.from_numpy(rows_of(inputs.numpy(), kept))
+        return ImageSet(images, ids, part.classes[kept]), read
 
     def _number_classes(self, catalog: Catalog) -> None:
         """Close the gaps left by classes whose images were all skipped."""

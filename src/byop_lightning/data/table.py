@@ -20,6 +20,7 @@ from byop_lightning.data.columns import (
 from byop_lightning.data.grids import Grid, Rows, read_grid
 from byop_lightning.data.locating import Finder
 from byop_lightning.images.formats import has_image_suffix
+from byop_lightning.utils.blocks import check_count
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.text import as_typed, normal_name
 
@@ -40,6 +41,7 @@ def read_table(file: Path, finder: Finder, settings: TableSettings) -> list[Entr
     grid = read_grid(file, settings.encoding, lambda rows: _rate(rows, names), True)
     header, rows = _under_header(grid, names, finder)
     require(rows, f"{file} lists no images. Give it a row for each.")
+    check_count(len(rows), f"rows in {file}")
     body = list(rows.values())
     if not (paths := settings.columns("path_column", file, header)):
         sample = _sample(body)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from byop_lightning.functional.augmentation import jitter_colors, luminance, on_device, resample
-from byop_lightning.functional.neighbors import centered, nearest_neighbors
+from byop_lightning.functional.cells import nearest_of_each
+from byop_lightning.functional.neighbors import centered, searching_on
 from byop_lightning.utils.errors import require
 
 _CROP_ATTEMPTS = 10
@@ -133,7 +134,9 @@ class NeighborViews(Views):
         self.partners = np.arange(len(inputs))[:, None].repeat(count, axis=1)
         if len(unlabeled) > 1:
             points = centered(inputs.cpu().numpy()[unlabeled])
-            self.partners[unlabeled] = unlabeled[nearest_neighbors(points, count, inputs.device)]
+            with searching_on(inputs.device):
+                nearest = nearest_of_each(points, count)
+            self.partners[unlabeled] = unlabeled[nearest]
 
     def __call__(self, inputs: Tensor, index: np.ndarray, noise: np.ndarray) -> Tensor:
         rows = self.partners[index, (noise[..., 0] * self.partners.shape[1]).astype(int)]

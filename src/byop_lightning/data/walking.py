@@ -7,6 +7,7 @@ from pathlib import Path
 
 from byop_lightning.images.decoding import is_image
 from byop_lightning.images.formats import has_image_suffix
+from byop_lightning.utils.blocks import check_count
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.ownership import is_run_output
 from byop_lightning.utils.storage import RUN_MARKER, absolute
@@ -84,6 +85,7 @@ def find_images(
                     found.append(here / name)
                 else:
                     passed_over.add(here / name, "not in an image format that is read")
+            check_count(len(found), f"images in {folder}")
     return sorted(found, key=str)
 
 

@@ -1,14 +1,17 @@
 """From images to what a network trains on: pixels of one size, or a frozen backbone's features."""
 
 import copy
+import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -16,7 +19,7 @@ from torch import Tensor
 
 from byop_lightning.embedding.cache import FeatureCache
 from byop_lightning.embedding.pretrained import PretrainedBackbone
-from byop_lightning.functional.gathering import from_all_ranks, rank, world_size
+from byop_lightning.functional.gathering import from_all_ranks, on_each_rank, rank, world_size
 from byop_lightning.images.decoding import (
     DECODING_VERSION,
     ImageSource,
@@ -24,6 +27,7 @@ from byop_lightning.images.decoding import (
     content_key,
     decode,
 )
+from byop_lightning.utils.blocks import blocks, spilling
 from byop_lightning.utils.hardware import choose_embedding_device, choose_precision, worker_threads
 from byop_lightning.utils.progress import progress_bar
 from byop_lightning.utils.storage import cache_root, digest, waiting_for
@@ -67,7 +71,7 @@ class PixelEncoder:
 class FeatureEncoder:
     """Embeds each image with a frozen backbone, once.
 
-    Features are cached by the image's content, in one SQLite file for each backbone and precision.
+    Features are cached by the image's content, for each backbone and precision.
 
     Args:
         is_shared: Every rank makes the same calls, and embeds its own share of the images.
@@ -84,31 +88,34 @@ class FeatureEncoder:
         precision: str = "auto",
         is_shared: bool = False,
     ) -> None:
-        self.backbone, self.is_shared = backbone, is_shared
+        self.backbone = backbone
         self.device = choose_embedding_device(accelerator)
         self.precision = choose_precision(precision, self.device)
         self.model_fingerprint = backbone.fingerprint()
         inputs = digest(backbone.framing, backbone.order, DECODING_VERSION)[:8]
-        name = f"{self.model_fingerprint}-{inputs}-{self.precision}.sqlite"
-        self.cache = FeatureCache(cache_root(cache_dir) / "features" / name)
+        self.ranks = world_size() if is_shared else 1
+        self.cache = FeatureCache(
+            cache_root(cache_dir) / "features",
+            name=f"{self.model_fingerprint}-{inputs}-{self.precision}",
+            share=f"{rank()}-of-{self.ranks}" if self.ranks > 1 else "all",
+        )
         self.keys: dict[Path, str] = {}
         # Every pass has this many rows, so that rounding never depends on an image's company.
         self.rows_per_pass = 4 if self.device.type == "cpu" else 32
+        # An Apple GPU takes work from one thread at a time.
+        self._one_at_a_time = threading.Lock() if self.device.type == "mps" else nullcontext()
 
     def __call__(self, images: Images) -> Encoded:
-        ranks = world_size() if self.is_shared else 1
-        mine = images[rank() % ranks :: ranks]
-        share = f"{rank()}-of-{ranks}" if ranks > 1 else "all"
-        work = partial(self._encode, mine, share)
-        parts = from_all_ranks(work) if ranks > 1 else [work()]
-        features = np.empty((len(images), self.backbone.feature_dim), np.float32)
-        failures: dict[int, str] = {}
-        for first, (part, keys, failed) in enumerate(parts):
-            features[first::ranks] = part
-            failures |= {first + row * ranks: reason for row, reason in failed.items()}
-            for row, key in keys.items():
-                if isinstance(file := images[first + row * ranks], Path):
-                    self.keys[file] = key
+        mine, failures = images[rank() % self.ranks :: self.ranks], dict[int, str]()
+        features = spilling((len(mine), self.backbone.feature_dim), np.float32)
+        together: Any = on_each_rank if self.ranks > 1 else lambda work: work()
+        keys = _content_keys(mine, failures)
+        # All ranks have read each other's files before any writes to its own.
+        missing = together(lambda: self.cache.fill(keys, features))
+        together(lambda: self._add(mine, missing, features, failures))
+        if self.ranks > 1:
+            features, keys, failures = self._gathered(len(images), features, keys, failures)
+        self.keys |= {x: key for row, key in keys.items() if isinstance(x := images[row], Path)}
         return Encoded(torch.from_numpy(features), failures)
 
     def seconds_for(self, images: Images) -> tuple[float, float]:
@@ -120,10 +127,10 @@ class FeatureEncoder:
         began, keys = time.perf_counter(), _content_keys(sample, {})
         reading = time.perf_counter() - began
         features = np.zeros((len(sample), self.backbone.feature_dim), np.float32)
-        missing = list(self.cache.fill(keys, features) if self.cache.file.exists() else keys)
-        batch, model = missing[: self.rows_per_pass], self._working_copy()
+        missing = list(self.cache.fill(keys, features))
+        work = partial(self._embed, self._working_copy(), sample, features, {})
         began = time.perf_counter()
-        list(self._embed(model, sample, batch, features, {}))
+        list(_in_chunks("Embedding", work, missing[: self.rows_per_pass], self.rows_per_pass))
         each = (time.perf_counter() - began) / self.rows_per_pass
         threads = worker_threads() if self.device.type == "cpu" else 1
         seconds = (reading + each * len(missing) / threads) * len(images) / len(sample)
@@ -134,53 +141,60 @@ class FeatureEncoder:
         model.model.to(getattr(torch, self.precision))
         return model
 
-    def _encode(
-        self, images: Images, share: str
-    ) -> tuple[np.ndarray, dict[int, str], dict[int, str]]:
-        """The features [N, D], each row's key, and the reason for each failure."""
-        failures: dict[int, str] = {}
-        keys = _content_keys(images, failures)
-        features = np.zeros((len(images), self.backbone.feature_dim), np.float32)
-        if missing := self.cache.fill(keys, features):
-            # Other jobs wait here, and then find the work done. A job's ranks have a lock each.
-            with waiting_for(self.cache.file.with_suffix(f".{share}.lock"), "embedding"):
-                missing = self.cache.fill(missing, features)
-                for done in self._embed(
-                    self._working_copy(), images, list(missing), features, failures
-                ):
-                    self.cache.add({keys[row]: features[row] for row in done})
-        return features, keys, failures
+    def _add(
+        self, images: Images, keys: dict[int, str], features: np.ndarray, failures: dict[int, str]
+    ) -> None:
+        """Embed the rows in `keys`. Each batch is cached at once, so a kill loses no other."""
+        if not keys:
+            return
+        self.cache.file.parent.mkdir(parents=True, exist_ok=True)
+        # Another job with this share waits here, and then finds the work done.
+        with waiting_for(self.cache.file.with_suffix(".lock"), "embedding"):
+            rows, model = list(self.cache.fill(keys, features, only_own=True)), self._working_copy()
+
+            def work(batch: Sequence[int]) -> None:
+                done = self._embed(model, images, features, failures, batch)
+                self.cache.add({keys[row]: features[row] for row in done})
+
+            deque(_in_chunks("Embedding", work, rows, self.rows_per_pass), maxlen=0)
 
     def _embed(
         self,
         model: PretrainedBackbone,
         images: Images,
-        rows: list[int],
         features: np.ndarray,
         failures: dict[int, str],
-    ) -> Iterator[list[int]]:
-        """Fill `rows` of `features`, and yield them as they are done."""
-        # An Apple GPU takes work from one thread at a time.
-        one_at_a_time = threading.Lock() if self.device.type == "mps" else nullcontext()
+        rows: Sequence[int],
+    ) -> list[int]:
+        """Fill one batch of `rows` in `features`, and return those that could be read."""
+        batch, done = (
+            np.zeros((self.rows_per_pass, model.side, model.side, 3), np.uint8),
+            list[int](),
+        )
+        for row in rows:
+            try:
+                batch[len(done)] = decode(images[row], model.framing)
+                done.append(row)
+            except UnreadableImage as error:
+                failures[row] = str(error)
+        with self._one_at_a_time, torch.inference_mode():
+            inputs = torch.from_numpy(batch).to(self.device).permute(0, 3, 1, 2) / 255
+            features[done] = model(inputs)[: len(done)].float().cpu().numpy()
+        return done
 
-        def embed(chunk: Sequence[int]) -> list[int]:
-            pixels = {}
-            for row in chunk:
-                try:
-                    pixels[row] = decode(images[row], model.framing)
-                except UnreadableImage as error:
-                    failures[row] = str(error)
-            done = list(pixels)
-            for start in range(0, len(done), self.rows_per_pass):
-                part = done[start : start + self.rows_per_pass]
-                batch = np.zeros((self.rows_per_pass, model.side, model.side, 3), np.uint8)
-                batch[: len(part)] = [pixels[row] for row in part]
-                with one_at_a_time, torch.inference_mode():
-                    inputs = torch.from_numpy(batch).to(self.device).permute(0, 3, 1, 2) / 255
-                    features[part] = model(inputs)[: len(part)].float().cpu().numpy()
-            return done
-
-        return _in_chunks("Embedding", embed, rows, max(16, self.rows_per_pass))
+    def _gathered(
+        self, count: int, mine: np.ndarray, *notes: dict[int, str]
+    ) -> tuple[np.ndarray, dict[int, str], dict[int, str]]:
+        """Join the ranks' features, a block at a time, and their two kinds of `notes` by row."""
+        features, ranks = spilling((count, mine.shape[1]), np.float32), self.ranks
+        for part in blocks(math.ceil(count / ranks)):
+            for first, block in enumerate(from_all_ranks(partial(mine.__getitem__, part))):
+                features[first::ranks][part] = block
+        keys, failures = (
+            {first + row * ranks: x for first, own in enumerate(kind) for row, x in own.items()}
+            for kind in zip(*from_all_ranks(lambda: notes), strict=True)
+        )
+        return features, keys, failures
 
 
 def _content_keys(images: Images, failures: dict[int, str]) -> dict[int, str]:
@@ -201,14 +215,17 @@ def _in_chunks(
     description: str, work: Callable[[Sequence[int]], Result], rows: Sequence[int], size: int
 ) -> Iterator[Result]:
     """Run `work` on chunks of `rows`. Each core takes whole ones, and so waits for no other."""
-    chunks = [rows[start : start + size] for start in range(0, len(rows), size)]
+    chunks = (rows[start : start + size] for start in range(0, len(rows), size))
     threads_before = torch.get_num_threads()
     pool = ThreadPoolExecutor(worker_threads(), initializer=torch.set_num_threads, initargs=(1,))
     try:
         with progress_bar(description, len(rows), "image") as bar:
-            for chunk, result in zip(chunks, pool.map(work, chunks), strict=True):
-                bar.update(len(chunk))
-                yield result
+            # A few are queued at a time, since a million futures would fill the memory.
+            queue = deque(pool.submit(work, each) for each in islice(chunks, 4 * worker_threads()))
+            while queue:
+                yield queue.popleft().result()
+                bar.update(min(size, len(rows) - bar.n))
+                queue.extend(pool.submit(work, each) for each in islice(chunks, 1))
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads_before)

@@ -1,11 +1,32 @@
 """Nearest neighbours by cosine similarity, without a table of all pairs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 import numpy as np
 import torch
 from sklearn.preprocessing import normalize
 
+from byop_lightning.utils.blocks import by_blocks
+
 # The similarities that are held at once: 64 MB.
 BLOCK_ENTRIES = 2**24
+_device: ContextVar[torch.device | None] = ContextVar("device", default=None)
+
+
+@contextmanager
+def searching_on(device: torch.device) -> Iterator[None]:
+    """Within this block, searches run on `device`."""
+    token = _device.set(device)
+    try:
+        yield
+    finally:
+        _device.reset(token)
+
+
+def search_device() -> torch.device:
+    return _device.get() or torch.device("cpu")
 
 
 def centered(features: np.ndarray) -> np.ndarray:
@@ -13,33 +34,19 @@ def centered(features: np.ndarray) -> np.ndarray:
     return normalize(features - features.mean(axis=0), copy=False)
 
 
-def nearest_neighbors(
-    points: np.ndarray, count: int, device: torch.device | None = None
-) -> np.ndarray:
-    """The rows nearest to each of the unit vectors `points` [N, D], nearest first, itself left out.
+def search(
+    points: np.ndarray, count: int, queries: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Find the nearest of `points` to each of `queries` [M, D], or else to each of themselves.
 
     The search is exact. It uses torch, since a library such as faiss brings a second OpenMP
     runtime, and macOS aborts a process that has two.
 
     Returns:
-        [N, min(count, N - 1)].
-    """
-    return search(points, count, device=device)[0]
-
-
-def search(
-    points: np.ndarray,
-    count: int,
-    queries: np.ndarray | None = None,
-    device: torch.device | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Find the nearest of `points` to each of `queries` [M, D], or else to each of themselves.
-
-    Returns:
         Their rows and their cosine similarities, both [M, count], or narrower with few points.
     """
-    vectors = torch.tensor(points, device=device)
-    asking = vectors if queries is None else torch.tensor(queries, device=device)
+    vectors = torch.from_numpy(np.require(points, requirements=["C", "W"])).to(search_device())
+    asking = vectors if queries is None else torch.tensor(queries).to(vectors)
     count = min(count, len(points) - 1 if queries is None else len(points))
     height = max(1, BLOCK_ENTRIES // len(points))
     nearest = np.empty((len(asking), count), np.int64)
@@ -60,9 +67,26 @@ def rank_weights(count: int) -> np.ndarray:
     return weights / weights.sum()
 
 
-def similarities_to(points: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Return the cosines of the unit vectors `points` [N, D] to the rows in `others` [N, K]."""
-    similarities = np.empty(others.shape, points.dtype)
-    for column, rows in enumerate(others.T):
-        similarities[:, column] = np.einsum("nd,nd->n", points, points[rows])
-    return similarities
+def similarities_to(
+    points: np.ndarray, others: np.ndarray, rows: np.ndarray | None = None
+) -> np.ndarray:
+    """Return the cosines of the unit vectors `points` [N, D] to the rows in `others` [N, K].
+
+    With `rows`, it is as if `points[rows]` had been given.
+    """
+    vectors = torch.from_numpy(np.require(points, requirements=["C", "W"]))
+
+    def taken(places: np.ndarray) -> torch.Tensor:
+        places = places if rows is None else rows[places]
+        return vectors.index_select(0, torch.from_numpy(places.astype(np.int64))).float()
+
+    def of_block(part: slice) -> np.ndarray:
+        own, cosines = (
+            taken(np.arange(*part.indices(len(others)))),
+            np.empty(others[part].shape, np.float32),
+        )
+        for column, theirs in enumerate(others[part].T):
+            cosines[:, column] = taken(theirs).mul_(own).sum(dim=1)
+        return cosines
+
+    return by_blocks(of_block, len(others))

@@ -11,6 +11,7 @@ from PIL import Image
 
 from byop_lightning.images.decoding import ImageSource
 from byop_lightning.images.viewing import upright
+from byop_lightning.utils.blocks import check_count
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.storage import absolute
 
@@ -25,6 +26,7 @@ def as_images(collection: Any, name: str) -> tuple[Sequence[ImageSource], list[A
         f"{name} must be an array, a list or a Dataset of images, not {type(collection).__name__}.",
     )
     require(len(collection), f"{name} holds no images.")
+    check_count(len(collection), f"images in {name}")
     first = collection[0]
     has_labels = isinstance(first, tuple | list) and len(first) > 1
     images, labels = [], []

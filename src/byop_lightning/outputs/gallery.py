@@ -7,6 +7,7 @@ from sklearn.preprocessing import normalize
 
 from byop_lightning.outputs.result import Result
 from byop_lightning.outputs.thumbnails import Thumbnail, thumbnail
+from byop_lightning.utils.blocks import by_blocks, mean_of
 
 NUM_TYPICAL, NUM_ATYPICAL = 8, 4
 MAX_GROUPS_WITH_THUMBNAILS = 200
@@ -42,10 +43,10 @@ def describe_clusters(result: Result) -> list[Cluster]:
             described.append(Cluster(number, name, 0, None, None, 0.0, [], []))
             continue
         shown = members[is_shown[members]] if is_shown[members].any() else members
-        center = normalize(features[shown].mean(axis=0, keepdims=True))[0]
+        center = normalize(mean_of(features, shown)[None])[0]
         similarities = result.known_centers @ center
         nearest = names[similarities.argmax()] if names else None
-        ends = _ends(result, shown, features[shown] @ center, rank)
+        ends = _ends(result, shown, _likeness(features, shown, center), rank)
         similarity = float(similarities.max(initial=-1))
         described.append(Cluster(number, name, len(members), anchor, nearest, similarity, *ends))
     return described
@@ -61,6 +62,10 @@ def describe_known(result: Result) -> list[KnownClass]:
         num_labeled = int((result.labeled_classes == label).sum())
         described.append(KnownClass(result.known_names[label], sizes[label], num_labeled, *ends))
     return described
+
+
+def _likeness(features: np.ndarray, rows: np.ndarray, center: np.ndarray) -> np.ndarray:
+    return by_blocks(lambda part: features[rows[part]] @ center, len(rows))
 
 
 def _is_worth_showing(result: Result) -> np.ndarray:

@@ -54,7 +54,8 @@ def write_report(path: Path, result: Result) -> None:
 
 def _details(result: Result) -> dict[str, Figure]:
     details = {}
-    if result.num_clusters and "prior/estimated_0" in result.history[-1]:
+    has_trained = "lr" in result.history[-1]
+    if has_trained and result.num_clusters and "prior/estimated_0" in result.history[-1]:
         details["The prior over time"] = figures.prior_over_time(result.history)
     if result.num_clusters and (names := result.novel_names):
         classes = result.truth - len(result.known_names)
@@ -62,7 +63,9 @@ def _details(result: Result) -> dict[str, Figure]:
         counts = np.zeros((len(names), result.num_clusters), int)
         np.add.at(counts, (classes[scored], result.clusters[scored]), 1)
         details["Confusion of the unlabelled images"] = figures.confusion(counts, names)
-    return details | {"Training loss": figures.losses(result.history)}
+    if has_trained:
+        details["Training loss"] = figures.losses(result.history)
+    return details
 
 
 def _as_images(titled: dict[str, Figure]) -> dict[str, str]:

@@ -24,7 +24,7 @@ def thumbnail(name: str, source: ImageSource | None, framing: Framing | None) ->
     side, buffer = min(96, len(source)) if isinstance(source, np.ndarray) else 96, io.BytesIO()
     try:
         Image.fromarray(decode(source, framing._replace(side=side) if framing else side)).save(
-            buffer, "WEBP", quality=80
+            buffer, "WEBP", quality=80, method=0
         )
     except UnreadableImage:
         return Thumbnail(name, None)  # The file may have gone since the run began.

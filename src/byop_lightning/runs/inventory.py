@@ -50,9 +50,17 @@ class Inventory:
 
     @classmethod
     def of(
-        cls, data: DiscoveryDataModule, backbone: Backbone, assignments: Sequence[Assignment]
+        cls,
+        data: DiscoveryDataModule,
+        backbone: Backbone,
+        assignments: Sequence[Assignment],
+        verdict: Verdict | None = None,
     ) -> "Inventory":
-        """Take the labelled images of `data`, and those of its pool that have `assignments`."""
+        """Take the labelled images of `data`, and those of its pool that have `assignments`.
+
+        Args:
+            verdict: The run's own, if all images have one. Its features then serve.
+        """
         places, split = {name: row for row, name in enumerate(data.unlabeled.ids)}, data.num_labeled
         found = [each for each in assignments if each.id in places]
         classes = {name: place for place, name in enumerate(data.base_names)}
@@ -67,7 +75,8 @@ class Inventory:
             data.labeled.ids + data.unlabeled.ids,
             [*data.labeled.images, *data.unlabeled.images],
         )
-        sources, features = [images[row] for row in rows], features_of(backbone, data, rows)
+        sources, fitted = [images[row] for row in rows], verdict and verdict.reference
+        features = data.inputs.cpu().numpy() if fitted else features_of(backbone, data, rows)
         known_keys = getattr(data.encoder, "keys", {})
         chosen = [
             classes.get(str(e.known_class), 0) if e.cluster is None else len(classes) + e.cluster
@@ -77,7 +86,7 @@ class Inventory:
             ids=[all_ids[row] for row in rows],
             sources=sources,
             keys=[_key(*pair, known_keys) for pair in zip(sources, features, strict=True)],
-            features=unit_rows(features),
+            features=fitted.features if fitted else unit_rows(features),
             choices=np.r_[data.labeled.classes, chosen].astype(int),
             confidence=np.r_[np.ones(split), [each.confidence for each in found]],
             num_labeled=split,

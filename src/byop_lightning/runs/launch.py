@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from functools import partial
 
 from byop_lightning.runs.job import Job
 from byop_lightning.utils.interrupts import Interrupted
@@ -26,22 +27,25 @@ def launch(job: Job) -> None:
         if job.config["devices"] > 1:
             from byop_lightning.runs.ranks import spawn_ranks
 
-            spawn_ranks(job)
+            spawn_ranks(partial(_run, job), job.config["devices"], job.config["accelerator"])
         else:
-            from byop_lightning.runs.pipeline import run
+            _run(job)
 
-            run(job)
+
+def _run(job: Job) -> None:
+    from byop_lightning.runs.pipeline import run
+
+    run(job)
 
 
 def _launch_as_rank(job: Job) -> None:
     """Run as a rank of torchrun. Only the first touches the folder, so machines share no file."""
     from byop_lightning.functional.gathering import from_first_rank
-    from byop_lightning.runs.pipeline import run
     from byop_lightning.runs.ranks import joined
 
     with joined(job.config["accelerator"]), contextlib.ExitStack() as stack:
         from_first_rank(lambda: stack.enter_context(_claimed(job)))
-        run(job)
+        _run(job)
 
 
 @contextlib.contextmanager

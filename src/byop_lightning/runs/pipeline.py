@@ -14,6 +14,7 @@ from byop_lightning.runs.preparation import embed_data, plan_run
 from byop_lightning.runs.previous import read_previous
 from byop_lightning.runs.results import write_results
 from byop_lightning.runs.training import Training
+from byop_lightning.runs.untrained import skips_training
 from byop_lightning.training.monitor import Monitor, Row
 from byop_lightning.utils.logs import quiet_lightning
 
@@ -43,8 +44,11 @@ def run(job: Job) -> None:
                 logger.log(rows)
 
         training = Training(plan, folder, Monitor(on_row))
-        module = training.run()
-        if rank() == 0:
+        if skips_training(plan):
+            module = on_each_rank(lambda: training.run_untrained() if rank() == 0 else None)
+        else:
+            module = training.run()
+        if module and rank() == 0:
             write_results(plan, folder, module, training.monitor.rows, loggers, earlier)
 
 

@@ -1,6 +1,7 @@
 """All the parts of a run, each built from its config on request."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from byop_lightning.networks.backbones import Backbone
 from byop_lightning.training.module import DiscoveryModule, PretrainingModule
 from byop_lightning.training.optimization import Optimization
 from byop_lightning.training.runtime import derive_seed
+from byop_lightning.training.verdict import Verdict
 
 
 def build_objective(config: Config, stage: str, facts: dict[str, Any]) -> Objective:
@@ -94,6 +96,16 @@ class Plan:
             self.data.labels = np.array(findings["labels"])
         if "count" in findings:
             self.facts["num_novel"] = findings.get("num_novel", findings["count"]["best"])
+
+    @cached_property
+    def verdict(self) -> Verdict | None:
+        """That of the findings. Ask for it only once they are settled."""
+        return Verdict.among(self.findings)
+
+    def record_of(self, stage: str) -> dict[str, Any]:
+        """What a checkpoint says about the run."""
+        found = {"data": self.identity, "facts": self.facts, "findings": self.findings}
+        return {"config": self.config, "stage": stage, **found}
 
     def view_settings(self, stage: str) -> dict[str, Any]:
         settings = self.config["stages"][stage]

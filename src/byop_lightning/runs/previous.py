@@ -10,7 +10,6 @@ from byop_lightning.runs.folder import RunFolder
 from byop_lightning.runs.inventory import Inventory
 from byop_lightning.runs.plan import Plan
 from byop_lightning.runs.reviewed import ReviewedRun
-from byop_lightning.training.verdict import Verdict
 from byop_lightning.utils.errors import InputError, require
 
 log = logging.getLogger(__name__)
@@ -36,7 +35,7 @@ def go_on_from(
     earlier: Review, plan: Plan, folder: RunFolder, inventory: Inventory, result: Result
 ) -> ReviewedRun:
     """Start the run's review from `earlier`, and write its tables and report from that."""
-    fresh = inventory.new_review(plan.data.base_names, Verdict.among(plan.findings))
+    fresh = inventory.new_review(plan.data.base_names, plan.verdict)
     settings = plan.config["open_pool"], plan.config["granularity"]
     review = Review.starting(*carried_over(earlier, fresh, inventory.features, *settings))
     run = ReviewedRun(folder, inventory, review, result.framing)

@@ -8,7 +8,7 @@ import contextlib
 import os
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -16,7 +16,6 @@ import torch
 from torch import distributed as dist
 from torch import multiprocessing
 
-from byop_lightning.runs.job import Job
 from byop_lightning.utils.allocator import keep_freed_memory
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.hardware import choose_device
@@ -50,14 +49,16 @@ def _check_gpu_count(wanted: int) -> None:
     require(wanted <= count, f"This needs {wanted} GPUs, and there are {count}. Lower devices.")
 
 
-def spawn_ranks(job: Job) -> None:
-    count = job.config["devices"]
+def spawn_ranks(work: Callable[[], None], count: int, accelerator: str) -> None:
+    """Call `work`, which must be picklable, on each of `count` new processes."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     errors = multiprocessing.get_context("spawn").SimpleQueue()
     threads = max(1, torch.get_num_threads() // count)
-    ranks = multiprocessing.spawn(_rank_main, (job, port, threads, errors), count, join=False)
+    ranks = multiprocessing.spawn(
+        _rank_main, (work, count, accelerator, port, threads, errors), count, join=False
+    )
     try:
         while not ranks.join(grace_period=5):
             pass
@@ -73,19 +74,24 @@ def spawn_ranks(job: Job) -> None:
             process.kill()
 
 
-def _rank_main(rank: int, job: Job, port: int, threads: int, errors: Any) -> None:
-    from byop_lightning.runs.pipeline import run  # The parent only waits and needs none of it.
-
-    count = str(job.config["devices"])
+def _rank_main(
+    rank: int,
+    work: Callable[[], None],
+    count: int,
+    accelerator: str,
+    port: int,
+    threads: int,
+    errors: Any,
+) -> None:
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), GROUP_RANK="0")
-    os.environ.update(WORLD_SIZE=count, LOCAL_WORLD_SIZE=count)
+    os.environ.update(WORLD_SIZE=str(count), LOCAL_WORLD_SIZE=str(count))
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
     torch.set_num_threads(threads)
     start_logging()
     keep_freed_memory()
     try:
-        with interruptible(), joined(job.config["accelerator"]):
-            run(job)
+        with interruptible(), joined(accelerator):
+            work()
     except (InputError, OSError, Interrupted) as error:
         errors.put(error)
         sys.exit(1)

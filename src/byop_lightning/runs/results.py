@@ -25,6 +25,7 @@ from byop_lightning.runs.folder import RunFolder
 from byop_lightning.runs.inventory import Inventory
 from byop_lightning.runs.plan import Plan
 from byop_lightning.runs.previous import go_on_from
+from byop_lightning.runs.untrained import skips_training
 from byop_lightning.training.checkpoints import RECORD, read_checkpoint, write_checkpoint
 from byop_lightning.training.evaluation import Outcome
 from byop_lightning.training.features import extract_features
@@ -51,8 +52,8 @@ def write_results(
     backbone, extras = module.objective.backbone.to(plan.device), dict[str, Any]()
     result = _result_of(plan, backbone, module.outcome, rows)
     if plan.data.test is None:
-        inventory = Inventory.of(plan.data, backbone, result.assignments)
-        extras["inventory"] = inventory.packed(Verdict.among(plan.findings))
+        inventory = Inventory.of(plan.data, backbone, result.assignments, plan.verdict)
+        extras["inventory"] = inventory.packed(plan.verdict)
     _complete_checkpoint(plan, folder, module, extras | {"anchors": result.anchors})
     if earlier:
         for name in ("assignments.csv", "prior.csv", "report.html"):
@@ -79,11 +80,11 @@ def write_results(
 
 def _result_of(plan: Plan, backbone: Backbone, outcome: Outcome, rows: list[Row]) -> Result:
     data, doubts = plan.data, None
-    if verdict := Verdict.among(plan.findings):
+    if verdict := plan.verdict:
         fits_nothing = verdict.fits_nothing[data.num_labeled :]
         doubts = Doubts(fits_nothing, verdict.originals, verdict.suspects)
         outcome = _overruled(outcome, verdict, data) if verdict.is_final else outcome
-    features, known_centers = _features(data, backbone)
+    features, known_centers = _features(data, backbone, verdict)
     sizes = np.bincount(outcome.choices, minlength=data.num_base + len(outcome.estimated_prior))
     return Result(
         ids=data.unlabeled.ids,
@@ -125,7 +126,9 @@ def _overruled(outcome: Outcome, verdict: Verdict, data: DiscoveryDataModule) ->
     )
 
 
-def _features(data: DiscoveryDataModule, backbone: Backbone) -> tuple[np.ndarray, np.ndarray]:
+def _features(
+    data: DiscoveryDataModule, backbone: Backbone, verdict: Verdict | None
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the pool's features and the known classes' means, of unit length.
 
     They are not centred: the mean lies near the largest class, which would then resemble nothing.
@@ -136,12 +139,15 @@ def _features(data: DiscoveryDataModule, backbone: Backbone) -> tuple[np.ndarray
             return data.inputs[rows].cpu().numpy()
         return extract_features(backbone, data.inputs, rows)
 
-    features = features_of(np.arange(data.num_labeled, len(data.labels)))
+    if verdict and verdict.reference:
+        features = verdict.reference.features[data.num_labeled :]
+    else:
+        features = normalize(features_of(np.arange(data.num_labeled, len(data.labels))), copy=False)
     means = np.zeros((data.num_base, features.shape[1]), np.float32)
     for label in range(data.num_base):
         members = np.flatnonzero(data.labeled.classes == label)[:_IMAGES_FOR_A_MEAN]
         means[label] = features_of(members).mean(axis=0)
-    return normalize(features, copy=False), normalize(means) if len(means) else means
+    return features, normalize(means) if len(means) else means
 
 
 def _complete_checkpoint(
@@ -160,7 +166,11 @@ def _complete_checkpoint(
     if isinstance(encoder := plan.data.encoder, FeatureEncoder):
         result["architecture"] = encoder.backbone.architecture
         result["frozen_weights"] = dict(encoder.backbone.state_dict())
-    checkpoint = read_checkpoint(folder.checkpoint)
+    if skips_training(plan):
+        record = plan.record_of(plan.last_stage) | {"epochs_done": 0}
+        checkpoint = {"state_dict": module.state_dict(), RECORD: record}
+    else:
+        checkpoint = read_checkpoint(folder.checkpoint)
     checkpoint[RECORD]["result"] = result
     write_checkpoint(checkpoint, folder.checkpoint)
 
@@ -173,8 +183,8 @@ def _main_settings(plan: Plan) -> dict[str, Any]:
     for key in ("ir", "labeled", "unlabeled", "file", "labels"):
         if config["data"].get(key):
             settings[key] = config["data"][key]
-    keys = ("seed", "pretrain_epochs", "epochs", "batch_size", "lr", "open_pool")
-    settings |= {key: config[key] for key in keys}
+    keys = [] if skips_training(plan) else ["seed", "pretrain_epochs", "epochs", "batch_size", "lr"]
+    settings |= {key: config[key] for key in (*keys, "open_pool")}
     if config["num_novel"] == "auto":
         settings["granularity"] = config["granularity"]
     if "mu" in config["prior"]:

@@ -2,18 +2,18 @@
 
 import contextlib
 import logging
-from typing import Any
 
 from lightning.pytorch import Callback
 from torch import Tensor
 
 from byop_lightning.clustering.estimator import ClassDiscovery
-from byop_lightning.config.settings import is_frozen
+from byop_lightning.config.settings import is_adaptive, is_frozen
 from byop_lightning.data.batches import TrainBatches
 from byop_lightning.functional.gathering import from_first_rank, rank
 from byop_lightning.runs.folder import RunFolder
 from byop_lightning.runs.plan import Plan
 from byop_lightning.runs.stages import StageCache, make_trainer
+from byop_lightning.runs.untrained import only_row, outcome_of
 from byop_lightning.training.checkpoints import Checkpointer
 from byop_lightning.training.feature_priors import GraphPriorCallback
 from byop_lightning.training.module import DiscoveryModule, PretrainingModule
@@ -47,7 +47,7 @@ class Training:
         if plan.record and self.resumed_stage == plan.last_stage:
             plan.settle(plan.record["findings"])
         elif self._needs_survey(prior):
-            findings, clusters = from_first_rank(lambda: self._survey(weights, prior))
+            findings, clusters = from_first_rank(lambda: self._survey(weights))
             plan.settle(findings)
             if isinstance(prior, GraphPriorCallback):
                 prior.surveyed = clusters
@@ -55,6 +55,17 @@ class Training:
         assert isinstance(module, DiscoveryModule)
         if module.outcome is None:
             module.trainer.validate(module, datamodule=plan.data, verbose=False)
+        return module
+
+    def run_untrained(self) -> DiscoveryModule:
+        """Fit the estimator alone, and return the heads as they start."""
+        plan = self.plan
+        plan.settle(plan.record["findings"] if plan.record else self._survey(None).findings)
+        module, verdict = plan.module(plan.last_stage), plan.verdict
+        assert isinstance(module, DiscoveryModule)
+        assert verdict
+        module.outcome = outcome_of(plan, verdict)
+        self.monitor.add(only_row(plan, module.outcome))
         return module
 
     def _pretrain(self, stage: str, weights: Weights | None) -> Weights:
@@ -78,17 +89,15 @@ class Training:
         is_needed = plan.facts["num_novel"] is None or plan.open_pool
         return is_needed or (is_wanted and is_frozen(plan.config))
 
-    def _survey(self, weights: Weights | None, prior: Callback | None) -> Survey:
+    def _survey(self, weights: Weights | None) -> Survey:
         plan, config = self.plan, self.plan.config
         model = ClassDiscovery(
             plan.facts["num_novel"] or "auto",
             open_pool=plan.open_pool,
             granularity=config["granularity"],
+            accelerator=plan.device.type,
         )
-        is_adaptive = (
-            isinstance(prior, GraphPriorCallback) and config["choices"]["labeler"] == "partition"
-        )
-        return survey(plan.backbone(weights).to(plan.device), plan.data, model, is_adaptive)
+        return survey(plan.backbone(weights).to(plan.device), plan.data, model, is_adaptive(config))
 
     def _fit(
         self, stage: str, weights: Weights | None, callbacks: list[Callback]
@@ -99,13 +108,7 @@ class Training:
             module.objective.inherit(weights)
         module.share_batch_norm(plan.device)
         plan.data.batching, self.monitor.stage = plan.batching(stage), stage
-        record: dict[str, Any] = {
-            "config": plan.config,
-            "stage": stage,
-            "data": plan.identity,
-            "facts": plan.facts,
-            "findings": plan.findings,
-        }
+        record = plan.record_of(stage)
         callbacks += [
             self.monitor,
             StageProgress(stage, self._later_steps(stage) if self.tells_duration else None),

@@ -1,6 +1,5 @@
 """Checkpoints: Lightning's own, plus a record of the run, written whole and read as data only."""
 
-import io
 import pickle
 import time
 import zipfile
@@ -26,11 +25,11 @@ RECORD = "byop_lightning"
 
 def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
     checkpoint[RECORD]["format_version"] = FORMAT_VERSION
-    # Through memory, since torch reports a full disk as a RuntimeError that does not say so.
-    buffer = io.BytesIO()
-    torch.save(checkpoint, buffer)
-    with replacing(path) as draft:
-        draft.write_bytes(buffer.getbuffer())
+    with replacing(path) as draft, draft.open("wb") as file:
+        try:
+            torch.save(checkpoint, file)
+        except RuntimeError as error:  # It follows the error of a full disk, and hides that.
+            raise error.__context__ or error from None
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

@@ -129,7 +129,8 @@ def pool_scores(
         choices: Each image's base class, or Cb plus its cluster.
         truth: Each image's class, or -1.
     """
-    scores, sizes = final_scores(choices, truth, num_base), confusions[0].sum(axis=1)
+    scores = final_scores(choices, truth, num_base)
+    sizes = np.bincount(truth[truth >= num_base] - num_base)
     if not sizes.sum():
         return scores
     heads = prefixed("traditional/novel", mean_over_heads(confusions, sizes))

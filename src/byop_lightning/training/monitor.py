@@ -79,11 +79,11 @@ class Monitor(Callback):
         count = max(1.0, float(self._sums["unlabeled"]))
         row = self._describe_clusters(trainer, count) if "usage" in self._sums else {}
         true_sizes = data_of(trainer).novel_sizes
-        row |= _numbered("prior/true", true_sizes)
+        row |= numbered("prior/true", true_sizes)
         if (labeler := module.objective.labeler) is not None:
             prior = labeler.prior.cpu().double().numpy()
             marginal = labeler.marginal(round(count / self._steps), len(prior))
-            row |= _numbered("prior/estimated", prior)
+            row |= numbered("prior/estimated", prior)
             row["prior/used_ratio"] = float(marginal.max() / marginal.min().clamp_min(1e-9))
             if len(true_sizes):
                 row["prior/tv"] = total_variation(prior, true_sizes)
@@ -110,5 +110,5 @@ class Monitor(Callback):
         self.rows = state_dict["rows"]
 
 
-def _numbered(prefix: str, sizes: np.ndarray) -> Row:
+def numbered(prefix: str, sizes: np.ndarray) -> Row:
     return {f"{prefix}_{rank}": float(share) for rank, share in enumerate(sorted_shares(sizes, 0))}

@@ -10,6 +10,7 @@ from byop_lightning.data.module import DiscoveryDataModule
 from byop_lightning.networks.backbones import Backbone
 from byop_lightning.training.features import extract_features
 from byop_lightning.training.verdict import Verdict
+from byop_lightning.utils.blocks import rows_of
 from byop_lightning.utils.errors import require
 
 log = logging.getLogger(__name__)
@@ -58,7 +59,7 @@ def find_clusters(backbone: Backbone, data: DiscoveryDataModule, count: int) -> 
     """Return the cluster of each unlabelled image."""
     # The labels that a survey has filled in are guesses, and so teach the estimator nothing.
     rows = np.r_[: data.num_labeled, np.flatnonzero(data.labels < 0)]
-    model = ClassDiscovery(count, open_pool=False)
+    model = ClassDiscovery(count, open_pool=False, accelerator=data.inputs.device.type)
     model.fit(features_of(backbone, data, rows), data.labels[rows])
     return model.closest_labels_[data.num_labeled :] - data.num_base
 
@@ -66,10 +67,11 @@ def find_clusters(backbone: Backbone, data: DiscoveryDataModule, count: int) -> 
 def features_of(backbone: Backbone, data: DiscoveryDataModule, rows: np.ndarray) -> np.ndarray:
     """Return the features of `rows`. Fixed ones are as they were given, and not centred."""
     if data.inputs.dim() == 2:
-        features = data.inputs[rows].cpu().numpy()
+        features = rows_of(data.inputs.cpu().numpy(), rows)
     else:
         features = extract_features(backbone, data.inputs, rows)
-    require(np.isfinite(features).all(), "The backbone's features are not finite. Lower lr.")
+    is_finite = np.isfinite([features.min(), features.max()]).all()
+    require(is_finite, "The backbone's features are not finite. Lower lr.")
     # A network can map an image to zeros, which have no direction. Such images are all alike.
     features[~features.any(axis=1)] = 1
     return features

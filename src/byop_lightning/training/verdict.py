@@ -12,6 +12,7 @@ from sklearn.preprocessing import normalize
 
 from byop_lightning.clustering.estimator import ClassDiscovery
 from byop_lightning.clustering.reference import Reference
+from byop_lightning.utils.blocks import by_blocks
 
 
 @dataclass
@@ -46,7 +47,7 @@ class Verdict:
         """Turn it into tensors and plain values. Half precision is enough for the features."""
         if (reference := self.reference) is None:
             return _as_tensors(vars(self))
-        halved = replace(reference, features=reference.features.astype(np.float16))
+        halved = replace(reference, features=_halved(reference.features))
         return _as_tensors(vars(self) | {"reference": _as_tensors(vars(halved))})
 
     @classmethod
@@ -57,12 +58,22 @@ class Verdict:
         fields = _as_arrays(findings["verdict"])
         if fields["reference"] is not None:
             fields["reference"] = reference = Reference(**_as_arrays(fields["reference"]))
-            reference.features = normalize(reference.features.astype(np.float32))
+            stored = reference.features
+            reference.features = by_blocks(
+                lambda part: normalize(stored[part].astype(np.float32)), len(stored), may_spill=True
+            )
         return cls(**fields)
 
 
+def _halved(features: np.ndarray) -> np.ndarray:
+    return torch.from_numpy(features).half().numpy()
+
+
 def _as_tensors(fields: dict[str, Any]) -> dict[str, Any]:
-    return {k: torch.tensor(v) if isinstance(v, np.ndarray) else v for k, v in fields.items()}
+    return {
+        k: torch.from_numpy(np.ascontiguousarray(v)) if isinstance(v, np.ndarray) else v
+        for k, v in fields.items()
+    }
 
 
 def _as_arrays(fields: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,60 @@
+"""Embed a folder of images into a file that data=features reads."""
+
+import argparse
+from collections.abc import Sequence
+from functools import partial
+
+from byop_lightning.cli.console import exit_code_of, read_flag, read_pairs
+from byop_lightning.config.checks import check_values
+from byop_lightning.utils.storage import absolute
+
+_DEFAULTS = {
+    "model.name": "facebook/dinov2-small",
+    "model.side": "auto",
+    "devices": "1",
+    "accelerator": "auto",
+    "precision": "auto",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m byop_lightning.embed",
+        usage="%(prog)s images=DIR out=FILE.npy|.npz|.parquet [devices=N] [overwrite=true]\n"
+        "       [model.name=NAME] [model.side=N] [model.crop=true] [accelerator=cpu]\n"
+        "       [precision=float32] [cache_dir=DIR]",
+        description=__doc__,
+    )
+    parser.add_argument("pairs", nargs="*", help=argparse.SUPPRESS)
+    pairs = parser.parse_args(arguments).pairs
+    return exit_code_of(lambda: _embed(pairs))
+
+
+def _embed(arguments: Sequence[str]) -> None:
+    optional = [*_DEFAULTS, "model.crop", "cache_dir", "overwrite"]
+    pairs = _DEFAULTS | read_pairs(arguments, ["images", "out"], optional)
+    side, devices = (
+        int(x) if (x := pairs[k]).isdecimal() else x for k in ("model.side", "devices")
+    )
+    name = pairs["model.name"]
+    name = str(absolute(name)) if absolute(name).is_dir() else name
+    model = {"name": name, "side": side, "crop": read_flag(pairs, "model.crop", False)}
+    check_values(pairs | {"model": model, "devices": devices, "overwrite": False})
+
+    from byop_lightning.runs.embedding import embed_folder
+    from byop_lightning.runs.launch import is_torchrun
+    from byop_lightning.runs.ranks import joined, spawn_ranks
+
+    work = partial(
+        embed_folder,
+        *(absolute(pairs["images"]), absolute(pairs["out"]), model),
+        *(pairs.get("cache_dir"), pairs["accelerator"], pairs["precision"]),
+        overwrite=bool(read_flag(pairs, "overwrite")),
+    )
+    if is_torchrun():
+        with joined(pairs["accelerator"]):
+            work()
+    elif int(devices) > 1:
+        spawn_ranks(work, int(devices), pairs["accelerator"])
+    else:
+        work()
