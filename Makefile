@@ -36,8 +36,10 @@ docs: $(READY)  ## Build the manual in site/. A broken link is an error
 bench: $(READY)  ## Time a training step beside its floor and beside plain research code
 	$(BIN)/python -m experiments.benchmarks.step $(ARGS)
 
-bench-scale: $(READY)  ## Time and memory at ten times the images and the classes
-	$(BIN)/python -m experiments.benchmarks.scale
+bench-scale: $(READY)  ## Clustering beside its peers and at a million rows, on the real sets in POOLS
+	$(BIN)/pip install --quiet --editable ".[peers]"
+	$(BIN)/python -m experiments.benchmarks.clustering $(POOLS)
+	$(BIN)/python -m experiments.benchmarks.scale $(POOLS)
 
 bench-embed: $(READY)  ## Images a second of embedding, beside a bare loop
 	$(BIN)/python -m experiments.benchmarks.embedding

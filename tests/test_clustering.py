@@ -146,3 +146,11 @@ def test_left_out_scores_are_those_of_a_fit_without_the_row():
 def test_thinning_spares_the_small_classes():
     labels = np.repeat([0, -1, 1, 2], [100, 30, 4, 50])
     assert np.bincount(labels[evenly(labels, 44)]).tolist() == [20, 4, 20]
+
+
+@pytest.mark.parametrize("count", ["auto", 3])
+def test_a_class_of_two_rows_is_not_drawn_into_a_far_one(count):
+    kinds = np.repeat([0, 1, 2], [2, 12, 14])
+    centers = np.array([[1, 1, 0], [1, 0.2, 0], [-1, 0, 1]]) @ np.eye(3, 24)
+    features = centers[kinds] + np.random.default_rng(0).normal(0, 0.005, (28, 24))
+    assert ClassDiscovery(count).fit_predict(features).tolist() == (2 - kinds).tolist()

@@ -1,65 +1,77 @@
-"""Time and peak memory on features, as the images and the classes grow.
+"""Time, memory and accuracy of `ClassDiscovery`, from 100,000 rows to a million.
 
-python -m experiments.benchmarks.scale [experiment ...]
+python -m experiments.benchmarks.scale FOLDER
 
-The features are synthetic, with DINOv2-small's width and a ratio of 10. Each case is a process of
-its own. A whole run reads them with data=features and writes its report. It trains for EPOCHS,
-since the time of an epoch is constant.
+FOLDER holds birds.npz and plankton.npz. Each case is a process of its own.
 """
 
 import multiprocessing
 import sys
-import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from tabulate import tabulate
 
-from byop_lightning.functional.splits import class_sizes
-from byop_lightning.runs.job import Job
-from byop_lightning.runs.launch import launch
-from byop_lightning.utils.allocator import keep_freed_memory
+from byop_lightning import ClassDiscovery
+from byop_lightning.functional.neighbors import search
+from byop_lightning.utils.blocks import blocks
 from byop_lightning.utils.hardware import choose_device, describe
 from experiments.benchmarks import measure
+from experiments.pools.large import large_split, smallest_classes
+from experiments.pools.splits import SETS
 
-EPOCHS, WIDTH = 2, 384
-SIZES = [(10_000, 10), (100_000, 10), (10_000, 100)]
-
-
-def save_features(file: Path, num_images: int, num_classes: int) -> None:
-    random = np.random.default_rng(0)
-    shares = np.array(class_sizes(num_classes, 1000, 10))
-    truth = random.choice(num_classes, num_images, p=shares / shares.sum())
-    features = random.standard_normal((num_images, WIDTH), np.float32)
-    features += 0.5 * random.standard_normal((num_classes, WIDTH), np.float32)[truth]
-    np.save(file, features)
+SIZES, CHECKED = (100_000, 1_000_000), 500
 
 
-def run(experiment: str, file: Path, num_classes: int) -> list[float]:
-    """Time an experiment. Only the paper's methods are told the count."""
-    keep_freed_memory()
-    count = "auto" if experiment == "adaptive" else num_classes
-    overrides = [f"experiment={experiment}", f"num_novel={count}", f"epochs={EPOCHS}"]
-    job = Job.of(["data=features", f"data.file={file}", *overrides], file.with_name("run"))
-    seconds = measure.seconds(lambda: launch(job))
-    return [seconds, measure.take_peak_gigabytes()]
+def recall(model: ClassDiscovery) -> float:
+    """Return the share of some rows' true neighbours that the fit has found."""
+    fit = model._first
+    queries, count = fit.reference.whitened_rows(fit.rows[:CHECKED]), fit.nearest.shape[1]
+    best = [
+        search(fit.reference.whitened_rows(fit.rows[x]), count + 1, queries)[1]
+        for x in blocks(len(fit.rows))
+    ]
+    last = np.sort(np.hstack(best))[:, -count - 1, None]
+    found = fit.reference.whitened_rows(fit.rows[fit.nearest[:CHECKED].ravel()])
+    cosines = np.einsum("nd,nkd->nk", queries, found.reshape(CHECKED, count, -1))
+    return (cosines >= last - 1e-5).mean()
 
 
-def main(experiments: list[str]) -> None:
-    rows, context = [], multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["byop_lightning.runs.pipeline"])
-    for experiment in experiments:
-        for size in SIZES:
-            with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, context) as pool:
-                save_features(file := Path(folder, "features.npy"), *size)
-                rows.append(
-                    [experiment, *size, *pool.submit(run, experiment, file, size[1]).result()]
-                )
+def run(file: Path, size: int) -> list[object]:
+    split = large_split(file, size)
+    ClassDiscovery().fit(split.features[:2000])  # Loads the libraries.
+    model = ClassDiscovery()
+    seconds = measure.seconds(lambda: model.fit(split.features, split.given))
+    peak, scores = measure.take_peak_gigabytes(), split.score(model.labels_)
+    return [
+        *(file.stem, size, seconds, peak, f"{recall(model):.0%}"),
+        f"{100 * scores['all']:.1f} ({100 * scores['macro']:.1f})",
+        f"{model.num_novel_} of {split.num_classes - split.num_known}",
+        sum(score >= 0.5 for score in smallest_classes(split, model.labels_)),
+    ]
+
+
+def main(folder: Path) -> None:
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
+        rows = [
+            pool.submit(run, folder / f"{name}.npz", n).result() for name in SETS for n in SIZES
+        ]
     print(describe(choose_device()), end="\n\n")
-    headers = ["Experiment", "Images", "Classes", "Seconds", "Peak GB"]
+    headers = [
+        "Like",
+        "Rows",
+        "Seconds",
+        "Peak GB",
+        "Recall",
+        "Accuracy",
+        "Clusters",
+        "Smallest ten",
+    ]
     print(tabulate(rows, headers, "github", floatfmt=".1f", intfmt=","))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["adaptive", "uno_byop"])
+    main(Path(sys.argv[1]))

@@ -40,15 +40,16 @@ def ward(split: Split, seed: int) -> np.ndarray:
     return _named(split, model.fit_predict(centered(split.features)))
 
 
-def umap_hdbscan(split: Split, seed: int) -> np.ndarray:
+def umap_hdbscan(split: Split, seed: int | None) -> np.ndarray:
     from umap import UMAP
 
-    reduced = UMAP(n_components=10, min_dist=0, metric="cosine", random_state=seed, n_jobs=1)
+    jobs = -1 if seed is None else 1
+    reduced = UMAP(n_components=10, min_dist=0, metric="cosine", random_state=seed, n_jobs=jobs)
     points = reduced.fit_transform(centered(split.features))
-    return _named(split, HDBSCAN(min_cluster_size=10, copy=True).fit_predict(points))
+    return _named(split, HDBSCAN(min_cluster_size=10, copy=True, n_jobs=jobs).fit_predict(points))
 
 
-def evoc(split: Split, seed: int) -> np.ndarray:
+def evoc(split: Split, seed: int | None) -> np.ndarray:
     """Take the layer whose number of clusters is nearest to the truth."""
     from evoc import EVoC
 

@@ -13,14 +13,16 @@ from byop_lightning.clustering.ridge import evenly
 
 SAMPLE, MOST_LABELED = 16_000, 8_000
 """How many unlabelled and labelled points stay."""
-STEPS, SKETCHES, EVEN_SHARE = 12, 32, 0.3
+STEPS, SKETCHES, EVEN_SHARE = 6, 32, 0.3
 """That share of the sample is drawn evenly, so that the largest classes keep enough points."""
 
 
 def thinned(nearest: np.ndarray, labels: np.ndarray, is_junk: np.ndarray, count: int) -> np.ndarray:
     """Mark the points that stay, [N]. They are enough for `count` clusters, and none is junk."""
     is_open, size = (labels < 0) & ~is_junk, max(SAMPLE, 10 * count)
-    weights = confinement(nearest) * is_open
+    weights = (
+        confinement(nearest).astype(float) ** 2 * is_open
+    )  # Squared, since small classes leak.
     weights = (1 - EVEN_SHARE) * weights / (weights.sum() or 1)
     weights += EVEN_SHARE * is_open / max(1, is_open.sum())
     chances = np.zeros(len(labels))
@@ -41,7 +43,7 @@ def confinement(nearest: np.ndarray) -> np.ndarray:
     size, count = nearest.shape
     weights = np.tile(1 / np.arange(1, count + 1, dtype=np.float32), size)
     starts = np.arange(size + 1, dtype=np.int32) * count
-    links = sparse.csr_array((weights, nearest.ravel(), starts), (size, size))
+    links = sparse.csr_array((weights, nearest.ravel(), starts), (size, size), copy=True)
     links = links + links.T
     links = sparse.diags_array(1 / links.sum(axis=1)) @ links
     signs = np.random.default_rng(0).integers(2, size=(size, SKETCHES), dtype=np.int8)

@@ -1,0 +1,72 @@
+"""From a folder of images to a report in one command, and again with the features cached.
+
+python -m experiments.benchmarks.whole_run PLANKTON_FOLDER WORK_FOLDER [cached]
+
+The images lie in a folder for each class. WORK_FOLDER keeps the cache, the tables and the runs.
+With `cached`, the first run is left out.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from tabulate import tabulate
+
+from byop_lightning import ClassDiscovery, embed
+from byop_lightning.outputs.tables import read_assignments, write_csv
+from byop_lightning.utils.hardware import choose_device, describe
+from experiments.benchmarks import measure
+from experiments.pools.splits import Split, split_classes
+
+# What any run does before it looks at an image.
+START_UP = (
+    "import byop_lightning.cli.main, byop_lightning.runs.pipeline;"
+    "byop_lightning.PretrainedBackbone('facebook/dinov2-small')"
+)
+
+
+def command(*arguments: str) -> list[float]:
+    """Run Python, and return its seconds and its peak gigabytes."""
+    start, process = measure.now(), subprocess.Popen([sys.executable, *arguments])
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return [measure.now() - start, usage.ru_maxrss * 1024 / 1e9]
+
+
+def accuracy(run: Path, paths: list[Path], split: Split) -> str:
+    labels, rows = split.given.copy(), {str(path): row for row, path in enumerate(paths)}
+    for each in read_assignments(run / "assignments.csv"):
+        is_known = each.cluster is None
+        label = int(each.known_class) if is_known else split.num_known + each.cluster
+        labels[rows[each.id]] = label if each.confidence else -1
+    return "{all:.1%} ({macro:.1%})".format(**split.score(labels))
+
+
+def main(folder: Path, work: Path, is_cached: bool) -> None:
+    found = sorted(folder.absolute().glob("*/*.jpg"))
+    classes = np.array([each.parent.name for each in found])
+    split = split_classes(np.arange(len(found)), classes, seed=0)
+    paths = [found[int(place)] for place in split.features]
+    given = (f"{label:03d}" if label >= 0 else "" for label in split.given)
+    rows = [row for row in zip(paths, given, strict=True) if row[1]]
+    write_csv(work / "labels.csv", ["path", "label"], rows)
+    settings = [f"data.file={work / 'labels.csv'}", f"data.unlabeled={folder}", "overwrite=true"]
+    settings += [f"cache_dir={work}", f"hydra.run.dir={work / 'run'}"]
+
+    table = []
+    for name in ["The command", "The command again, on cached features"][is_cached:]:
+        measured = command("-m", "byop_lightning", "data=table", *settings)
+        table.append([name, *measured, accuracy(work / "run", paths, split)])
+    features, model = embed(paths, cache_dir=work), ClassDiscovery()
+    table.append(
+        ["`ClassDiscovery` alone", measure.seconds(lambda: model.fit(features, split.given))]
+    )
+    table.append(["Start-up: imports and the model", *command("-c", START_UP)])
+    print(describe(choose_device()), end="\n\n")
+    print(tabulate(table, ["", "Seconds", "Peak GB", "Accuracy"], "github", floatfmt=".1f"))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]).absolute(), "cached" in sys.argv[3:])
