@@ -9,11 +9,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 from helpers import ROOT, SHORT, paint_photos, read_metrics, read_rows, run_command, start_command
 
-from byop_lightning import summarize
+from byop_lightning import embed, summarize
 from byop_lightning.cli import sweep
 
 pytestmark = pytest.mark.xdist_group("launchers")
@@ -129,14 +130,14 @@ def test_submitit_runs_jobs_and_names_a_failed_one():
     assert "Lower data.head_size" in logs
 
 
-def on_two_nodes(*arguments):
+def on_two_nodes(*arguments, module="byop_lightning"):
     """Run a torchrun node in each of the folders node0 and node1. Returns codes and outputs."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         meeting = ["--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
     nodes = [
         start_command(
-            *("--nnodes=2", f"--node-rank={node}", *meeting, "-m", "byop_lightning", *arguments),
+            *("--nnodes=2", f"--node-rank={node}", *meeting, "-m", module, *arguments),
             module="torch.distributed.run",
             cwd=f"node{node}",
             env=os.environ | {"BYOP_CACHE": "cache"},
@@ -163,6 +164,7 @@ def test_two_nodes_that_share_no_file_give_the_result_of_one_rank(tiny_model):
     shutil.copytree("node0", "node1")
     data = ["data=folder", "data.labeled=photos/labeled", "data.unlabeled=photos/unlabeled"]
     settings = [*tiny_model, "precision=float32", "epochs=2", "lr=0.02", "hydra.run.dir=run"]
+    settings.append("experiment=uno_byop")
     codes, outputs = on_two_nodes(*data, *settings)
     assert codes == [0, 0], outputs
     assert sorted(path.name for path in Path("node1").iterdir()) == ["cache", "photos"]
@@ -180,6 +182,18 @@ def test_two_nodes_that_share_no_file_give_the_result_of_one_rank(tiny_model):
     assert all(codes)
     assert all("The ranks differ" in output for output in outputs)
     assert_like("node0/run", "run")
+
+
+def test_two_nodes_embed_into_one_file(tiny_model):
+    for node in ("node0", "node1"):
+        paint_photos(Path(node, "photos"))
+    settings = ["images=photos", "out=f.npz", *tiny_model]
+    codes, outputs = on_two_nodes(*settings, module="byop_lightning.embed")
+    assert codes == [0, 0], outputs
+    assert not Path("node1/f.npz").exists()
+    with np.load("node0/f.npz") as written:
+        alone = embed(written["path"].tolist(), model=tiny_model[0].partition("=")[2], side=16)
+        assert np.array_equal(written["features"], alone)
 
 
 def test_two_nodes_resume_a_run_that_only_the_first_has():

@@ -9,7 +9,7 @@ import timm
 import torch
 import transformers as hf
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 from byop_lightning import InputError, PretrainedBackbone, embed
 
@@ -198,3 +198,14 @@ def test_a_model_that_takes_no_images_gets_one_message():
     plain().save_pretrained("model")
     with pytest.raises(InputError, match=r"gives no features .* model\.name"):
         PretrainedBackbone("model")
+
+
+def test_weights_under_the_names_of_an_older_transformers_still_load(tiny_model):
+    folder = Path(tiny_model[0].partition("=")[2])
+    first = PretrainedBackbone(str(folder), 16)
+    # A saved model keeps the names that it was first published with.
+    old = {f"model.{key}": x for key, x in load_file(folder / "model.safetensors").items()}
+    assert old.keys() - first.state_dict().keys()
+    again = PretrainedBackbone("gone", 16, architecture=first.architecture)
+    again.load_stored(old | {"mean": first.mean, "std": first.std})
+    assert again.fingerprint() == first.fingerprint()

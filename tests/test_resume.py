@@ -1,4 +1,5 @@
 import errno
+import io
 import os
 import shutil
 import signal
@@ -100,16 +101,20 @@ def test_a_signal_says_how_to_resume(number, monkeypatch, capsys):
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(digits_run, monkeypatch, capsys):
-    write = Path.write_bytes
+    open_file = Path.open
 
-    def write_half(path, data):
-        if "checkpoints" in path.parts and is_in("discovery"):
-            write(path, data[: len(data) // 2])
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return write(path, data)
+    class Filling(io.FileIO):
+        def write(self, data):
+            if self.tell() > 5000:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return super().write(data)
+
+    def open_full(path, mode="r", *args, **kwargs):
+        is_full = mode == "wb" and "checkpoints" in path.parts and is_in("discovery")
+        return Filling(path, mode) if is_full else open_file(path, mode, *args, **kwargs)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "write_bytes", write_half)
+        patch.setattr(Path, "open", open_full)
         assert run_command(*SHORT, "checkpoint_seconds=0", "hydra.run.dir=run") == 1
     assert "No space left" in capsys.readouterr().err
     assert list(CHECKPOINT.parent.iterdir()) == [CHECKPOINT]

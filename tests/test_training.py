@@ -46,12 +46,14 @@ def test_uno_byop_learns_digits():
 
 
 def test_comex_byop_follows_a_steep_tail_without_collapsing():
-    plan = plan_of("experiment=comex_byop", "ir=100", "precision=float32", "validate_every=60")
-    outcome = train(plan).outcome
-    assert outcome.scores["traditional/novel"] > 0.58  # Plain ComEx has about 0.5.
-    assert outcome.scores["traditional/novel_macro"] > 0.35  # One cluster has 0.2.
-    assert outcome.scores["aware/base"] > 0.74
-    assert outcome.estimated_prior[2] > 0.02
+    settings = ["experiment=comex_byop", "ir=100", "precision=float32", "validate_every=60"]
+    # Rounding alone moves a single run, so this takes the median of three.
+    outcomes = [train(plan_of(*settings, f"seed={seed}")).outcome for seed in range(3)]
+    scores = {key: np.median([x.scores[key] for x in outcomes]) for key in outcomes[0].scores}
+    assert scores["traditional/novel"] > 0.58  # Plain ComEx has about 0.5.
+    assert scores["traditional/novel_macro"] > 0.35  # One cluster has 0.2.
+    assert scores["aware/base"] > 0.74
+    assert np.median([each.estimated_prior[2] for each in outcomes]) > 0.02
 
 
 def test_the_six_ablations_are_config_alone():

@@ -76,7 +76,7 @@ class Store:
 
     def save(self, name: str, arrays: dict[str, np.ndarray]) -> None:
         """Keep `arrays` that took long to work out."""
-        np.savez(buffer := io.BytesIO(), allow_pickle=False, **arrays)
+        np.savez(buffer := io.BytesIO(), **arrays)  # type: ignore[arg-type]
         with self._transaction() as database:
             database.execute("REPLACE INTO derived VALUES (?, ?)", [name, buffer.getvalue()])
 

@@ -13,7 +13,7 @@ from sklearn.preprocessing import normalize
 from byop_lightning.clustering.copies import find_copies, stand_ins
 from byop_lightning.clustering.count import CountEstimate
 from byop_lightning.clustering.doubts import find_junk
-from byop_lightning.clustering.graph import among
+from byop_lightning.clustering.graph import Neighbors, among
 from byop_lightning.clustering.known import COMPANY
 from byop_lightning.clustering.labeling import Count, label_rows
 from byop_lightning.clustering.learner import NEIGHBORS, Beliefs, Guesses, Learner
@@ -65,7 +65,7 @@ def first_fit(
     originals, copy_radius = find_copies(features)
     stand_in = stand_ins(originals, given, open_pool or count == 0)
     rows, places = np.unique(stand_in, return_inverse=True)
-    labels, confidence = given[rows], np.zeros(len(rows))
+    labels, confidence = given[rows], (given[rows] >= 0).astype(float)
     whitening = fit_whitening(features, np.where(stand_in == np.arange(len(given)), given, -1))
     mean = mean_of(features, rows) @ whitening
 
@@ -77,16 +77,13 @@ def first_fit(
     neighbors = Cells(points).search(VOTERS) if is_large else search(points, NEIGHBORS)
     nearest, similarities = (each[:, :VOTERS] for each in neighbors)
     is_junk = find_junk(features, rows, nearest) & (labels < 0) & (count != 0)
-
     if is_large:
         is_voter = thinned(nearest, labels, is_junk, 0 if count == "auto" else count)
         own = search(points[is_voter].astype(np.float32), COMPANY)
-        spread, nearest, similarities = np.ones(len(rows)), own[0][:, :VOTERS], own[1][:, :VOTERS]
-        spread[is_voter] = spread_of(similarities)
-        novelty = novelty_of(nearest, similarities, spread[is_voter])
+        spread, novelty = _sparseness(own, is_voter)
     else:
-        is_voter = ~is_junk
-        own, spread = among(points, neighbors, is_voter, COMPANY), spread_of(similarities)
+        is_voter, spread = ~is_junk, spread_of(similarities)
+        own = among(points, neighbors, is_voter, COMPANY)
         novelty = novelty_of(nearest, similarities, spread)[is_voter]
 
     estimate = None
@@ -108,6 +105,15 @@ def first_fit(
     return Fit(reference, rows, places, neighbors[0], originals, estimate)
 
 
+def _sparseness(own: Neighbors, is_voter: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return every point's spread and the voters' novelty, by their `own` thinned neighbours."""
+    nearest, similarities = (each[:, :VOTERS] for each in own)
+    of_voters = spread_of(similarities)
+    spread = np.full(len(is_voter), np.median(of_voters))
+    spread[is_voter] = of_voters
+    return spread, novelty_of(nearest, similarities, of_voters)
+
+
 def _extend(
     points: np.ndarray,
     labels: np.ndarray,
@@ -118,7 +124,7 @@ def _extend(
     if not (is_open := labels < 0).any():
         return
     voters = np.flatnonzero(is_voter)
-    if points.dtype == np.float16 and len(voters) > VOTERS:
+    if is_open.sum() > MOST_EXACT and len(voters) > VOTERS:
         nearest = Cells(points[voters]).search(VOTERS, points)[0][is_open]
     else:
         nearest = search(points[voters].astype(np.float32), VOTERS, points[is_open])[0]
@@ -153,12 +159,13 @@ def revise(
     first, second = guesses.choices[:, 0], guesses.choices[:, 1]
     is_junk = first == junk
     is_first = np.isin(np.arange(len(answers)), fit.learner.firsts)
+    is_sampled = (before.is_voter | before.is_junk)[fit.rows[fit.places]] | (answers >= 0)
     reference = replace(
         before,
         labels=np.where(is_junk, second, first),
         confidence=np.where(is_junk, 0, guesses.confidence),
         is_junk=is_junk,
-        is_voter=is_first & ~is_junk,
+        is_voter=is_first & is_sampled & ~is_junk,
         num_labels=int(junk),
     )
     return reference, guesses

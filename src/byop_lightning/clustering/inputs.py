@@ -58,7 +58,7 @@ def unit_rows(features: np.ndarray) -> np.ndarray:
         block /= np.abs(block).max(axis=1, keepdims=True)
         return normalize(np.ascontiguousarray(block, np.float32), copy=False)
 
-    return by_blocks(of_block, len(features), may_spill=True)
+    return by_blocks(of_block, len(features))
 
 
 def number_classes(y: Any, num_rows: int) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from byop_lightning.embedding import preprocessing
 from byop_lightning.utils.errors import InputError
@@ -41,6 +41,15 @@ def build(config: dict[str, Any]) -> nn.Module:
 
     settings = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(config)
     return transformers.AutoModel.from_config(settings, trust_remote_code=False)
+
+
+def renamed(model: Any, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Give `weights` the names that this version of transformers has for them in `model`."""
+    with _quietly():
+        loaded, report = type(model).from_pretrained(
+            None, config=model.config, state_dict=weights, output_loading_info=True
+        )
+    return {k: v for k, v in loaded.state_dict().items() if k not in report["missing_keys"]}
 
 
 def _load(source: str) -> tuple[nn.Module, Layout]:

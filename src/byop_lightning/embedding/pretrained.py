@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from byop_lightning.embedding import loading
 from byop_lightning.embedding.preprocessing import Preprocessing
+from byop_lightning.methods.base import check_fit
 from byop_lightning.networks.backbones import Backbone
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import digest
@@ -128,6 +129,18 @@ class PretrainedBackbone(Backbone):
         require(lists, f"Cannot find the last stage of {self.name}. Choose another experiment.")
         blocks = max(lists, key=lambda module: sum(p.numel() for p in module.parameters()))
         return parameters[: places[next(blocks[-1].parameters())]]
+
+    def load_stored(self, weights: dict[str, Tensor]) -> None:
+        """Load a checkpoint's `weights`, which an older transformers may have named otherwise."""
+        if weights.keys() != self.state_dict().keys() and hasattr(self.model, "config"):
+            theirs = {
+                k.removeprefix("model."): v for k, v in weights.items() if k.startswith("model.")
+            }
+            renamed = loading.renamed(self.model, theirs)
+            weights = {name: weights[name] for name in ("mean", "std")}
+            weights |= {f"model.{key}": value for key, value in renamed.items()}
+        check_fit(self.state_dict(), weights)
+        self.load_state_dict(weights)
 
     def fingerprint(self) -> str:
         """Hash the network, its weights and the size of its input."""

@@ -79,7 +79,7 @@ class Cells:
         # Those whose cells hold too few points look everywhere.
         short = np.flatnonzero(similarities[:, -1].isinf().cpu().numpy())
         similarities[short] = -torch.inf
-        for part in blocks(len(self.points)):
+        for part in blocks(len(self.points) if len(short) else 0):
             look(short, np.arange(*part.indices(len(self.points))), queries is None)
         return nearest.cpu().numpy(), similarities.cpu().numpy()
 

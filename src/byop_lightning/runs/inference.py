@@ -82,7 +82,7 @@ class TrainedRun:
         if "frozen_weights" not in self.result:
             return PixelEncoder(side, self.result["channels"])
         model = PretrainedBackbone(**self.config["model"], architecture=self.result["architecture"])
-        model.load_state_dict(self.result["frozen_weights"])
+        model.load_stored(self.result["frozen_weights"])
         check_writable(cache_root(self.cache_dir), "cache_dir")
         return FeatureEncoder(model, self.cache_dir, self.accelerator, self.config["precision"])
 

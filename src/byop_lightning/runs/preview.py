@@ -20,7 +20,7 @@ from byop_lightning.utils.logs import quiet_lightning
 
 log = logging.getLogger(__name__)
 MOST_OPENED, MOST_NAMED = 20_000, 20
-SECONDS_PER_ROW, SECONDS_AT_LEAST = 1e-3, 5
+SECONDS_PER_ROW, SECONDS_AT_LEAST = 5e-4, 5
 """Of a run on ready features, on two cores. docs/speed.md has the measurements."""
 
 
