@@ -129,7 +129,7 @@ def test_adaptive_gives_the_estimators_clusters_and_shows_and_exports_images(cap
     clusters = [int(row["cluster"]) for row in read_rows("run/assignments.csv")]
     expected = ClassDiscovery(open_pool=False).fit(X, LABELS).closest_labels_[40:]
     assert adjusted_rand_score(clusters, expected) == 1
-    assert "data:image/webp" in Path("run/report.html").read_text(encoding="utf-8")
+    assert "data:image/jpeg" in Path("run/report.html").read_text(encoding="utf-8")
     assert run_command("resume=run", "export=copies") == 0
     assert [len(list(each.iterdir())) for each in sorted(Path("run/clusters").iterdir())] == [
         50,

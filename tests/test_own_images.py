@@ -251,6 +251,6 @@ def test_the_report_shows_what_the_model_saw(crop, tiny_model):
     images = np.random.default_rng(0).integers(0, 60, (12, 20, 80, 3), np.uint8)
     images[:, :, :20] = 255
     run = discover(images, overrides=[*tiny_model, "epochs=1", f"model.crop={crop}"])
-    first = re.search(r"data:image/webp;base64,([^\"]+)", (run / "report.html").read_text())[1]
+    first = re.search(r"data:image/jpeg;base64,([^\"]+)", (run / "report.html").read_text())[1]
     shown = np.asarray(Image.open(io.BytesIO(base64.b64decode(first))))
     assert (shown[:, 0].mean() < 100) == crop

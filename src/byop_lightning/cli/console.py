@@ -1,5 +1,6 @@
 """What all commands share: their messages, their exit codes and their key=value arguments."""
 
+import gc
 import logging
 import sys
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ def exit_code_of(command: Callable[[], object]) -> int:
     """Run `command`. What the user can put right becomes one message, with no traceback."""
     start_logging()
     keep_freed_memory()
+    gc.set_threshold(100_000)  # A full collection walks all of torch's objects, and finds little.
     try:
         with interruptible():
             command()

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -207,17 +207,28 @@ def _content_keys(images: Images, failures: dict[int, str]) -> dict[int, str]:
                 failures[row] = str(error)
         return keys
 
-    chunks = _in_chunks("Reading", read, range(len(images)), 256)
+    # Over small files, threads would only hand Python's lock back and forth.
+    is_small = False
+    with suppress(OSError, ValueError):  # Such a file is named below.
+        sample = images[:: 1 + len(images) // 20]
+        is_small = all(x.stat().st_size < 2**17 for x in sample if isinstance(x, Path))
+    chunks = _in_chunks("Reading", read, range(len(images)), 256, 1 if is_small else None)
     return {row: key for chunk in chunks for row, key in chunk.items()}
 
 
 def _in_chunks(
-    description: str, work: Callable[[Sequence[int]], Result], rows: Sequence[int], size: int
+    description: str,
+    work: Callable[[Sequence[int]], Result],
+    rows: Sequence[int],
+    size: int,
+    threads: int | None = None,
 ) -> Iterator[Result]:
     """Run `work` on chunks of `rows`. Each core takes whole ones, and so waits for no other."""
     chunks = (rows[start : start + size] for start in range(0, len(rows), size))
     threads_before = torch.get_num_threads()
-    pool = ThreadPoolExecutor(worker_threads(), initializer=torch.set_num_threads, initargs=(1,))
+    pool = ThreadPoolExecutor(
+        threads or worker_threads(), initializer=torch.set_num_threads, initargs=(1,)
+    )
     try:
         with progress_bar(description, len(rows), "image") as bar:
             # A few are queued at a time, since a million futures would fill the memory.

@@ -48,8 +48,11 @@ def content_key(source: ImageSource) -> str:
         return digest(source)
     try:
         _check_is_file(source)
-        with source.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        state = hashlib.sha256()
+        with source.open("rb", buffering=0) as file:  # hashlib.file_digest is slow on small files.
+            while block := file.read(2**18):
+                state.update(block)
+        return state.hexdigest()[:32]
     except (OSError, ValueError) as error:
         raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from error
 

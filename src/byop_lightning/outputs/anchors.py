@@ -1,8 +1,8 @@
 """A name for each cluster that lasts from one run to the next, where its number does not."""
 
 import hashlib
+import os
 from collections.abc import Sequence
-from pathlib import PurePath
 
 import numpy as np
 
@@ -15,7 +15,7 @@ def anchors_of(
     An image's ticket comes from its file name alone. So a cluster that gains or loses a few images
     nearly always keeps its anchor, where its most typical image would change. This is MinHash.
     """
-    names = (PurePath(each).name.encode(errors="surrogateescape") for each in ids)
+    names = (os.path.basename(each).encode(errors="surrogateescape") for each in ids)  # noqa: PTH119
     hashes = np.frombuffer(b"".join(hashlib.sha256(name).digest()[:4] for name in names), "<u4")
     tickets = -np.log((hashes + 0.5) / 2**32) / np.square(confidences.clip(1e-3))
     winners = {clusters[row]: ids[row] for row in np.argsort(-tickets, kind="stable")}

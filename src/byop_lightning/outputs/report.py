@@ -1,6 +1,7 @@
 """report.html: one page with everything inside it, of a size that does not grow with the images."""
 
 import io
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +28,11 @@ def write_report(path: Path, result: Result) -> None:
             np.sort(result.estimated_prior[result.numbers])[::-1], result.true_prior
         )
         overview["Estimated class sizes"] = bars
-    overview[f"Map of {len(sample):,} images (t-SNE)"] = figures.cluster_map(
-        result.features[sample], clusters[sample]
-    )
+    with ThreadPoolExecutor(1) as beside:  # t-SNE leaves Python free to make the thumbnails.
+        plane = beside.submit(figures.cluster_map, result.features[sample], clusters[sample])
+        shown = {"clusters": describe_clusters(result), "known": describe_known(result)}
+        doubts = describe_doubts(result)
+    overview[f"Map of {len(sample):,} images (t-SNE)"] = plane.result()
     page = _template().render(
         settings=result.settings,
         count=result.count,
@@ -37,9 +40,8 @@ def write_report(path: Path, result: Result) -> None:
         num_labeled=len(result.labeled_ids),
         num_base=len(result.known_names),
         warning=result.warning,
-        clusters=describe_clusters(result),
-        known=describe_known(result),
-        doubts=describe_doubts(result),
+        **shown,
+        doubts=doubts,
         overview=_as_images(overview),
         details=_as_images(_details(result) if result.history else {}),
         checked=result.checked,

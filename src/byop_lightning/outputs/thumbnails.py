@@ -24,11 +24,11 @@ def thumbnail(name: str, source: ImageSource | None, framing: Framing | None) ->
     side, buffer = min(96, len(source)) if isinstance(source, np.ndarray) else 96, io.BytesIO()
     try:
         Image.fromarray(decode(source, framing._replace(side=side) if framing else side)).save(
-            buffer, "WEBP", quality=80, method=0
+            buffer, "JPEG", quality=80
         )
     except UnreadableImage:
         return Thumbnail(name, None)  # The file may have gone since the run began.
-    return Thumbnail(name, data_uri(buffer, "image/webp"))
+    return Thumbnail(name, data_uri(buffer, "image/jpeg"))
 
 
 def data_uri(buffer: io.BytesIO, media_type: str) -> str:
