@@ -46,14 +46,19 @@ def test_uno_byop_learns_digits():
 
 
 def test_comex_byop_follows_a_steep_tail_without_collapsing():
-    settings = ["experiment=comex_byop", "ir=100", "precision=float32", "validate_every=60"]
-    # Rounding alone moves a single run, so this takes the median of three.
-    outcomes = [train(plan_of(*settings, f"seed={seed}")).outcome for seed in range(3)]
+    settings = ["ir=100", "precision=float32", "validate_every=60"]
+    # Rounding alone moves a single run, so this takes three.
+    plain, outcomes = (
+        [train(plan_of(*settings, f"experiment={name}", f"seed={n}")).outcome for n in range(3)]
+        for name in ("comex", "comex_byop")
+    )
     scores = {key: np.median([x.scores[key] for x in outcomes]) for key in outcomes[0].scores}
     assert scores["traditional/novel"] > 0.58  # Plain ComEx has about 0.5.
     assert scores["traditional/novel_macro"] > 0.35  # One cluster has 0.2.
-    assert scores["aware/base"] > 0.74
     assert np.median([each.estimated_prior[2] for each in outcomes]) > 0.02
+    # The seed moves base accuracy by 15 points, so it is held against ComEx on the same seeds.
+    before, after = (np.mean([x.scores["aware/base"] for x in runs]) for runs in (plain, outcomes))
+    assert after > before - 0.05
 
 
 def test_the_six_ablations_are_config_alone():
