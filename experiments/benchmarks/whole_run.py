@@ -21,11 +21,15 @@ from experiments.benchmarks import measure
 from experiments.pools.splits import Split, split_classes
 
 # What any run does before it looks at an image.
-START_UP = (
-    "import byop_lightning as byop; from byop_lightning.cli.main import exit_code_of;"
-    "exit_code_of(lambda: (__import__('byop_lightning.runs.pipeline'),"
-    "byop.PretrainedBackbone('facebook/dinov2-small')))"
-)
+START_UP = """
+from byop_lightning.cli.main import exit_code_of
+
+def start():
+    import byop_lightning.runs.pipeline
+    byop_lightning.PretrainedBackbone("facebook/dinov2-small")
+
+exit_code_of(start)
+"""
 
 
 def command(*arguments: str) -> list[float]:

@@ -30,7 +30,7 @@ def write_report(path: Path, result: Result) -> None:
         overview["Estimated class sizes"] = bars
     with ThreadPoolExecutor(1) as beside:  # t-SNE leaves Python free to make the thumbnails.
         plane = beside.submit(figures.cluster_map, result.features[sample], clusters[sample])
-        shown = {"clusters": describe_clusters(result), "known": describe_known(result)}
+        new, known = describe_clusters(result), describe_known(result)
         doubts = describe_doubts(result)
     overview[f"Map of {len(sample):,} images (t-SNE)"] = plane.result()
     page = _template().render(
@@ -40,7 +40,8 @@ def write_report(path: Path, result: Result) -> None:
         num_labeled=len(result.labeled_ids),
         num_base=len(result.known_names),
         warning=result.warning,
-        **shown,
+        clusters=new,
+        known=known,
         doubts=doubts,
         overview=_as_images(overview),
         details=_as_images(_details(result) if result.history else {}),
