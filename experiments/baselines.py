@@ -12,11 +12,11 @@ from sklearn.cluster import SpectralClustering
 
 from byop_lightning.clustering.graph import plain_graph
 from byop_lightning.clustering.kmeans import k_means
+from byop_lightning.clustering.matching import accuracies, matched_hits
+from byop_lightning.clustering.neighbors import centered
 from byop_lightning.config.composing import compose
-from byop_lightning.functional.matching import accuracies, matched_hits
-from byop_lightning.functional.neighbors import centered
-from byop_lightning.runs.environment import source_commit
-from byop_lightning.runs.preparation import embed_data, plan_run
+from byop_lightning.runner.environment import source_commit
+from byop_lightning.runner.preparation import embed_data, plan_run
 from byop_lightning.utils.hardware import describe
 from experiments.record import BASELINES
 from experiments.splits import FROZEN_HELD_OUT, OPEN_POOL, TUNED
@@ -38,11 +38,13 @@ def main(overrides: list[str]) -> None:
         plan = embed_data(plan_run(compose([*split.split(), *overrides])))
         data = plan.data
         points = centered(data.inputs[data.num_labeled :].numpy())
-        count, classes = len(np.unique(data.truth)), data.truth - data.num_base
+        count = len(np.unique(data.truth))
+        classes = data.truth - data.num_base
         runs = {"k-means": [k_means(points, count, seed) for seed in range(3)]}
         if split != OPEN_POOL:
             graph = plain_graph(points, 15)
-            graph.indices, graph.indptr = graph.indices.astype("i4"), graph.indptr.astype("i4")
+            graph.indices = graph.indices.astype("i4")
+            graph.indptr = graph.indptr.astype("i4")
             options = {
                 "affinity": "precomputed",
                 "eigen_solver": "lobpcg",

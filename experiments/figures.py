@@ -9,23 +9,28 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from byop_lightning.data.batches import EvalBatches
-from byop_lightning.networks.heads import unit
-from byop_lightning.outputs import figures
-from byop_lightning.runs.collect import find_runs
-from byop_lightning.runs.inference import TrainedRun
-from byop_lightning.runs.preparation import embed_data, plan_run
+from byop_lightning.project.outputs import figures
+from byop_lightning.runner.collect import find_runs
+from byop_lightning.runner.inference import TrainedRun
+from byop_lightning.runner.preparation import embed_data, plan_run
+from byop_lightning.training.data.batches import EvalBatches
+from byop_lightning.training.networks.heads import unit
 from experiments.prior_figure import draw_prior
 
 SAMPLE = 1500
-UNO, BYOP, FIXED = ("uniform", "fixed"), ("estimated", "dynamic"), ("estimated", "fixed")
+UNO = ("uniform", "fixed")
+BYOP = ("estimated", "dynamic")
+FIXED = ("estimated", "fixed")
 
 
 @torch.no_grad()
 def look_inside(run: Path, inputs: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
     """The best head's projections [N, P] and its probabilities over the novel classes [N, Cn]."""
-    trained, projections, logits = TrainedRun(run), [], []
-    method, head = trained.method, trained.result["head"]
+    trained = TrainedRun(run)
+    projections = []
+    logits = []
+    method = trained.method
+    head = trained.result["head"]
     for batch in EvalBatches(inputs.to(trained.device)):
         cosines, z = (x[0, head] for x in method.heads["novel"](method.features(batch.views)))
         projections.append(unit(z)[batch.index >= 0])
@@ -41,7 +46,8 @@ def main(parent: Path, out: Path) -> None:
     }
     data = embed_data(plan_run(runs[BYOP].config)).data
     rows = np.random.default_rng(0).permutation(len(data.truth))[:SAMPLE]
-    inputs, truth = data.inputs[data.num_labeled + rows], data.truth[rows] - data.num_base
+    inputs = data.inputs[data.num_labeled + rows]
+    truth = data.truth[rows] - data.num_base
     inside = {key: look_inside(runs[key].path, inputs) for key in (UNO, BYOP, FIXED)}
     out.mkdir(parents=True, exist_ok=True)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from byop_lightning.outputs import figures
+from byop_lightning.project.outputs import figures
 
 
 def draw_prior(run: Path, out: Path) -> None:

@@ -61,7 +61,8 @@ def photos(tmp_path):
 
 @pytest.fixture(scope="session")
 def _squares(tmp_path_factory, private_cache):
-    write_batch(home := tmp_path_factory.mktemp("squares"), KINDS)
+    home = tmp_path_factory.mktemp("squares")
+    write_batch(home, KINDS)
     assert run_on(home, home / "run") == 0
     return home
 

@@ -12,11 +12,11 @@ from PIL import Image
 
 from byop_lightning.cli.main import main
 from byop_lightning.config.composing import compose
-from byop_lightning.networks.backbones import CachedFeatures
-from byop_lightning.runs.folder import RunFolder
-from byop_lightning.runs.preparation import embed_data, plan_run
-from byop_lightning.runs.training import Training
+from byop_lightning.project.folder import RunFolder
+from byop_lightning.runner.preparation import embed_data, plan_run
+from byop_lightning.runner.training import Training
 from byop_lightning.training.monitor import Monitor
+from byop_lightning.training.networks.backbones import CachedFeatures
 from byop_lightning.utils.logs import quiet_lightning
 
 ROOT = Path(__file__).parents[1]
@@ -24,8 +24,13 @@ STORED = ROOT / "tests" / "stored"
 PAPER_EXPERIMENTS = ["uno", "uno_byop", "comex", "comex_byop"]
 EXPERIMENTS = [*PAPER_EXPERIMENTS, "rs", "rs_plus", "ncl", "adaptive"]
 SMALL = [
-    *("data.head_size=30", "data.test_size=10", "batch_size=32", "precision=float32"),
-    *("accelerator=cpu", "heads.hidden_dim=32", "heads.projection_dim=16"),
+    "data.head_size=30",
+    "data.test_size=10",
+    "batch_size=32",
+    "precision=float32",
+    "accelerator=cpu",
+    "heads.hidden_dim=32",
+    "heads.projection_dim=16",
 ]
 SHORT = [*SMALL, "pretrain_epochs=2", "epochs=8"]
 COLORS = {

@@ -6,8 +6,8 @@ import numpy as np
 from helpers import read_rows, run_command
 from PIL import Image
 
-from byop_lightning.runs.folder import RunFolder
-from byop_lightning.runs.reviewed import ReviewedRun
+from byop_lightning.project.folder import RunFolder
+from byop_lightning.runner.reviewed import ReviewedRun
 
 KINDS = {"blue": 50, "yellow": 30, "dark": 20, "red": 15, "green": 0, "white": 0}
 RED, GREEN, BLUE, YELLOW, DARK = range(1, 6)
@@ -17,7 +17,8 @@ LABELS = {"red": "=red <b>", "green": "grün"}
 
 def write_batch(home, sizes, batch="a"):
     """Add images to `home`, and to its features.npz. Each has its kind in its name."""
-    random, file = np.random.default_rng(ord(batch)), home / "features.npz"
+    random = np.random.default_rng(ord(batch))
+    file = home / "features.npz"
     arrays = {key: list(value) for key, value in np.load(file).items()} if file.exists() else {}
     labeled = [(kind, label) for kind, label in LABELS.items() for _ in range(10) if not arrays]
     pool = [(kind, "") for kind, size in sizes.items() for _ in range(size)]

@@ -4,16 +4,17 @@ import torch
 from helpers import folder_overrides, plan_of, read_rows, run_command, train
 
 from byop_lightning import SinkhornPseudoLabeler
-from byop_lightning.functional import neighbors
-from byop_lightning.functional.cells import nearest_of_each
-from byop_lightning.functional.matching import total_variation
-from byop_lightning.functional.neighbors import centered
-from byop_lightning.methods.published_labelers import ParametricTailLabeler, RelaxedLabeler
+from byop_lightning.clustering import neighbors
+from byop_lightning.clustering.ivf import nearest_of_each
+from byop_lightning.clustering.matching import total_variation
+from byop_lightning.clustering.neighbors import centered
 from byop_lightning.training.feature_priors import _renumbered
+from byop_lightning.training.methods.published_labelers import ParametricTailLabeler, RelaxedLabeler
 
 
 def blobs(sizes, noise=0.15):
-    random, classes = np.random.default_rng(0), np.repeat(range(len(sizes)), sizes)
+    random = np.random.default_rng(0)
+    classes = np.repeat(range(len(sizes)), sizes)
     features = np.eye(32)[classes] + random.normal(0, noise, (len(classes), 32))
     return centered(features.astype(np.float32)), classes
 

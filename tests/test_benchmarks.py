@@ -12,11 +12,13 @@ from helpers import plan_of, train
 from PIL import Image
 
 from byop_lightning import BenchmarkDataModule, InputError
-from byop_lightning.data import sources
-from byop_lightning.data.walking import PassedOver
-from byop_lightning.functional.splits import PROFILES, class_sizes
+from byop_lightning.io.walking import PassedOver
+from byop_lightning.training.data import sources
+from byop_lightning.training.functional.splits import PROFILES, class_sizes
 
-NOVEL_IDS = files("byop_lightning.data").joinpath("tiny_imagenet_novel.txt").read_text().split()
+NOVEL_IDS = (
+    files("byop_lightning.training.data").joinpath("tiny_imagenet_novel.txt").read_text().split()
+)
 TINY_CLASSES = ["n00000001", NOVEL_IDS[0], NOVEL_IDS[1], "n99999999"]
 
 
@@ -32,7 +34,8 @@ def write_class_folders(folder, names, count, side=32):
 
 
 def write_stock_tiny_imagenet(root):
-    folder, lines = root / "tiny-imagenet-200", []
+    folder = root / "tiny-imagenet-200"
+    lines = []
     for shade, name in enumerate(TINY_CLASSES):
         for number in range(2):
             save(folder / "train" / name / "images" / f"{name}_{number}.JPEG", shade, 64)
@@ -75,7 +78,8 @@ def test_known_images_can_move_into_the_pool():
 def test_both_layouts_of_tiny_imagenet_give_the_same_labels(tmp_path):
     write_stock_tiny_imagenet(tmp_path / "stock")
     write_class_folders(tmp_path / "sorted" / "tiny_imagenet", TINY_CLASSES, 2, side=64)
-    stock, ordered = (set_up("tiny_imagenet", 1, 2, root=tmp_path / n) for n in ("stock", "sorted"))
+    stock = set_up("tiny_imagenet", 1, 2, root=tmp_path / "stock")
+    ordered = set_up("tiny_imagenet", 1, 2, root=tmp_path / "sorted")
     assert stock.novel_names == ordered.novel_names == NOVEL_IDS[:2]
     assert stock.test.classes.tolist() == ordered.test.classes.tolist() == [0, 1, 2, 3]
     assert stock.test_inputs[:, 0, 0, 0].tolist() == [0, 3, 1, 2]
@@ -140,7 +144,8 @@ def test_an_archive_cut_short_is_fetched_again(is_read_only, tmp_path, monkeypat
     monkeypatch.setattr(
         "torchvision.datasets.utils._urlretrieve", lambda _, to: shutil.copy(archive, to)
     )
-    (root := tmp_path / "root").mkdir()
+    root = tmp_path / "root"
+    root.mkdir()
     (root / archive.name).write_bytes(archive.read_bytes()[:500])
     monkeypatch.setattr(os, "access", lambda path, mode: path != root or not is_read_only)
     data = set_up("tiny_imagenet", 1, 2, root=root, cache_dir=tmp_path / "cache")
@@ -150,7 +155,8 @@ def test_an_archive_cut_short_is_fetched_again(is_read_only, tmp_path, monkeypat
 
 def test_class_folders_are_only_read_and_hold_no_file_open(tmp_path):
     write_class_folders(tmp_path / "root/cifar10", list("abcdefghij"), 1)
-    before, descriptors = sorted(Path("root").rglob("*")), len(list(Path("/dev/fd").iterdir()))
+    before = sorted(Path("root").rglob("*"))
+    descriptors = len(list(Path("/dev/fd").iterdir()))
     source = sources.load("cifar10", 32, 3, tmp_path / "root", tmp_path / "cache", PassedOver())
     assert len(list(Path("/dev/fd").iterdir())) <= descriptors
     assert source.train["a"].pixels[:].shape == (1, 32, 32, 3)

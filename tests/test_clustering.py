@@ -5,14 +5,15 @@ import pytest
 from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
 from byop_lightning import ClassDiscovery
+from byop_lightning.clustering.ivf import nearest_of_each
+from byop_lightning.clustering.neighbors import centered
 from byop_lightning.clustering.ridge import evenly, fit_ridge, kernel, left_out_scores
 from byop_lightning.clustering.whitening import fit_whitening
-from byop_lightning.functional.cells import nearest_of_each
-from byop_lightning.functional.neighbors import centered
 
 
 def blobs(sizes, noise=0.1, width=48, seed=0):
-    random, classes = np.random.default_rng(seed), np.repeat(range(len(sizes)), sizes)
+    random = np.random.default_rng(seed)
+    classes = np.repeat(range(len(sizes)), sizes)
     centers = np.eye(width) if len(sizes) <= width else centered(random.normal(size=(999, width)))
     return centers[classes] + random.normal(0, noise, (len(classes), width)), classes
 
@@ -25,8 +26,14 @@ def first_labels(classes, num_known, each=12):
 @pytest.mark.parametrize(
     "sizes",
     [
-        *([60], [2000], [80, 30], [60] * 6, [400, 150, 60, 30, 20, 15], [90, 30] * 5),
-        *([5000, 3000, 1700, 100, 100, 100], [21_000, 12]),
+        [60],
+        [2000],
+        [80, 30],
+        [60] * 6,
+        [400, 150, 60, 30, 20, 15],
+        [90, 30] * 5,
+        [5000, 3000, 1700, 100, 100, 100],
+        [21_000, 12],
     ],
 )
 def test_one_setting_finds_the_classes_and_their_count(sizes):
@@ -111,7 +118,8 @@ def test_confidence_is_about_the_chance_of_being_right():
     features, classes = blobs([150] * 8, noise=0.33)
     given = first_labels(classes, 8, each=30)
     model = ClassDiscovery(0).fit(features, given)
-    is_right, confidence = (model.labels_ == classes)[given < 0], model.confidence_[given < 0]
+    is_right = (model.labels_ == classes)[given < 0]
+    confidence = model.confidence_[given < 0]
     assert 0.6 < is_right.mean() < 0.95
     assert roc_auc_score(is_right, confidence) > 0.8
     assert confidence.mean() == pytest.approx(is_right.mean(), abs=0.2)
@@ -136,7 +144,8 @@ def test_whitening_removes_what_varies_within_known_classes():
 
 def test_left_out_scores_are_those_of_a_fit_without_the_row():
     features, classes = blobs([5, 4, 3], noise=0.3)
-    points, others = centered(features), np.arange(12) != 7
+    points = centered(features)
+    others = np.arange(12) != 7
     scores = kernel(points[[7]], points[others], 4) @ fit_ridge(
         points[others], classes[others], 3, 4
     )

@@ -20,15 +20,16 @@ from helpers import (
     train,
 )
 
+from byop_lightning.clustering.matching import matched_hits
 from byop_lightning.config.composing import compose
 from byop_lightning.config.settings import config_hash
-from byop_lightning.functional.matching import matched_hits
-from byop_lightning.runs.job import Job
+from byop_lightning.runner.job import Job
 from byop_lightning.utils.storage import RUN_MARKER
 
 
 def test_a_run_writes_the_promised_files(digits_run):
-    scores, rows = read_metrics(digits_run), read_rows(digits_run / "assignments.csv")
+    scores = read_metrics(digits_run)
+    rows = read_rows(digits_run / "assignments.csv")
     protocols = [
         f"{name}/{part}" for name in ("aware", "agnostic") for part in ("base", "novel", "all")
     ]
@@ -37,11 +38,14 @@ def test_a_run_writes_the_promised_files(digits_run):
         *protocols,
         *(f"{key}_adjusted" for key in protocols),
         *(f"traditional/novel{suffix}" for suffix in suffixes),
-        *("agnostic/novel_strict", "traditional/one_cluster", "prior/tv"),
+        "agnostic/novel_strict",
+        "traditional/one_cluster",
+        "prior/tv",
     }
     assert all(0 <= value <= 1 for key, value in scores.items() if "_ari" not in key)
 
-    data, counts = plan_of(*SHORT).data, np.zeros((5, 5))
+    data = plan_of(*SHORT).data
+    counts = np.zeros((5, 5))
     assert list(rows[0])[:4] == ["id", "cluster", "known_class", "confidence"]
     assert [row["id"] for row in rows] == data.unlabeled.ids
     assert not any(row["known_class"] for row in rows)

@@ -11,8 +11,8 @@ from lightning.fabric.plugins.environments import TorchElasticEnvironment
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from byop_lightning import DynamicTempCE, InputError, PriorBootstrapCallback, SinkhornPseudoLabeler
-from byop_lightning.functional.gathering import rank, world_size
-from byop_lightning.runs.stages import make_trainer
+from byop_lightning.runner.stages import make_trainer
+from byop_lightning.utils.ranks import rank, world_size
 
 pytestmark = pytest.mark.xdist_group("ddp")
 FROM_ARRAYS = ["data=_arrays", "recipe=quick", "num_novel=2"]
@@ -20,7 +20,8 @@ FROM_ARRAYS = ["data=_arrays", "recipe=quick", "num_novel=2"]
 
 class Recorder(Callback):
     def __init__(self):
-        self.steps, self.had_no_unlabeled = [], False
+        self.steps = []
+        self.had_no_unlabeled = False
 
     def on_train_start(self, trainer, module):
         self.labeler = module.objective.labeler
@@ -50,7 +51,8 @@ class Recorder(Callback):
 
 def record_training(experiment, *overrides):
     plan = plan_of(*short(experiment), "batch_size=6", "epochs=1", "num_novel=5", *overrides)
-    plan.data.batching, recorder = plan.batching("discovery"), Recorder()
+    plan.data.batching = plan.batching("discovery")
+    recorder = Recorder()
     callbacks = [*filter(None, [plan.prior()]), recorder]
     trainer = make_trainer(plan, "discovery", callbacks, limit_train_batches=10)
     module = plan.module("discovery")
@@ -63,9 +65,8 @@ def record_training(experiment, *overrides):
 def record_scores(num_images):
     plan = plan_of(*short("uno"))
     data = plan.data
-    data.inputs, data.labels = (
-        each[: data.num_labeled + num_images] for each in (data.inputs, data.labels)
-    )
+    data.inputs = data.inputs[: data.num_labeled + num_images]
+    data.labels = data.labels[: data.num_labeled + num_images]
     data.unlabeled.classes = 5 + np.arange(num_images) % 5
     data.test = data.test_inputs = None
     module = plan.module("discovery")
@@ -85,7 +86,8 @@ class SomeoneElsesModule(LightningModule):
 
     def __init__(self):
         super().__init__()
-        self.head, self.labeler = torch.nn.Linear(4, 3), SinkhornPseudoLabeler(3)
+        self.head = torch.nn.Linear(4, 3)
+        self.labeler = SinkhornPseudoLabeler(3)
         self.targets = []
 
     def training_step(self, batch, batch_idx):
@@ -102,7 +104,8 @@ class SomeoneElsesModule(LightningModule):
 def record_plugin():
     torch.manual_seed(0)
     batches = [(torch.randn(12, 4), torch.arange(12) < count) for count in (5, 9, 12, 8)]
-    module, callback = SomeoneElsesModule(), PriorBootstrapCallback(0.5, 10, 0)
+    module = SomeoneElsesModule()
+    callback = PriorBootstrapCallback(0.5, 10, 0)
     ranks = {"strategy": "ddp", "plugins": [TorchElasticEnvironment()]} if world_size() > 1 else {}
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     trainer = Trainer(

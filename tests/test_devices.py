@@ -13,9 +13,9 @@ from torch.overrides import TorchFunctionMode
 from byop_lightning import UNO, DiscoveryModule, InputError, Optimization
 from byop_lightning.cli import predict
 from byop_lightning.embedding.pretrained import PretrainedBackbone
-from byop_lightning.functional.augmentation import on_device
-from byop_lightning.runs.inference import TrainedRun
+from byop_lightning.runner.inference import TrainedRun
 from byop_lightning.training import module as module_file
+from byop_lightning.training.functional.augmentation import on_device
 from byop_lightning.utils import hardware
 
 LAYERS = {"hidden_size": 8, "num_hidden_layers": 3, "num_attention_heads": 2, "patch_size": 16}
@@ -75,9 +75,11 @@ def test_a_stored_optimiser_that_trained_every_layer_still_loads():
     new = DiscoveryModule(copy.deepcopy(old.objective), Optimization(last_stage_only=True))
     for parameter in old.parameters():
         parameter.grad = torch.randn_like(parameter)
-    (saved := old.configure_optimizers()).step()
+    saved = old.configure_optimizers()
+    saved.step()
     new.on_load_checkpoint({"optimizer_states": [state := saved.state_dict()]})
-    (loaded := new.configure_optimizers()).load_state_dict(state)
+    loaded = new.configure_optimizers()
+    loaded.load_state_dict(state)
     last = [list(each.objective.backbone.parameters())[-1] for each in (old, new)]
     assert torch.equal(
         *(o.state[p]["momentum_buffer"] for o, p in zip((saved, loaded), last, strict=True))
@@ -131,7 +133,8 @@ def test_only_copies_to_cuda_do_not_block():
             seen.append((kwargs or {}).get("non_blocking", False))
             return func(*args, **kwargs or {})
 
-    seen, like = [], torch.empty(1, device="meta")
+    seen = []
+    like = torch.empty(1, device="meta")
     with Copies():
         assert on_device(np.zeros(2), like).dtype == torch.float32
     assert seen

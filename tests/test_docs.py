@@ -35,10 +35,12 @@ def test_the_docs_own_method_trains_with_byop():
 
 
 def test_the_tutorial_runs_and_finds_the_five_digits():
-    page, names = (ROOT / "docs/tutorial.md").read_text(), {}
+    page = (ROOT / "docs/tutorial.md").read_text()
+    names = {}
     for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(code, names)
-    labels, truth = names["model"].labels_, names["truth"]
+    labels = names["model"].labels_
+    truth = names["truth"]
     assert {np.bincount(truth[labels == each]).argmax() for each in set(labels) - {-1}} == {
         *range(10)
     }

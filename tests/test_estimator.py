@@ -43,9 +43,16 @@ def test_known_classes_come_first_and_then_clusters_by_size(model):
 @pytest.mark.parametrize(
     "features",
     [
-        *(X.tolist(), X.astype(np.float16), (X * 100).astype(np.int8), np.asfortranarray(X)),
-        *(X * 1e30, X * 1e-30, pd.DataFrame(X), pd.DataFrame(X).convert_dtypes()),
-        *(torch.tensor(X, requires_grad=True), torch.tensor(X).bfloat16()),
+        X.tolist(),
+        X.astype(np.float16),
+        (X * 100).astype(np.int8),
+        np.asfortranarray(X),
+        X * 1e30,
+        X * 1e-30,
+        pd.DataFrame(X),
+        pd.DataFrame(X).convert_dtypes(),
+        torch.tensor(X, requires_grad=True),
+        torch.tensor(X).bfloat16(),
     ],
 )
 def test_every_form_of_x_gives_the_same_labels(features):
@@ -55,10 +62,16 @@ def test_every_form_of_x_gives_the_same_labels(features):
 @pytest.mark.parametrize(
     "y",
     [
-        *(NUMBERS, NUMBERS[:, None], torch.tensor(NUMBERS), np.where(NUMBERS < 0, np.nan, NUMBERS)),
-        *(pd.Series(NAMES, index=range(7, 282)), pd.Series(NAMES, dtype="string")),
-        *(pd.Categorical(NAMES), pd.Series(NUMBERS, dtype="Int64").mask(NUMBERS < 0)),
-        *([name or -1 for name in NAMES], np.array([name or np.nan for name in NAMES])),
+        NUMBERS,
+        NUMBERS[:, None],
+        torch.tensor(NUMBERS),
+        np.where(NUMBERS < 0, np.nan, NUMBERS),
+        pd.Series(NAMES, index=range(7, 282)),
+        pd.Series(NAMES, dtype="string"),
+        pd.Categorical(NAMES),
+        pd.Series(NUMBERS, dtype="Int64").mask(NUMBERS < 0),
+        [name or -1 for name in NAMES],
+        np.array([name or np.nan for name in NAMES]),
     ],
 )
 def test_every_form_of_y_gives_the_same_labels(y):
@@ -128,7 +141,8 @@ def test_it_works_in_a_pipeline_and_survives_cloning_and_pickling(model):
 
 
 def test_it_leaves_its_input_the_disk_and_the_random_state_alone(capsys):
-    features, before = X.copy(), (np.random.get_state()[1].copy(), torch.get_rng_state())
+    features = X.copy()
+    before = (np.random.get_state()[1].copy(), torch.get_rng_state())
     ClassDiscovery(random_state=None).fit(features, NAMES).predict(features)
     assert np.array_equal(features, X)
     assert np.array_equal(before[0], np.random.get_state()[1])
@@ -145,7 +159,8 @@ def test_embed_keeps_the_order_and_embeds_once(photos, tiny_model, monkeypatch):
     found = ClassDiscovery(3).fit(features).closest_labels_
     assert adjusted_rand_score([path.parent.name for path in paths], found) == 1
     assert np.array_equal(embed([Image.open(paths[3])], **options), features[[3]])
-    (broken := photos / "broken.png").write_bytes(b"")
+    broken = photos / "broken.png"
+    broken.write_bytes(b"")
     with pytest.raises(InputError, match=r"broken\.png: the file is empty"):
         embed([*paths, broken], **options)
     monkeypatch.setattr(FeatureEncoder, "_embed", None)

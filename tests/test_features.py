@@ -32,7 +32,8 @@ def save(name, content):
     return name
 
 
-NPY, NPZ = ("x.npy", X), ("x.npz", {"features": X, "files": IDS, "classes": KINDS})
+NPY = ("x.npy", X)
+NPZ = ("x.npz", {"features": X, "files": IDS, "classes": KINDS})
 SHUFFLED = TABLE.sample(frac=1, random_state=0)
 
 
@@ -114,7 +115,8 @@ def test_every_experiment_runs_and_predicts(experiment):
     if not experiment.startswith("rs"):  # Ranks need more than a dozen entries.
         assert read_metrics("run")["traditional/novel_final"] > 0.75
     assert predict.main(["run=run", "images=x.npz", "out=new.csv"]) == 0
-    rows, predicted = read_rows("run/assignments.csv"), read_rows("new.csv")[40:]
+    rows = read_rows("run/assignments.csv")
+    predicted = read_rows("new.csv")[40:]
     assert [row["id"] for row in rows] == IDS[40:]
     assert predicted == rows
 

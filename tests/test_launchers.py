@@ -99,9 +99,8 @@ def test_joblib_runs_jobs_side_by_side_and_they_pretrain_once(capsys):
     runs = finished(parent)
     assert sorted(Path(parent).iterdir()) == list(runs)
     assert sorted(path.name for path in Path().iterdir()) == [parent, "c"]
-    starts, ends = (
-        [(run / name).stat().st_mtime for run in runs] for name in ("config.yaml", "metrics.json")
-    )
+    starts = [(run / "config.yaml").stat().st_mtime for run in runs]
+    ends = [(run / "metrics.json").stat().st_mtime for run in runs]
     assert max(starts) < min(ends)
     assert output.count("Found the weights of pretraining in the cache") == 1
     assert len(list(Path(parent).glob("*/wandb/offline-run-*"))) == 2
@@ -137,7 +136,12 @@ def on_two_nodes(*arguments, module="byop_lightning"):
         meeting = ["--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
     nodes = [
         start_command(
-            *("--nnodes=2", f"--node-rank={node}", *meeting, "-m", module, *arguments),
+            "--nnodes=2",
+            f"--node-rank={node}",
+            *meeting,
+            "-m",
+            module,
+            *arguments,
             module="torch.distributed.run",
             cwd=f"node{node}",
             env=os.environ | {"BYOP_CACHE": "cache"},
@@ -151,10 +155,8 @@ def on_two_nodes(*arguments, module="byop_lightning"):
 def assert_like(run, expected):
     assert read_metrics(run) == pytest.approx(read_metrics(expected), abs=1e-4)
     for name, key in [("assignments.csv", "confidence"), ("history.csv", "loss/discovery")]:
-        found, wanted = (
-            [float(row[key] or 0) for row in read_rows(Path(folder, name))]
-            for folder in (run, expected)
-        )
+        found = [float(row[key] or 0) for row in read_rows(Path(run, name))]
+        wanted = [float(row[key] or 0) for row in read_rows(Path(expected, name))]
         assert found == pytest.approx(wanted, abs=2e-3)
 
 

@@ -14,8 +14,21 @@ from packaging.utils import canonicalize_name
 
 PACKAGE = ROOT / "src" / "byop_lightning"
 LAYERS = [
-    *("cli", "page", "runs", "config", "answers", "outputs", "training", "data", "embedding"),
-    *("images", "clustering", "methods", "networks", "functional", "utils"),
+    "cli",
+    "page",
+    "runs",
+    "config",
+    "answers",
+    "outputs",
+    "training",
+    "data",
+    "embedding",
+    "images",
+    "clustering",
+    "methods",
+    "networks",
+    "functional",
+    "utils",
 ]
 KNOWN_BY = {
     "hydra": {"cli", "config"},

@@ -6,9 +6,9 @@ from helpers import identity_backbone
 from torch.nn import functional as F
 
 from byop_lightning import UNO, ComEx, DynamicTempCE, FixedTempCE, InputError, Optimization
-from byop_lightning.methods.supervised import CosinePretraining
-from byop_lightning.networks.backbones import ResNet18
-from byop_lightning.networks.heads import ClusteringHeads
+from byop_lightning.training.methods.supervised import CosinePretraining
+from byop_lightning.training.networks.backbones import ResNet18
+from byop_lightning.training.networks.heads import ClusteringHeads
 
 HEADS = {"num_heads": 4, "hidden_dim": 9, "projection_dim": 8}
 LABELS = torch.tensor([0, -1, 1, -1, -1, 1, -1, -1, 0, -1, -1])
@@ -60,7 +60,8 @@ def test_a_batch_of_one_kind_is_finite(kind, num_base, label):
 def test_comex_adds_each_batch_expert_once():
     method = ComEx(identity_backbone(), 2, 5, **HEADS).eval()
     outputs = method(torch.randn(1, 3, 6))
-    out, prediction = {k: v[0] * 10 for k, v in outputs.items()}, method.predict(outputs)
+    out = {k: v[0] * 10 for k, v in outputs.items()}
+    prediction = method.predict(outputs)
     torch.testing.assert_close(prediction.base, out["base"] + out["batch_base"][:, :2])
     torch.testing.assert_close(prediction.novel, out["novel"] + out["batch_novel"][..., 2:])
     by_class = torch.cat([out["base"], out["novel"][3]], dim=1)
@@ -76,7 +77,8 @@ def test_comex_trusts_its_class_expert_as_the_prior_steepens(prior, evenness):
     torch.manual_seed(0)
     method = ComEx(identity_backbone(), 2, 4, **HEADS, queue_size=7)
     method.labeler.prior.copy_(torch.tensor(prior))
-    outputs, rows = method(torch.randn(2, len(LABELS), 6)), LABELS < 0
+    outputs = method(torch.randn(2, len(LABELS), 6))
+    rows = LABELS < 0
     own = method.labeler(outputs["novel"], rows)[..., rows, :]
     mean = (own + method.labeler(outputs["batch_novel"][..., 2:], rows)[..., rows, :]) / 2
     keys = F.normalize(outputs["z_novel"] + outputs["z_batch_novel"], dim=-1)[..., rows, :]

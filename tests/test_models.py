@@ -96,7 +96,8 @@ def assert_like(theirs, images, **settings):
 
 
 def assert_rebuilds():
-    first, images = PretrainedBackbone("model").eval(), torch.rand(2, 3, 32, 32)
+    first = PretrainedBackbone("model").eval()
+    images = torch.rand(2, 3, 32, 32)
     again = PretrainedBackbone("gone", architecture=first.architecture).eval()
     again.load_state_dict(first.state_dict())
     torch.testing.assert_close(again(images), first(images))
@@ -107,7 +108,8 @@ def assert_rebuilds():
 def test_transformers(family):
     torch.manual_seed(0)
     model, processor, feature_of = TRANSFORMERS[family]()
-    model.save_pretrained("model"), processor.save_pretrained("model")
+    model.save_pretrained("model")
+    processor.save_pretrained("model")
     model = getattr(model, "vision_model", model).eval()
     model.config.mask_ratio = 0.0
 

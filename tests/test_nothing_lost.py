@@ -66,7 +66,8 @@ def assigned_rows():
 @pytest.mark.parametrize("overwrite", ["true", "false"])
 @pytest.mark.parametrize("name", RUN_NAMES)
 def test_a_folder_with_a_file_in_the_way_is_refused_untouched(name, overwrite, capsys):
-    write(f"mine/{name}"), write("mine/.thesis.draft.docx")
+    write(f"mine/{name}")
+    write("mine/.thesis.draft.docx")
     before = contents("mine")
     assert run_command(*SHORT, "hydra.run.dir=mine", f"overwrite={overwrite}") == 2
     assert f"{name} is in the way" in one_error(capsys)
@@ -100,10 +101,12 @@ def test_all_that_is_passed_over_is_counted(photos, tiny_model, capsys):
     shutil.copytree(pool / "blue", pool / ".thumbnails")
     shutil.copy(pool / "blue" / "0.png", pool / ".hidden.png")
     (pool / "twice").symlink_to(pool / "blue")
-    write(pool / "notes.txt"), write(photos / "labeled" / "<b>.txt")
+    write(pool / "notes.txt")
+    write(photos / "labeled" / "<b>.txt")
     assert len(FolderDataModule(pool).catalog().unlabeled.ids) == 58
     assert run_command(*folder_overrides(photos), *tiny_model, *BRIEF, "hydra.run.dir=run") == 0
-    said, report = capsys.readouterr().out, Path("run/report.html").read_text()
+    said = capsys.readouterr().out
+    report = Path("run/report.html").read_text()
     for words in (
         "1 file (hidden",
         "1 folder (hidden",
@@ -121,13 +124,21 @@ def test_all_that_is_passed_over_is_counted(photos, tiny_model, capsys):
 @pytest.mark.parametrize(
     "out",
     [
-        *("run/checkpoints/last.ckpt", "run/assignments.csv", "run/skipped.csv"),
-        *("link/prior.csv", "other/history.csv", "run/clusters/cluster_000/0.png", "thesis.docx"),
+        "run/checkpoints/last.ckpt",
+        "run/assignments.csv",
+        "run/skipped.csv",
+        "link/prior.csv",
+        "other/history.csv",
+        "run/clusters/cluster_000/0.png",
+        "thesis.docx",
     ],
 )
 def test_predict_replaces_no_file_of_a_run_and_nothing_but_a_table(out, arguments, exported):
-    write("thesis.docx"), shutil.copytree("run", "other"), Path("link").symlink_to("run")
-    before, images = contents("."), exported[0] / "photos"
+    write("thesis.docx")
+    shutil.copytree("run", "other")
+    Path("link").symlink_to("run")
+    before = contents(".")
+    images = exported[0] / "photos"
     assert predict.main(["run=run", f"images={images}", f"out={out}", "overwrite=true"]) == 2
     assert contents(".") == before
 
@@ -210,7 +221,8 @@ def test_a_history_that_is_open_elsewhere_ends_no_run(monkeypatch, capsys):
 
 @pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="needs a list of open files")
 def test_the_lock_is_closed_before_its_folder_is_removed(monkeypatch):
-    rmdir, open_then = Path.rmdir, []
+    rmdir = Path.rmdir
+    open_then = []
 
     def look_and_remove(folder):
         open_then.append([os.path.realpath(each) for each in Path("/proc/self/fd").iterdir()])
@@ -222,13 +234,16 @@ def test_the_lock_is_closed_before_its_folder_is_removed(monkeypatch):
 
 
 def test_summarize_replaces_only_its_own_files(digits_run, capsys):
-    shutil.copytree(digits_run, "runs/one"), write("runs/summary_ir.png"), write("mine/summary.md")
+    shutil.copytree(digits_run, "runs/one")
+    write("runs/summary_ir.png")
+    write("mine/summary.md")
     assert summarize_command.main(["runs=runs", "out=mine"]) == 2
     assert list(Path("mine").iterdir()) == [Path("mine/summary.md")]
     for _ in range(2):
         assert summarize_command.main(["runs=runs"]) == 0
     assert Path("runs/summary_ir.png").exists()
-    Path("runs/summary_ir.png").unlink(), Path("runs", LEDGER).unlink()
+    Path("runs/summary_ir.png").unlink()
+    Path("runs", LEDGER).unlink()
     assert summarize_command.main(["runs=runs"]) == 0
     write("runs/summary.md", Path("runs/summary.md").read_text() + "My notes")
     assert summarize_command.main(["runs=runs"]) == 2
@@ -257,7 +272,8 @@ def encoder(tiny_model, tmp_path):
 @pytest.mark.parametrize("damage", ["half", "text", "short row"])
 def test_a_damaged_feature_cache_is_built_again(damage, encoder):
     images = np.random.default_rng(0).integers(0, 255, (200, 16, 16, 3), np.uint8)
-    expected, file = encoder(images).inputs, encoder.cache.file
+    expected = encoder(images).inputs
+    file = encoder.cache.file
     if damage == "short row":
         with sqlite3.connect(file) as database:
             database.execute("UPDATE features SET value = x'00000000'")

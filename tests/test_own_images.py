@@ -57,7 +57,8 @@ def test_a_folder_needs_no_truth(own_run):
 
 
 def test_the_report_in_chromium(own_run, tmp_path):
-    if not (browser := shutil.which("chromium")):
+    browser = shutil.which("chromium")
+    if not browser:
         assert not os.environ.get("BYOP_REQUIRE_ALL"), "chromium is missing"
         pytest.skip("needs chromium on PATH")
     shutil.copy(own_run[0] / "report.html", "report.html")
@@ -93,11 +94,13 @@ def test_predict_repeats_the_run_from_its_folder_alone(
     assert run_command(*arguments, "hydra.run.dir=old") == 0
     (photos / "unlabeled").rename("moved")
     Path("old").rename("run")
-    shutil.rmtree(photos), shutil.rmtree(model)
+    shutil.rmtree(photos)
+    shutil.rmtree(model)
     monkeypatch.setenv("BYOP_CACHE", str(tmp_path / "cold"))
 
     assert predict.main(["run=run", "images=moved", "out=new/out.csv"]) == 0
-    rows, trained = read_rows("new/out.csv"), read_rows("run/assignments.csv")
+    rows = read_rows("new/out.csv")
+    trained = read_rows("run/assignments.csv")
     assert [list(row.values())[1:6] for row in rows] == [list(r.values())[1:6] for r in trained]
     order = np.random.default_rng(0).permutation(len(rows))[:7]
     for chosen in (order, order[:1]):
@@ -131,7 +134,8 @@ def test_arrays_without_any_labels(tiny_model):
 
 
 def test_only_new_images_are_embedded(photos, tiny_model, tmp_path, monkeypatch):
-    decoded, decode = [], encoders.decode
+    decoded = []
+    decode = encoders.decode
     monkeypatch.setattr(
         encoders, "decode", lambda image, side: decoded.append(image) or decode(image, side)
     )
@@ -194,7 +198,8 @@ def test_a_messy_folder_and_table_give_the_inputs_of_their_clean_twin(photos, tm
         return data, data.inputs[order].float(), data.labels[order]
 
     _, clean_pixels, clean_labels = read(*folder_overrides(photos))
-    make_a_mess(messy := shutil.copytree(photos, tmp_path / "messy"))
+    messy = shutil.copytree(photos, tmp_path / "messy")
+    make_a_mess(messy)
     for overrides in (["data=table", f"data.file={messy}/labels.csv"], folder_overrides(messy)):
         data, pixels, labels = read(*overrides)
         assert (pixels - clean_pixels).abs().mean(dim=(1, 2, 3)).max() < 2
@@ -205,7 +210,8 @@ def test_a_messy_folder_and_table_give_the_inputs_of_their_clean_twin(photos, tm
 def test_a_dry_run_tells_and_writes_nothing(photos, tiny_model, capsys, monkeypatch):
     (photos / "unlabeled/broken.png").write_bytes(b"")
     (photos / "unlabeled/notes.txt").write_text("May")
-    decoded, decode = [], encoders.decode
+    decoded = []
+    decode = encoders.decode
     monkeypatch.setattr(encoders, "decode", lambda *each: decoded.append(each) or decode(*each))
     arguments = [*folder_overrides(photos), *tiny_model, "dry_run=true", "cache_dir=cache"]
     assert run_command(*arguments) == 0

@@ -12,9 +12,9 @@ from helpers import read_rows, start_command
 from playwright.sync_api import expect, sync_playwright
 from reviewing import BLUE, DARK, RED, YELLOW, kind_of, labels_in, opened, rows_of
 
-from byop_lightning.answers.collection import JUNK
-from byop_lightning.page.server import make_app, serve
-from byop_lightning.page.session import Session
+from byop_lightning.project.collection import JUNK
+from byop_lightning.review.server import make_app, serve
+from byop_lightning.review.session import Session
 
 pytestmark = pytest.mark.xdist_group("page")
 expect.set_options(timeout=30_000)
@@ -22,7 +22,8 @@ expect.set_options(timeout=30_000)
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (program := shutil.which("chromium")):
+    program = shutil.which("chromium")
+    if not program:
         assert not os.environ.get("BYOP_REQUIRE_ALL"), "chromium is missing"
         pytest.skip("needs chromium on PATH")
     with sync_playwright() as playwright:
@@ -40,7 +41,8 @@ def visit(browser, session):
     """Opens a tab on a screen. No tab may fail, or ask anything of another address."""
     server, link = serve(session, 0)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    context, faults = browser.new_context(), []
+    context = browser.new_context()
+    faults = []
     context.on("weberror", lambda each: faults.append(str(each.error)))
     context.on("request", lambda each: each.url.startswith(link) or faults.append(each.url))
 
@@ -86,7 +88,8 @@ def test_the_overview_leads_to_naming_and_a_name_stays_text(visit):
     page.get_by_text("Open the largest").click()
     page.wait_for_selector(".tile")
     press(page, "n")
-    type_name(page, name := "<img src=x onerror=alert(1)>")
+    name = "<img src=x onerror=alert(1)>"
+    type_name(page, name)
     expect(page.locator("main h1")).to_contain_text(name)
     press(page, "o")
     expect(page.locator(".hint")).to_contain_text("2 clusters to name")
@@ -153,7 +156,8 @@ def test_a_merge_is_split_again_after_a_preview(visit, session):
 
 
 def test_proposed_pairs_are_merged_or_kept_apart(visit):
-    page, pairs = visit("merges"), []
+    page = visit("merges")
+    pairs = []
     for key in "s21":
         links = page.locator(".sides a").evaluate_all("all => all.map(each => each.hash)")
         pairs.append([int(each.rpartition("/")[2]) for each in links])
@@ -164,7 +168,8 @@ def test_proposed_pairs_are_merged_or_kept_apart(visit):
 
 
 def test_a_question_is_answered_by_one_key(visit, session):
-    page, rows = visit("questions"), []
+    page = visit("questions")
+    rows = []
     for key in "1jsxn":
         rows.append(shown(page))
         best = session.review.labels.group[rows[0]]
@@ -200,7 +205,8 @@ def test_a_check_is_blind_and_gives_the_accuracy(visit, session):
 
 
 def test_two_tabs_lose_nothing(visit):
-    first, second = visit(f"group/{YELLOW}"), visit(f"group/{DARK}")
+    first = visit(f"group/{YELLOW}")
+    second = visit(f"group/{DARK}")
     press(first, "Enter")
     press(second, "Enter")
     press(first, "z")
@@ -229,7 +235,8 @@ def test_a_confirmed_answer_survives_the_end_of_the_command(browser, squares, st
 
 
 def test_the_server_answers_only_its_own_page(session):
-    client, body = make_app(session, "secret").test_client(), {"group": BLUE, "text": "sky"}
+    client = make_app(session, "secret").test_client()
+    body = {"group": BLUE, "text": "sky"}
     refused = [
         *(client.get(path) for path in ("/", "/api/status", "/wrong/api/status", "/sécret/")),
         client.get("/secret/api/status", headers={"Host": "example.org"}),

@@ -8,11 +8,12 @@ from helpers import identity_backbone
 from torch.nn import functional as F
 
 from byop_lightning import NCL, RS, RSPlus, SmallConvNet
-from byop_lightning.methods.rotation import RotationPretraining
-from byop_lightning.methods.supervised import LinearPretraining
+from byop_lightning.training.methods.rotation import RotationPretraining
+from byop_lightning.training.methods.supervised import LinearPretraining
 
 LABELS = torch.tensor([0, -1, 2, -1, -1, 1, -1, -1, 0, -1, -1])
-LABELED, UNLABELED = ([i for i, y in enumerate(LABELS) if (y < 0) == u] for u in (False, True))
+LABELED = [i for i, y in enumerate(LABELS) if (y < 0) == False]
+UNLABELED = [i for i, y in enumerate(LABELS) if (y < 0) == True]
 COMMON = {"num_base": 3, "num_novel": 4, "top_k": 2, "consistency": 5, "ramp_epochs": 10}
 QUEUES = {"queue_size": 17, "easy_negatives": 6}
 
@@ -30,11 +31,15 @@ def same_top_entries(first, second):
 
 
 def slow_rs(out, epoch, is_pair=same_top_entries):
-    z, a, p = out["features"][0], out["base"].softmax(-1), out["novel"].softmax(-1)
-    pairwise, positives = [], 0
+    z = out["features"][0]
+    a = out["base"].softmax(-1)
+    p = out["novel"].softmax(-1)
+    pairwise = []
+    positives = 0
     for i in UNLABELED:
         for j in UNLABELED:
-            s, c = float(is_pair(z[i], z[j])), p[0, i] @ p[1, j]
+            s = float(is_pair(z[i], z[j]))
+            c = p[0, i] @ p[1, j]
             pairwise.append(-torch.log(s * c + (1 - s) * (1 - c) + 1e-7))
             positives += s
     assert len(UNLABELED) < positives < len(pairwise)
@@ -43,18 +48,18 @@ def slow_rs(out, epoch, is_pair=same_top_entries):
 
 
 def slow_contrast(out, epoch, method, partners):
-    labeled, unlabeled = (
-        method.labeled_queue.contents.clone(),
-        method.unlabeled_queue.contents.clone(),
-    )
+    labeled = method.labeled_queue.contents.clone()
+    unlabeled = method.unlabeled_queue.contents.clone()
     queries, keys = F.normalize(out["features"], dim=-1)
-    supervised, neighborhood = [], []
+    supervised = []
+    neighborhood = []
     for i, q in enumerate(queries):
         queue = labeled if i in LABELED else unlabeled
         logits = torch.stack([q @ keys[i].detach(), *(q @ entry for entry in queue)]) / 0.05
         weights = torch.zeros(18)
         if i in LABELED:
-            weights[0], weights[1:] = 1, (method.label_queue.contents[:, 0] == LABELS[i]).float()
+            weights[0] = 1
+            weights[1:] = (method.label_queue.contents[:, 0] == LABELS[i]).float()
             supervised.append(-(weights / weights.sum()) @ logits.log_softmax(0))
             continue
         weights[logits.topk(2).indices] = 0.8 / 2
@@ -113,7 +118,8 @@ def test_rs_plus():
 def test_ncl_over_several_epochs(hard_negatives):
     method = NCL(identity_backbone(8), **COMMON, **QUEUES, hard_negatives=hard_negatives)
     for epoch in range(5):
-        out, partners = outputs_of(method, epoch), NCL.draw_partners(method, 11)
+        out = outputs_of(method, epoch)
+        partners = NCL.draw_partners(method, 11)
         assert all(len(set(drawn.tolist())) == 6 for drawn in partners.flatten(0, 1))
         method.draw_partners = lambda _, fixed=partners: fixed
         pairwise = slow_rs(out, epoch, lambda a, b: F.cosine_similarity(a, b, dim=0) > 0.95)
@@ -142,10 +148,8 @@ def test_rotation():
 
 
 def test_rs_plus_widens_the_supervised_head():
-    earlier, method = (
-        LinearPretraining(identity_backbone(8), 3),
-        RSPlus(identity_backbone(8), **COMMON),
-    )
+    earlier = LinearPretraining(identity_backbone(8), 3)
+    method = RSPlus(identity_backbone(8), **COMMON)
     method.inherit(earlier.handover())
     assert torch.equal(method.base_head.weight[:3], earlier.base_head.weight)
     assert torch.equal(method.base_head.bias[:3], earlier.base_head.bias)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from byop_lightning import InputError, PriorBootstrapCallback, SinkhornPseudoLabeler
-from byop_lightning.networks.fifo import Fifo
+from byop_lightning.training.networks.fifo import Fifo
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
@@ -28,7 +28,8 @@ def test_sinkhorn_reaches_the_prior_and_ignores_labelled_rows():
     torch.manual_seed(0)
     labeler = SinkhornPseudoLabeler(3, iterations=200)
     labeler.prior.copy_(torch.tensor([0.1, 0.6, 0.3]))
-    logits, unlabeled = torch.rand(120, 3) * 0.3, torch.arange(120) % 4 > 0
+    logits = torch.rand(120, 3) * 0.3
+    unlabeled = torch.arange(120) % 4 > 0
     targets = labeler(logits, unlabeled)[unlabeled]
     torch.testing.assert_close(targets.mean(0).sort().values, torch.tensor([0.1, 0.3, 0.6]))
     torch.testing.assert_close(targets, labeler(logits[unlabeled]))
@@ -36,9 +37,12 @@ def test_sinkhorn_reaches_the_prior_and_ignores_labelled_rows():
 
 @given(st.integers(1, 7), st.lists(st.lists(st.booleans(), min_size=1, max_size=12), max_size=6))
 def test_queue_matches_a_deque(size, masks):
-    queue, reference, count = Fifo(torch.full((size, 1), -1)), deque(maxlen=size), 0
+    queue = Fifo(torch.full((size, 1), -1))
+    reference = deque(maxlen=size)
+    count = 0
     for mask in map(torch.tensor, masks):
-        values = torch.arange(count, count := count + len(mask))
+        count = count + len(mask)
+        values = torch.arange(count, count)
         queue.push(values[:, None], mask)
         reference.extend(values[mask].tolist())
         assert sorted(queue.contents[queue.contents >= 0].tolist()) == list(reference)
@@ -53,14 +57,16 @@ def feed(callback, labeler, classes, epoch=0, is_last=False):
 
 
 def test_prior_waits_for_a_full_queue_and_for_the_warm_up():
-    callback, labeler = PriorBootstrapCallback(0.5, 4, warmup_epochs=1), SinkhornPseudoLabeler(2)
+    callback = PriorBootstrapCallback(0.5, 4, warmup_epochs=1)
+    labeler = SinkhornPseudoLabeler(2)
     assert feed(callback, labeler, [1, 1, 1], epoch=1) == [0.5, 0.5]
     assert feed(callback, labeler, [1], epoch=0) == [0.5, 0.5]
     assert feed(callback, labeler, [1], epoch=1) == [0.25, 0.75]
 
 
 def test_a_queue_of_one_epoch_survives_a_checkpoint():
-    callback, labeler = PriorBootstrapCallback(0, None, 0), SinkhornPseudoLabeler(2)
+    callback = PriorBootstrapCallback(0, None, 0)
+    labeler = SinkhornPseudoLabeler(2)
     feed(callback, labeler, [0, 0, 0, 0], is_last=True)
     feed(callback, labeler, [1, 1, 1], epoch=1)
     restored = PriorBootstrapCallback(0, None, 0)
@@ -69,7 +75,8 @@ def test_a_queue_of_one_epoch_survives_a_checkpoint():
 
 
 def test_misuse_is_named():
-    callback, labeler = PriorBootstrapCallback(), SinkhornPseudoLabeler(5)
+    callback = PriorBootstrapCallback()
+    labeler = SinkhornPseudoLabeler(5)
     with pytest.raises(InputError, match="exactly one pseudo-labeler"):
         callback.on_fit_start(None, torch.nn.Linear(1, 1))
     with pytest.raises(InputError, match="novel_logits"):

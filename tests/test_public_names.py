@@ -16,7 +16,8 @@ HEADS = {"num_heads": 2, "hidden_dim": 16, "projection_dim": 8}
 class Pixels(byop.Backbone):
     def __init__(self, mean, std):
         super().__init__(mean, std)
-        self.feature_dim, self.layer = 6, torch.nn.Linear(3, 6)
+        self.feature_dim = 6
+        self.layer = torch.nn.Linear(3, 6)
 
     def forward(self, images):
         return self.layer(self.standardize(images).mean(dim=(2, 3)))
@@ -25,7 +26,8 @@ class Pixels(byop.Backbone):
 class OneLayer(byop.Method):
     def __init__(self, backbone, num_base, num_novel, labeler, criterion):
         super().__init__(backbone, num_base, num_novel, num_heads=1, labeler=labeler)
-        self.criterion, self.temperature = criterion, criterion.temperature
+        self.criterion = criterion
+        self.temperature = criterion.temperature
         self.head = torch.nn.Linear(backbone.feature_dim, num_base + num_novel, bias=False)
 
     def forward(self, views):
@@ -62,8 +64,10 @@ def test_every_released_name_works_as_its_docs_show(photos, tiny_model):
         assert all(each.prior.std() > 0 and each.base_prior.shape == (5,) for each in priors)
     assert byop.ResNet18([0.5] * 3, [0.2] * 3)(torch.rand(2, 3, 8, 8)).shape == (2, 512)
 
-    labeled, pool = (sorted((photos / part).rglob("*.png")) for part in ("labeled", "unlabeled"))
-    labels, truth = ([path.parent.name for path in paths] for paths in (labeled, pool))
+    labeled = sorted((photos / "labeled").rglob("*.png"))
+    pool = sorted((photos / "unlabeled").rglob("*.png"))
+    labels = [path.parent.name for path in labeled]
+    truth = [path.parent.name for path in pool]
     rows = [*(f"{path},{path.parent.name}" for path in labeled), *(f"{path}," for path in pool)]
     (photos / "labels.csv").write_text("\n".join(["path,label", *rows]), encoding="utf-8")
     for data in (

@@ -8,8 +8,8 @@ from sklearn.metrics import adjusted_rand_score
 from test_clustering import blobs, first_labels
 
 from byop_lightning import ClassDiscovery, InputError
-from byop_lightning.answers.check import estimate
 from byop_lightning.clustering import estimator, learner
+from byop_lightning.project.check import estimate
 
 X, KINDS = blobs([120, 60, 200, 80, 30, 15])
 Y = first_labels(KINDS, 2)
@@ -94,7 +94,8 @@ def test_a_row_that_is_in_no_class_fits_nothing():
 
 
 def test_the_kernels_cache_changes_nothing(monkeypatch):
-    y, cached = first_labels(KINDS, 6, each=3), ClassDiscovery(0, warm_start=True).fit(X, Y)
+    y = first_labels(KINDS, 6, each=3)
+    cached = ClassDiscovery(0, warm_start=True).fit(X, Y)
     plain = pickle.loads(pickle.dumps(cached))
     cached.fit(X, y)
     monkeypatch.setattr(learner, "MOST_CACHED", 0)
@@ -106,7 +107,9 @@ def test_a_checks_intervals_hold_the_truth_where_the_counts_do_not():
     random = np.random.default_rng(0)
     truth = random.choice(4, 5000, p=[0.6, 0.25, 0.1, 0.05])
     guesses = np.where(random.random(5000) < 0.3, 1, truth)
-    shares, hits, widths = np.bincount(truth) / 5000, [], []
+    shares = np.bincount(truth) / 5000
+    hits = []
+    widths = []
     for _ in range(200):
         rows = random.permutation(5000)[:300]
         found = estimate(np.bincount(guesses), guesses[rows], truth[rows])

@@ -13,8 +13,8 @@ import torch
 from PIL import Image, PngImagePlugin
 
 from byop_lightning import ArrayDataModule, FolderDataModule, InputError
-from byop_lightning.images import formats
-from byop_lightning.images.decoding import UnreadableImage, decode
+from byop_lightning.io.images import formats
+from byop_lightning.io.images.decoding import UnreadableImage, decode
 
 RAMP = np.linspace(20, 230, 32)
 PICTURE = Image.fromarray(np.dstack(np.broadcast_arrays(RAMP, RAMP[:, None], 90)).astype(np.uint8))
@@ -163,7 +163,8 @@ def test_a_dark_image_that_was_widened_stays_dark():
 
 
 def test_twelve_bits_of_colour_in_sixteen():
-    twin, buffer = np.asarray(PICTURE), io.BytesIO()
+    twin = np.asarray(PICTURE)
+    buffer = io.BytesIO()
     rows = b"".join(b"\0" + (row.astype("u2") * 16).astype(">u2").tobytes() for row in twin)
     header = struct.pack(">IIBBBBB", 32, 32, 16, 2, 0, 0, 0)
     for kind, content in [(b"IHDR", header), (b"IDAT", zlib.compress(rows)), (b"IEND", b"")]:
@@ -221,8 +222,11 @@ def test_every_still_format_is_found_and_nothing_else():
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "gif", "webp", "bmp", "ppm", "pcx"])
 def test_no_damage_raises_anything_else(suffix):
-    sideways(path := Path(f"a.{suffix}"))
-    whole, random, outcomes = path.read_bytes(), np.random.default_rng(0), set()
+    path = Path(f"a.{suffix}")
+    sideways(path)
+    whole = path.read_bytes()
+    random = np.random.default_rng(0)
+    outcomes = set()
     for _ in range(40):
         content = bytearray(whole[: random.choice([len(whole), 60])])
         content[random.integers(min(len(content), 200))] = random.integers(128)

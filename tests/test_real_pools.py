@@ -9,7 +9,7 @@ from helpers import folder_overrides, read_metrics, read_rows, run_command
 
 from byop_lightning import ClassDiscovery, predict, predict_images
 from byop_lightning.config.composing import compose
-from byop_lightning.outputs.anchors import anchors_of
+from byop_lightning.project.outputs.anchors import anchors_of
 
 KINDS = np.repeat(range(5), [80, 40, 70, 45, 25])
 FEATURES = np.eye(32)[KINDS] + np.random.default_rng(0).normal(0, 0.06, (260, 32))
@@ -45,7 +45,8 @@ def test_own_data_is_an_open_pool_for_every_method_that_can(data):
 
 
 def test_a_run_gives_the_estimators_answer():
-    rows, model = run_on(FEATURES, LABELS), ClassDiscovery().fit(FEATURES, LABELS)
+    rows = run_on(FEATURES, LABELS)
+    model = ClassDiscovery().fit(FEATURES, LABELS)
     assert places(rows) == {"auk": 56, "wren": 28, 0: 70, 1: 45, 2: 25}
     confidences = [float(row["confidence"]) for row in rows.values()]
     assert confidences == pytest.approx(model.confidence_[np.equal(LABELS, "")], abs=1e-3)
@@ -131,7 +132,8 @@ def test_anchors_last_when_numbers_move():
 
 def test_most_anchors_survive_a_tenth_more_images_in_another_folder():
     random = np.random.default_rng(0)
-    clusters, confidences = random.integers(0, 100, 5500), random.random(5500)
+    clusters = random.integers(0, 100, 5500)
+    confidences = random.random(5500)
     before, after = (
         anchors_of([f"{folder}/{n}" for n in range(size)], clusters[:size], confidences[:size], 100)
         for folder, size in [("a", 5000), ("b", 5500)]

@@ -41,7 +41,8 @@ def test_every_comparison_of_rules_composes_and_is_its_own():
 @pytest.mark.parametrize("data", ["cifar10", "cifar100_20", "cifar100_50", "tiny_imagenet"])
 @pytest.mark.parametrize("experiment", PAPER_EXPERIMENTS)
 def test_the_default_of_the_papers_data_sets_is_its_recipe(experiment, data):
-    is_tiny, is_byop = data == "tiny_imagenet", experiment.endswith("byop")
+    is_tiny = data == "tiny_imagenet"
+    is_byop = experiment.endswith("byop")
     expected = {
         "choices.backbone": "resnet18",
         "backbone.padded_shortcuts": False,

@@ -48,7 +48,8 @@ def is_in(stage):
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
 def test_a_resumed_run_equals_an_uninterrupted_one(experiment, tmp_path):
     overrides = [*short(experiment), "epochs=6", "validate_every=2", "checkpoint_seconds=0"]
-    whole_log, resumed_log = Monitor(), Monitor()
+    whole_log = Monitor()
+    resumed_log = Monitor()
     whole = train(plan_of(*overrides, f"cache_dir={tmp_path / 'a'}"), monitor=whole_log)
 
     def attempt(monitor):
@@ -124,7 +125,8 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(digits_run, monkeypatch, c
 
 def test_bad_checkpoints_are_named(digits_run):
     shutil.copytree(digits_run, "run")
-    checkpoint, whole = torch.load(CHECKPOINT, weights_only=True), CHECKPOINT.read_bytes()
+    checkpoint = torch.load(CHECKPOINT, weights_only=True)
+    whole = CHECKPOINT.read_bytes()
     assert checkpoint[RECORD]["format_version"] == FORMAT_VERSION
     middle = len(whole) // 2
     for damaged in (b"", whole[:middle], whole[:middle] + b"\xff" * 200 + whole[middle + 200 :]):

@@ -29,11 +29,12 @@ from reviewing import (
 )
 from torchvision.datasets import ImageFolder
 
-from byop_lightning import InputError, export, predict_images, review
-from byop_lightning.answers import actions
-from byop_lightning.answers.check import estimates_of
-from byop_lightning.answers.collection import JUNK
-from byop_lightning.outputs import datasets
+from byop_lightning import InputError, export, predict_images
+from byop_lightning.cli import review
+from byop_lightning.project import actions
+from byop_lightning.project.check import estimates_of
+from byop_lightning.project.collection import JUNK
+from byop_lightning.project.outputs import datasets
 
 
 def publish(run):
@@ -49,7 +50,8 @@ def save_table(path, rows, **options):
 
 
 def test_names_reach_the_tables_the_report_and_predict(squares):
-    run, before = opened(), Path("run/assignments.csv").read_bytes()
+    run = opened()
+    before = Path("run/assignments.csv").read_bytes()
     actions.name(run.review, YELLOW, "<i>sun</i>")
     actions.name(run.review, BLUE, "GRÜN")
     actions.answer(run.review, rows_of(run, "dark")[:2], DARK)
@@ -88,7 +90,8 @@ def test_names_reach_the_tables_the_report_and_predict(squares):
 
 
 def test_every_action_can_be_undone_and_redone_after_a_restart(squares):
-    run, seen = opened(), []
+    run = opened()
+    seen = []
     blue = rows_of(run, "blue")
     steps = [
         lambda r: actions.answer(r, blue[:3], "sky", strays=blue[3:5]),
@@ -110,16 +113,19 @@ def test_every_action_can_be_undone_and_redone_after_a_restart(squares):
     seen.append(look())
     assert len({str(each) for each in seen}) == 6
     for expected in seen[-2::-1]:
-        (history := opened().review).undo(history.done[-1].id)
+        history = opened().review
+        history.undo(history.done[-1].id)
         assert look() == expected
     for expected in seen[1:]:
-        (history := opened().review).redo(history.undone[0].id)
+        history = opened().review
+        history.redo(history.undone[0].id)
         assert look() == expected
 
 
 def test_a_refit_overrules_no_answer_and_moves_no_number(squares):
     run = opened()
-    blue, yellow = rows_of(run, "blue"), rows_of(run, "yellow")
+    blue = rows_of(run, "blue")
+    yellow = rows_of(run, "yellow")
     actions.answer(run.review, blue[1:40], BLUE, strays=blue[:1])
     actions.answer(run.review, yellow[:1], RED)
     actions.answer(run.review, yellow[1:20], YELLOW)
@@ -135,7 +141,8 @@ def test_the_answer_to_a_question_names_a_cluster(squares):
     run = opened()
     run.space.prepare(None, may_write=False)
     for row in run.space.refit(run.review.labels, is_untouched=True).questions[:6].tolist():
-        if (kind := kind_of(run.review.images.ids[row])) != "red":
+        kind = kind_of(run.review.images.ids[row])
+        if kind != "red":
             actions.answer(run.review, [row], kind, asked=True)
     publish(run)
     names = labels_in("run/dataset.csv")
@@ -212,7 +219,8 @@ def test_nothing_of_the_users_is_lost(squares, capsys):
     assert Path("run/dataset-edited.csv").read_text() == "mine"
     assert run_on(squares, "run", "overwrite=true") == 2
     assert "previous=" in capsys.readouterr().err
-    Path("out").mkdir(), Path("out/mine").touch()
+    Path("out").mkdir()
+    Path("out/mine").touch()
     assert export.main(["run=run", "format=folders", "out=out"]) == 2
     assert export.main(["run=run", "format=csv", "out=run/review.sqlite"]) == 2
 

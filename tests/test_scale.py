@@ -15,12 +15,12 @@ from byop_lightning.cli import embed as embed_command
 from byop_lightning.clustering import fitting, graph, thinning
 from byop_lightning.clustering.copies import find_copies
 from byop_lightning.clustering.inputs import unit_rows
-from byop_lightning.data import feature_files
-from byop_lightning.data.feature_files import read_features
+from byop_lightning.clustering.ivf import Cells
+from byop_lightning.clustering.neighbors import search
 from byop_lightning.embedding import encoders
-from byop_lightning.functional.cells import Cells
-from byop_lightning.functional.neighbors import search
-from byop_lightning.runs import training
+from byop_lightning.io import feature_files
+from byop_lightning.io.feature_files import read_features
+from byop_lightning.runner import training
 from byop_lightning.utils import blocks
 
 KINDS = np.random.default_rng(0).permutation(np.repeat(range(6), [9000, 6000, 4000, 900, 30, 30]))
@@ -55,7 +55,8 @@ def test_a_cell_with_too_few_points_looks_everywhere():
 
 
 def test_neighbours_among_some_points_are_those_of_a_new_search():
-    points, is_kept = unit_rows(X[:300]), np.arange(300) % 3 > 0
+    points = unit_rows(X[:300])
+    is_kept = np.arange(300) % 3 > 0
     found = graph.among(points, search(points, 30), is_kept, 20)[0]
     assert np.array_equal(found, search(points[is_kept], 20)[0])
 
@@ -80,7 +81,8 @@ def test_thinning_spares_classes_that_an_even_sample_would_miss(count, open_pool
 
 
 def test_a_thinned_pool_takes_answers(small_limits):
-    y, model = Y.copy(), ClassDiscovery(warm_start=True).fit(X, Y)
+    y = Y.copy()
+    model = ClassDiscovery(warm_start=True).fit(X, Y)
     for _ in range(3):
         rows = model.suggest(10)
         y[rows] = KINDS[rows]
@@ -90,7 +92,9 @@ def test_a_thinned_pool_takes_answers(small_limits):
 
 def test_a_large_run_streams_its_features_and_trains_nothing(small_limits, monkeypatch):
     monkeypatch.setattr(training, "make_trainer", None)
-    np.save("x.npy", X.astype(np.float16)), np.save("y.npy", Y), np.save("truth.npy", KINDS)
+    np.save("x.npy", X.astype(np.float16))
+    np.save("y.npy", Y)
+    np.save("truth.npy", KINDS)
     files = ["data.file=x.npy", "data.labels=y.npy", "data.truth=truth.npy"]
     assert run_command("data=features", *files, "hydra.run.dir=run") == 0
     scores = read_metrics("run")
@@ -139,7 +143,8 @@ def test_two_ranks_fill_a_file_each_and_one_reads_both(photos, tiny_model, monke
     arguments = [f"images={photos}", "out=f.npz", "cache_dir=cache", "devices=2", *tiny_model]
     process = start_command(*arguments, module="byop_lightning.embed")
     assert "Wrote the features of 72 images" in process.communicate()[0]
-    files, query = Path("cache/features").glob("*.sqlite"), "SELECT COUNT(*) FROM features"
+    files = Path("cache/features").glob("*.sqlite")
+    query = "SELECT COUNT(*) FROM features"
     assert [sqlite3.connect(each).execute(query).fetchone()[0] for each in files] == [36, 36]
     written = read_features(Path("f.npz"))
     assert np.array_equal(written.features, embedded(written.columns["path"], tiny_model))
@@ -149,7 +154,9 @@ def test_two_ranks_fill_a_file_each_and_one_reads_both(photos, tiny_model, monke
 
 
 def test_a_stopped_job_loses_one_batch(photos, tiny_model, monkeypatch):
-    paths, decoded, decode = sorted(photos.rglob("*.png")), [], encoders.decode
+    paths = sorted(photos.rglob("*.png"))
+    decoded = []
+    decode = encoders.decode
 
     def dying(*arguments):
         decoded.append(arguments)

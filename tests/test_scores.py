@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from byop_lightning import Prediction
-from byop_lightning.functional.matching import accuracies, matched_hits, total_variation
+from byop_lightning.clustering.matching import accuracies, matched_hits, total_variation
 from byop_lightning.training import adjustment
 from byop_lightning.training.evaluation import Evaluation
 from byop_lightning.training.metrics import TestProtocols, pool_scores
@@ -44,7 +44,8 @@ def test_one_cluster_scores_its_floor_and_the_macro_score_shows_it():
 
 @given(arrays(int, (4, 4), elements=st.integers(0, 3)).filter(lambda each: each.sum(1).all()))
 def test_scores_are_the_same_under_any_numbering_and_ties_go_to_the_class_average(confusion):
-    sizes, orders = confusion.sum(axis=1), list(itertools.permutations(range(4)))
+    sizes = confusion.sum(axis=1)
+    orders = list(itertools.permutations(range(4)))
     first, *others = (accuracies(matched_hits(confusion[:, each]), sizes, sizes) for each in orders)
     assert all(each == first for each in others)
     matchings = [confusion[range(4), each] for each in orders]
@@ -87,7 +88,8 @@ def test_adjustment_takes_base_sizes_from_the_labels_and_a_floor_for_lost_cluste
 
 @pytest.mark.parametrize("bias", [0, 0.25, 0.5, 1])
 def test_the_strength_undoes_the_bias_that_the_logits_have(bias):
-    prior, classes = torch.tensor([0.99, 0.01]), torch.tensor([0] * 9 + [1] * 3)
+    prior = torch.tensor([0.99, 0.01])
+    classes = torch.tensor([0] * 9 + [1] * 3)
     logits = 0.5 * torch.eye(2)[classes] + bias * prior.log()
     assert adjustment.best_strength(logits, classes, prior) == bias
 
@@ -104,7 +106,8 @@ def test_adjustment_does_no_harm_to_a_classifier_without_bias(monkeypatch):
     plan = plan_of(*SHORT, "data.head_size=140", "data.test_size=30", "epochs=1")
     module = train(plan)
     # Nearest class mean in pixel space, which takes no notice of the class sizes.
-    pixels, classes = plan.data.inputs.flatten(1) / 255, torch.from_numpy(plan.data.labels)
+    pixels = plan.data.inputs.flatten(1) / 255
+    classes = torch.from_numpy(plan.data.labels)
     means = torch.stack([pixels[classes == each].mean(dim=0) for each in range(5)])
     forward = module.forward
     module.forward = lambda x: forward(x)._replace(base=-torch.cdist(x.flatten(1), means))

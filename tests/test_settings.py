@@ -8,19 +8,35 @@ from helpers import SHORT, folder_overrides, run_command
 from byop_lightning.config.composing import compose
 from byop_lightning.config.effects import effective_settings
 from byop_lightning.config.overrides import jobs
-from byop_lightning.runs.job import Job
+from byop_lightning.runner.job import Job
 
 
 @pytest.mark.parametrize(
     "settings",
     [
-        *("model.side=abc", "model.side=0", "model.side=1", "model.side=22.5", "model.side=null"),
-        *("model.name=123", "model.name=null", "model.name=''", "model=3"),
-        *("heads.num_heads=two", "heads.hidden_dim=0", "method.overclustering=x"),
-        *("prior.warmup_epochs=x", "prior.queue_size=1.5", "labeler.epsilon=x"),
-        *("loss.temperature=hot", "augment.padding=-1", "augment.jitter=[1]"),
-        *("backbone.widths=[]", "data.known_in_pool=x", "experiment=rs rotation_epochs=x"),
-        *("experiment=rs epochs=x", "recipe=frozen neighbor_views.neighbors=x"),
+        "model.side=abc",
+        "model.side=0",
+        "model.side=1",
+        "model.side=22.5",
+        "model.side=null",
+        "model.name=123",
+        "model.name=null",
+        "model.name=''",
+        "model=3",
+        "heads.num_heads=two",
+        "heads.hidden_dim=0",
+        "method.overclustering=x",
+        "prior.warmup_epochs=x",
+        "prior.queue_size=1.5",
+        "labeler.epsilon=x",
+        "loss.temperature=hot",
+        "augment.padding=-1",
+        "augment.jitter=[1]",
+        "backbone.widths=[]",
+        "data.known_in_pool=x",
+        "experiment=rs rotation_epochs=x",
+        "experiment=rs epochs=x",
+        "recipe=frozen neighbor_views.neighbors=x",
     ],
 )
 def test_a_bad_value_gets_one_message_that_names_its_key(settings, capsys):

@@ -13,11 +13,12 @@ import yaml
 from helpers import STORED, read_metrics, read_rows, run_command
 from reviewing import opened
 
-from byop_lightning import BenchmarkDataModule, export, predict_images, review, summarize
-from byop_lightning.config import migration
+from byop_lightning import BenchmarkDataModule, export, predict_images, summarize
+from byop_lightning.cli import review
 from byop_lightning.config.composing import compose
 from byop_lightning.config.settings import config_hash
-from byop_lightning.runs.folder import RunFolder
+from byop_lightning.migrations import configs as migration
+from byop_lightning.project.folder import RunFolder
 
 RELEASE = STORED / "release_c4ba6e9"
 TWINS = sorted(folder.parent.relative_to(STORED).as_posix() for folder in STORED.rglob("finished"))

@@ -12,8 +12,8 @@ from helpers import SHORT, read_metrics, read_rows, run_command, start_command
 
 from byop_lightning.cli import dashboard, summarize
 from byop_lightning.config.composing import compose
-from byop_lightning.outputs.summary_files import table
-from byop_lightning.runs.collect import Run, group_runs
+from byop_lightning.runner.collect import Run, group_runs
+from byop_lightning.runner.summary_files import table
 from byop_lightning.training.monitor import Monitor
 
 pytestmark = pytest.mark.xdist_group("sweep")
@@ -52,7 +52,8 @@ def swept(tmp_path_factory):
     # Not a pipe: reading one to its end would wait for whatever the command leaves behind.
     with (home / "output").open("w") as output:
         options = {"cwd": home, "env": environment, "stdout": output, "start_new_session": True}
-        (process := start_command(*SWEEP, **options)).wait()
+        process = start_command(*SWEEP, **options)
+        process.wait()
     return home / "multirun" / "digits-lr", process, (home / "output").read_text()
 
 
@@ -89,7 +90,8 @@ def test_each_job_is_one_wandb_run_and_the_failed_one_is_marked(swept):
 
 def test_wandb_holds_both_priors_and_all_that_the_dashboard_shows(swept):
     folder = next(swept[0].glob("*/metrics.json")).parent
-    records = offline_records(offline := next(folder.glob("wandb/offline-run-*")))
+    offline = next(folder.glob("wandb/offline-run-*"))
+    records = offline_records(offline)
     rows = history(records)
     for row in read_rows(folder / "prior.csv"):
         for kind in ("estimated", "true"):
@@ -99,7 +101,8 @@ def test_wandb_holds_both_priors_and_all_that_the_dashboard_shows(swept):
         assert numbers == pytest.approx({key: float(kept[key]) for key in numbers})
     assert len(list(offline.glob("files/media/**/*.png"))) == 2
 
-    workspace, used = dashboard.build_workspace("team", "project"), []
+    workspace = dashboard.build_workspace("team", "project")
+    used = []
     for panel in (panel for section in workspace.sections for panel in section.panels):
         for value in (getattr(panel, name, []) for name in ("x", "y", "media_keys")):
             used += value if isinstance(value, list) else [value]

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import byop_lightning as byop
-from byop_lightning.runs.stages import StageCache, make_trainer
+from byop_lightning.runner.stages import StageCache, make_trainer
 from byop_lightning.training import runtime
 from byop_lightning.training.monitor import Monitor
 
@@ -32,7 +32,8 @@ def test_scrambling_the_hidden_labels_changes_no_weight(experiment, tmp_path):
     )
     scrambled.data.truth[:] = 5 + np.arange(len(scrambled.data.truth)) % 5
     scrambled.data.test.classes[:] = scrambled.data.test.classes[::-1].copy()
-    first, second = train(honest), train(scrambled)
+    first = train(honest)
+    second = train(scrambled)
     assert_same_weights(first, second)
     assert np.array_equal(first.outcome.choices, second.outcome.choices)
     assert first.outcome.scores != second.outcome.scores
@@ -57,7 +58,8 @@ def test_comex_byop_follows_a_steep_tail_without_collapsing():
     assert scores["traditional/novel_macro"] > 0.35  # One cluster has 0.2.
     assert np.median([each.estimated_prior[2] for each in outcomes]) > 0.02
     # The seed moves base accuracy by 15 points, so it is held against ComEx on the same seeds.
-    before, after = (np.mean([x.scores["aware/base"] for x in runs]) for runs in (plain, outcomes))
+    before = np.mean([x.scores["aware/base"] for x in plain])
+    after = np.mean([x.scores["aware/base"] for x in outcomes])
     assert after > before - 0.05
 
 
@@ -99,7 +101,8 @@ def test_pretrained_weights_are_shared_by_what_determines_them():
 def test_a_loss_needs_novel_logits_only_for_an_estimated_prior(experiment, monkeypatch):
     loss = byop.UNO.loss
     monkeypatch.setattr(byop.UNO, "loss", lambda *given: byop.Loss(loss(*given).total))
-    plan, monitor = plan_of(*SHORT, f"experiment={experiment}"), Monitor()
+    plan = plan_of(*SHORT, f"experiment={experiment}")
+    monitor = Monitor()
     if experiment == "uno":
         assert train(plan, monitor=monitor).outcome.scores["aware/base"] > 0.5
         assert monitor.rows[-1]["prior/used_ratio"] == 1
@@ -126,10 +129,8 @@ def test_prototypes_keep_unit_length():
 
 def test_rs_trains_only_the_last_stage_and_gives_no_agnostic_score():
     plan = plan_of(*short("rs"))
-    before, after = (
-        plan.module("discovery").objective.backbone,
-        fit_discovery(plan).objective.backbone,
-    )
+    before = plan.module("discovery").objective.backbone
+    after = fit_discovery(plan).objective.backbone
     assert torch.equal(before.stages[2][0].weight, after.stages[2][0].weight)
     assert not torch.equal(before.stages[2][1].running_mean, after.stages[2][1].running_mean)
     assert not torch.equal(before.stages[3][0].weight, after.stages[3][0].weight)
@@ -167,7 +168,8 @@ def test_the_exported_parts_work_with_a_plain_trainer():
     data = byop.BenchmarkDataModule("digits", head_size=30, batch_size=32)
     data.setup()
     method = byop.UNO(byop.SmallConvNet(data.mean, data.std, 8), 5, 5, hidden_dim=16)
-    module, prior = byop.DiscoveryModule(method), byop.PriorBootstrapCallback(0.5, 20, 0)
+    module = byop.DiscoveryModule(method)
+    prior = byop.PriorBootstrapCallback(0.5, 20, 0)
     trainer = Trainer(max_epochs=2, callbacks=[prior], logger=False, accelerator="cpu")
     trainer.fit(module, datamodule=data)
     assert trainer.callback_metrics["aware/base"] == pytest.approx(
@@ -223,7 +225,8 @@ def test_that_count_notices_reads():
     class Reader(Callback):
         def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
             if batch_idx == 0:
-                float(outputs["total"]), batch.labels[batch.labels < 0].tolist()
+                float(outputs["total"])
+                batch.labels[batch.labels < 0].tolist()
 
     fit_discovery(plan_of(*SHORT, "epochs=1"), reads := HostReads(), Reader())
     assert len(reads.seen) == 3
@@ -231,7 +234,8 @@ def test_that_count_notices_reads():
 
 @pytest.mark.parametrize("experiment", ["uno_byop", "comex_byop"])
 def test_compiled_code_is_not_compiled_again(experiment, monkeypatch):
-    graphs, compile = [], torch.compile
+    graphs = []
+    compile = torch.compile
 
     def counting(graph, inputs):
         graphs.append(graph)

@@ -10,8 +10,8 @@ import torch
 from helpers import identity_backbone
 
 from byop_lightning import UNO, ComEx, DynamicTempCE, PriorBootstrapCallback, SinkhornPseudoLabeler
-from byop_lightning.data.benchmarks import BENCHMARKS
-from byop_lightning.functional.splits import class_sizes
+from byop_lightning.training.data.benchmarks import BENCHMARKS
+from byop_lightning.training.functional.splits import class_sizes
 from byop_lightning.training.metrics import HeadConfusion, mean_over_heads
 
 VECTORS = Path(__file__).parent / "vectors"
@@ -55,7 +55,8 @@ def test_sinkhorn(case):
 
 
 def test_uno():
-    method, vectors = UNO(identity_backbone(), **SHAPE, overclustering=3), load("uno")
+    method = UNO(identity_backbone(), **SHAPE, overclustering=3)
+    vectors = load("uno")
     for step in range(len(vectors["loss"])):
         check_step(method, vectors, step)
 
@@ -68,7 +69,8 @@ def test_comex():
 
 
 def test_uno_byop():
-    method, vectors = UNO(identity_backbone(), **SHAPE, criterion=DynamicTempCE()), load("uno_byop")
+    method = UNO(identity_backbone(), **SHAPE, criterion=DynamicTempCE())
+    vectors = load("uno_byop")
     callback = PriorBootstrapCallback(mu=0.5, queue_size=60, base_queue_size=48, warmup_epochs=0)
     trainer = SimpleNamespace(current_epoch=0, is_last_batch=False)
     callback.on_fit_start(trainer, method)
@@ -90,7 +92,8 @@ def test_split_counts(split):
 
 @pytest.mark.parametrize("case", PROTOCOL["clustering"])
 def test_clustering_scores(case):
-    labels, predictions = torch.tensor(case["labels"]), torch.tensor(case["predictions"])
+    labels = torch.tensor(case["labels"])
+    predictions = torch.tensor(case["predictions"])
     metric = HeadConfusion(1, int(labels.max()) + 1, int(predictions.max()) + 1)
     metric.update(torch.nn.functional.one_hot(predictions)[None], labels)
     scores = mean_over_heads(metric.numpy(), labels.bincount().numpy())

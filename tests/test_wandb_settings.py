@@ -7,9 +7,10 @@ import pytest
 import wandb
 
 from byop_lightning.config.composing import compose
-from byop_lightning.outputs.wandb_log import WandbLog
+from byop_lightning.runner.wandb_log import WandbLog
 
-SERVER, KEY = "127.0.0.1:9", "local-" + "a" * 40
+SERVER = "127.0.0.1:9"
+KEY = "local-" + "a" * 40
 
 
 @pytest.fixture

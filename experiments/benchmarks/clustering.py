@@ -14,8 +14,8 @@ import numpy as np
 from tabulate import tabulate
 
 from byop_lightning import ClassDiscovery
-from byop_lightning.functional.cells import nearest_of_each
-from byop_lightning.functional.neighbors import centered
+from byop_lightning.clustering.ivf import nearest_of_each
+from byop_lightning.clustering.neighbors import centered
 from byop_lightning.utils.hardware import choose_device, describe
 from experiments.benchmarks import measure
 from experiments.pools import peers
@@ -43,7 +43,8 @@ def main(folder: Path) -> None:
         method(splits["Birds"])  # UMAP compiles another path for fewer than 4,096 rows.
         rows.append([name])
         for split in splits.values():
-            start, labels = measure.now(), method(split)
+            start = measure.now()
+            labels = method(split)
             rows[-1].append(
                 f"{measure.now() - start:.1f} ({100 * split.score(labels)['all']:.1f}%)"
             )

@@ -37,7 +37,9 @@ def take_peak_gigabytes() -> float:
 
 def median_and_range(times: Sequence[float]) -> str:
     """In milliseconds."""
-    median, low, high = (1000 * pick(times) for pick in (statistics.median, min, max))
+    median = 1000 * statistics.median(times)
+    low = 1000 * min(times)
+    high = 1000 * max(times)
     return f"{median:.1f} ({low:.1f} to {high:.1f})"
 
 

@@ -42,7 +42,8 @@ class PlainUNO(nn.Module):
         )
         self.prototypes = nn.ModuleList(nn.Linear(projection_dim, 5, bias=False) for _ in range(4))
         self.optimizer = torch.optim.SGD(self.parameters(), 0.01, momentum=0.9, weight_decay=1e-4)
-        self.prior, self.queue = torch.full((5,), 0.2), []
+        self.prior = torch.full((5,), 0.2)
+        self.queue = []
 
     def logits(self, view: Tensor) -> list[Tensor]:
         features = self.stages((view - 0.5) / 0.2).mean(dim=(2, 3))
@@ -65,8 +66,10 @@ class PlainUNO(nn.Module):
         for layer in (self.base, *self.prototypes):
             layer.weight.data = F.normalize(layer.weight.data)
         outputs = [self.logits(view.to(device)) for view in augment_one_by_one(images)]
-        labels, self.prior = labels.to(device), self.prior.to(device)
-        known, losses = labels >= 0, []
+        labels = labels.to(device)
+        self.prior = self.prior.to(device)
+        known = labels >= 0
+        losses = []
         for view in range(2):
             for head in range(4):
                 targets = torch.zeros(len(labels), 10, device=device)

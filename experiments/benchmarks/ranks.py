@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from tabulate import tabulate
 
-from byop_lightning.data.walking import find_images
 from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.embedding.pretrained import PretrainedBackbone
-from byop_lightning.functional.gathering import on_each_rank, rank
-from byop_lightning.runs.ranks import spawn_ranks
+from byop_lightning.io.walking import find_images
+from byop_lightning.runner.ranks import spawn_ranks
+from byop_lightning.utils.ranks import on_each_rank, rank
 from experiments.benchmarks import measure
 
 COUNT = 240
@@ -26,17 +26,20 @@ def timed(paths: list[Path], out: Path) -> None:
     """Embed `paths` into an empty cache. The clock starts once every rank has its model."""
     backbone = PretrainedBackbone("facebook/dinov2-small")
     encoder = on_each_rank(lambda: FeatureEncoder(backbone, out.parent, "cpu", is_shared=True))
-    start, features = measure.now(), encoder(paths).inputs
+    start = measure.now()
+    features = encoder(paths).inputs
     if rank() == 0:
         np.savez(out, seconds=measure.now() - start, features=features)
 
 
 def main(folder: Path) -> None:
     torch.set_num_threads(1)  # The ranks share out the threads of this process.
-    paths, results = find_images(folder)[:COUNT], {}
+    paths = find_images(folder)[:COUNT]
+    results = {}
     for count in (1, 2):
         with tempfile.TemporaryDirectory() as scratch:
-            spawn_ranks(partial(timed, paths, out := Path(scratch, "out.npz")), count, "cpu")
+            out = Path(scratch, "out.npz")
+            spawn_ranks(partial(timed, paths, out), count, "cpu")
             results[count] = dict(np.load(out))
     rows = [
         [

@@ -14,20 +14,22 @@ import numpy as np
 from tabulate import tabulate
 
 from byop_lightning import ClassDiscovery
-from byop_lightning.functional.neighbors import search
+from byop_lightning.clustering.neighbors import search
 from byop_lightning.utils.blocks import blocks
 from byop_lightning.utils.hardware import choose_device, describe
 from experiments.benchmarks import measure
 from experiments.pools.large import large_split, smallest_classes
 from experiments.pools.splits import SETS
 
-SIZES, CHECKED = (100_000, 1_000_000), 500
+SIZES = (100_000, 1_000_000)
+CHECKED = 500
 
 
 def recall(model: ClassDiscovery) -> float:
     """Return the share of some rows' true neighbours that the fit has found."""
     fit = model._first
-    queries, count = fit.reference.whitened_rows(fit.rows[:CHECKED]), fit.nearest.shape[1]
+    queries = fit.reference.whitened_rows(fit.rows[:CHECKED])
+    count = fit.nearest.shape[1]
     best = [
         search(fit.reference.whitened_rows(fit.rows[x]), count + 1, queries)[1]
         for x in blocks(len(fit.rows))
@@ -43,9 +45,14 @@ def run(file: Path, size: int) -> list[object]:
     ClassDiscovery().fit(split.features[:2000])  # Loads the libraries.
     model = ClassDiscovery()
     seconds = measure.seconds(lambda: model.fit(split.features, split.given))
-    peak, scores = measure.take_peak_gigabytes(), split.score(model.labels_)
+    peak = measure.take_peak_gigabytes()
+    scores = split.score(model.labels_)
     return [
-        *(file.stem, size, seconds, peak, f"{recall(model):.0%}"),
+        file.stem,
+        size,
+        seconds,
+        peak,
+        f"{recall(model):.0%}",
         f"{100 * scores['all']:.1f} ({100 * scores['macro']:.1f})",
         f"{model.num_novel_} of {split.num_classes - split.num_known}",
         sum(score >= 0.5 for score in smallest_classes(split, model.labels_)),

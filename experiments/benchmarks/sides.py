@@ -20,11 +20,14 @@ from byop_lightning.utils.hardware import choose_device, describe
 from experiments.benchmarks import measure
 from experiments.pools.splits import split_classes
 
-SIDES, SEEDS, TIMED = (112, 154, 224), range(6), 128
+SIDES = (112, 154, 224)
+SEEDS = range(6)
+TIMED = 128
 
 
 def accuracy(paths: list[Path], side: int) -> str:
-    features, classes = embed(paths, side=side), np.array([each.parent.name for each in paths])
+    features = embed(paths, side=side)
+    classes = np.array([each.parent.name for each in paths])
     splits = [split_classes(features, classes, seed) for seed in SEEDS]
     scores = [x.score(ClassDiscovery().fit_predict(x.features, x.given)) for x in splits]
     return "{:.1f} ({:.1f})".format(*np.mean([[x["all"], x["macro"]] for x in scores], 0) * 100)

@@ -17,9 +17,9 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from tabulate import tabulate
 
 from byop_lightning.config.composing import compose
-from byop_lightning.runs.plan import Plan
-from byop_lightning.runs.preparation import embed_data, plan_run
-from byop_lightning.runs.stages import make_trainer
+from byop_lightning.runner.plan import Plan
+from byop_lightning.runner.preparation import embed_data, plan_run
+from byop_lightning.runner.stages import make_trainer
 from byop_lightning.training.monitor import Monitor
 from byop_lightning.training.runtime import StageProgress
 from byop_lightning.utils.allocator import keep_freed_memory
@@ -73,11 +73,13 @@ def floor_of(plan: Plan) -> tuple[Work, str]:
 
 
 def plain_of(plan: Plan) -> Work:
-    backbone, heads = plan.backbone(), plan.config["heads"]
+    backbone = plan.backbone()
+    heads = plan.config["heads"]
     shape = backbone.feature_dim, heads["hidden_dim"], heads["projection_dim"]
     model = PlainUNO(copy.deepcopy(backbone.stages), *shape).to(plan.device)
     size = plan.config["batch_size"]
-    images, labels = plan.data.inputs[:size].cpu(), torch.arange(size) % 10 - 5
+    images = plan.data.inputs[:size].cpu()
+    labels = torch.arange(size) % 10 - 5
     return lambda: model.step(images, labels)
 
 
@@ -85,7 +87,9 @@ class Stopwatch(Callback):
     """Times the Trainer's steps part by part, and runs each rival once between any two."""
 
     def __init__(self, rivals: dict[str, Work]) -> None:
-        self.rivals, self.times, self.parts = rivals, defaultdict(list), defaultdict(list)
+        self.rivals = rivals
+        self.times = defaultdict(list)
+        self.parts = defaultdict(list)
         self.peaks: dict[str, float] = {}
         self._step_began = self._part_began = measure.now()
 
@@ -125,7 +129,8 @@ class Stopwatch(Callback):
 
 
 def compare(recipe: str, overrides: list[str], steps: int) -> None:
-    rows, parts = [], defaultdict(list)
+    rows = []
+    parts = defaultdict(list)
     floor, form = floor_of(make_plan(recipe, "uno_byop", overrides, steps))
     for experiment in ("uno_byop", "comex_byop"):
         plan = make_plan(recipe, experiment, overrides, steps)
@@ -155,8 +160,10 @@ def compare(recipe: str, overrides: list[str], steps: int) -> None:
 
 def compare_augmentation(overrides: list[str]) -> None:
     plan = make_plan("paper", "uno_byop", overrides, steps=1)
-    views, images = plan.batching("discovery").views, plan.data.inputs[:256]
-    on_device, random = images.to(plan.device), np.random.default_rng(0)
+    views = plan.batching("discovery").views
+    images = plan.data.inputs[:256]
+    on_device = images.to(plan.device)
+    random = np.random.default_rng(0)
 
     def batched() -> None:
         views(on_device, np.arange(256), random.random((2, 256, views.noise_width), np.float32))
@@ -177,7 +184,8 @@ def main() -> None:
     parser.add_argument("--recipes", nargs="+", default=["quick", "paper"])
     parser.add_argument("--steps", type=int, help="by default 30, or 8 for paper on a CPU")
     parser.add_argument("overrides", nargs="*")
-    arguments, device = parser.parse_args(), choose_device()
+    arguments = parser.parse_args()
+    device = choose_device()
     quiet_lightning()
     keep_freed_memory()
     print(f"{describe(device)}, torch {torch.__version__}")

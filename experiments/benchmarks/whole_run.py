@@ -15,7 +15,7 @@ import numpy as np
 from tabulate import tabulate
 
 from byop_lightning import ClassDiscovery, embed
-from byop_lightning.outputs.tables import read_assignments, write_csv
+from byop_lightning.project.outputs.tables import read_assignments, write_csv
 from byop_lightning.utils.hardware import choose_device, describe
 from experiments.benchmarks import measure
 from experiments.pools.splits import Split, split_classes
@@ -25,7 +25,7 @@ START_UP = """
 from byop_lightning.cli.main import exit_code_of
 
 def start():
-    import byop_lightning.runs.pipeline
+    import byop_lightning.runner.pipeline
     byop_lightning.PretrainedBackbone("facebook/dinov2-small")
 
 exit_code_of(start)
@@ -34,14 +34,16 @@ exit_code_of(start)
 
 def command(*arguments: str) -> list[float]:
     """Run Python, and return its seconds and its peak gigabytes."""
-    start, process = measure.now(), subprocess.Popen([sys.executable, *arguments])
+    start = measure.now()
+    process = subprocess.Popen([sys.executable, *arguments])
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
     return [measure.now() - start, usage.ru_maxrss * 1024 / 1e9]
 
 
 def accuracy(run: Path, paths: list[Path], split: Split) -> str:
-    labels, rows = split.given.copy(), {str(path): row for row, path in enumerate(paths)}
+    labels = split.given.copy()
+    rows = {str(path): row for row, path in enumerate(paths)}
     for each in read_assignments(run / "assignments.csv"):
         is_known = each.cluster is None
         label = int(each.known_class) if is_known else split.num_known + each.cluster
@@ -64,7 +66,8 @@ def main(folder: Path, work: Path, is_cached: bool) -> None:
     for name in ["The command", "The command again, on cached features"][is_cached:]:
         measured = command("-m", "byop_lightning", "data=table", *settings)
         table.append([name, *measured, accuracy(work / "run", paths, split)])
-    features, model = embed(paths, cache_dir=work), ClassDiscovery()
+    features = embed(paths, cache_dir=work)
+    model = ClassDiscovery()
     table.append(
         ["`ClassDiscovery` alone", measure.seconds(lambda: model.fit(features, split.given))]
     )

@@ -14,13 +14,15 @@ from sklearn.metrics import roc_auc_score
 
 from byop_lightning import ClassDiscovery
 from byop_lightning.clustering.inputs import unit_rows
-from byop_lightning.functional.neighbors import search
-from byop_lightning.runs.environment import source_commit
+from byop_lightning.clustering.neighbors import search
+from byop_lightning.runner.environment import source_commit
 from experiments.pools.peers import PEERS
 from experiments.pools.splits import SETS, Split, split_of
 from experiments.record import RESULTS
 
-FILE, OURS, SEEDS = RESULTS / "pools.json", "ClassDiscovery", range(6)
+FILE = RESULTS / "pools.json"
+OURS = "ClassDiscovery"
+SEEDS = range(6)
 Scores = dict[str, float]
 
 
@@ -37,7 +39,8 @@ def ours(split: Split) -> Scores:
     if "known" not in scores:
         return scores
     pool = split.given < 0
-    hits, confidence = split.hits(model.labels_)[pool], model.confidence_[pool]
+    hits = split.hits(model.labels_)[pool]
+    confidence = model.confidence_[pool]
     is_named = np.isin(model.labels_[pool], range(split.num_known))
     return scores | {
         "calibration_error": calibration_error(hits[is_named], confidence[is_named]),
@@ -60,11 +63,9 @@ def unseen_kinds(split: Split, seed: int) -> Scores:
         split.truth, random.permutation(split.num_classes)[: split.num_classes // 4]
     )
     is_later = is_unseen | (random.random(len(is_unseen)) < 0.2)
-    fitted, later, is_unseen = (
-        split.of_rows(~is_later),
-        split.features[is_later],
-        is_unseen[is_later],
-    )
+    fitted = split.of_rows(~is_later)
+    later = split.features[is_later]
+    is_unseen = is_unseen[is_later]
     model = ClassDiscovery().fit(fitted.features, fitted.given)
     is_flagged = model.predict(later) < 0
     similarity = search(unit_rows(fitted.features), 1, unit_rows(later))[1][:, 0]

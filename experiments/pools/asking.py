@@ -15,20 +15,23 @@ from matplotlib.ticker import PercentFormatter
 from sklearn.linear_model import LogisticRegression
 
 from byop_lightning import ClassDiscovery
-from byop_lightning.functional.neighbors import centered
-from byop_lightning.outputs.figures import BLUE, add_axes, new_figure
-from byop_lightning.runs.environment import source_commit
+from byop_lightning.clustering.neighbors import centered
+from byop_lightning.project.outputs.figures import BLUE, add_axes, new_figure
+from byop_lightning.runner.environment import source_commit
 from experiments.pools.splits import SETS, Split, split_of
 from experiments.record import RESULTS
 
-FILE, FIGURE = RESULTS / "asking.json", RESULTS.parents[1] / "docs/images/asking.png"
+FILE = RESULTS / "asking.json"
+FIGURE = RESULTS.parents[1] / "docs/images/asking.png"
 ANSWERS_PER_CLASS = np.arange(1, 11) / 2
-OURS, RANDOM = "Suggested questions", "Random questions, linear probe"
+OURS = "Suggested questions"
+RANDOM = "Random questions, linear probe"
 
 
 def suggested(split: Split, seed: int) -> Iterator[np.ndarray]:
     """Yield each row's class after each round of questions."""
-    given, model = split.given.copy(), ClassDiscovery(warm_start=True)
+    given = split.given.copy()
+    model = ClassDiscovery(warm_start=True)
     model.fit(split.features, given).set_params(num_novel=0)
     for count in _rounds(split):
         rows = model.fit(split.features, given).suggest(count)
@@ -37,11 +40,9 @@ def suggested(split: Split, seed: int) -> Iterator[np.ndarray]:
 
 
 def at_random(split: Split, seed: int) -> Iterator[np.ndarray]:
-    given, points, random = (
-        split.given.copy(),
-        centered(split.features),
-        np.random.default_rng(seed),
-    )
+    given = split.given.copy()
+    points = centered(split.features)
+    random = np.random.default_rng(seed)
     for count in _rounds(split):
         rows = random.choice(np.flatnonzero(given < 0), count, replace=False)
         given[rows] = split.truth[rows]
@@ -57,7 +58,8 @@ def curve(
     strategy: Callable[[Split, int], Iterator[np.ndarray]], split: Split, seed: int
 ) -> list[list[float]]:
     """Return the accuracy and its class average after each round."""
-    truth, points = split.truth[split.given < 0], []
+    truth = split.truth[split.given < 0]
+    points = []
     for classes in strategy(split, seed):
         hits = classes[split.given < 0] == truth
         macro = np.mean([hits[truth == each].mean() for each in set(truth)])

@@ -12,17 +12,22 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
-from byop_lightning.answers.check import estimate
+from byop_lightning.project.check import estimate
 from experiments.pools.asking import suggested
 from experiments.pools.splits import SETS, split_of
 
-CHECKS, SAMPLE, LARGEST = 200, 300, 10
+CHECKS = 200
+SAMPLE = 300
+LARGEST = 10
 
 
 def coverage(guesses: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """Return how often the intervals hold the accuracy, and then each of the largest shares."""
-    random, shares, hits = np.random.default_rng(0), np.bincount(truth) / len(truth), []
-    largest, sizes = np.argsort(-shares)[:LARGEST], np.bincount(guesses, minlength=len(shares))
+    random = np.random.default_rng(0)
+    shares = np.bincount(truth) / len(truth)
+    hits = []
+    largest = np.argsort(-shares)[:LARGEST]
+    sizes = np.bincount(guesses, minlength=len(shares))
     for _ in range(CHECKS):
         rows = random.choice(len(truth), SAMPLE, replace=False)
         found = estimate(sizes, guesses[rows], truth[rows])
@@ -36,7 +41,8 @@ def main(folder: Path) -> None:
     rows = []
     for name in SETS:
         split = split_of(folder / f"{name}.npz", seed=0)
-        guesses, pool = next(itertools.islice(suggested(split, 0), 1, None)), split.given < 0
+        guesses = next(itertools.islice(suggested(split, 0), 1, None))
+        pool = split.given < 0
         accuracy, *shares = coverage(guesses[pool], split.truth[pool])
         rows.append([name.title(), accuracy, np.mean(shares), min(shares)])
     headers = ["Set", "Accuracy", "Ten largest shares, mean", "The worst of them"]

@@ -24,7 +24,8 @@ def large_split(file: Path, total: int, seed: int = 0) -> Split:
     A class is a Gaussian around its real mean. Its covariance is half its own real one, and half
     that within all classes, since a few dozen images span only a few dozen directions.
     """
-    real, random = split_of(file, seed), np.random.default_rng(seed)
+    real = split_of(file, seed)
+    random = np.random.default_rng(seed)
     classes = range(real.num_classes)
     means = np.array([real.features[real.truth == each].mean(axis=0) for each in classes])
     residuals = real.features - means[real.truth]
@@ -33,9 +34,11 @@ def large_split(file: Path, total: int, seed: int = 0) -> Split:
     truth = random.permutation(
         np.repeat(classes, random.permutation(tail_sizes(len(means), total)))
     )
-    features, given = np.empty((total, means.shape[1]), np.float32), np.full(total, -1)
+    features = np.empty((total, means.shape[1]), np.float32)
+    given = np.full(total, -1)
     for each in classes:
-        rows, own = np.flatnonzero(truth == each), residuals[real.truth == each]
+        rows = np.flatnonzero(truth == each)
+        own = residuals[real.truth == each]
         factors = np.r_[shared, own / np.float32(np.sqrt(2 * (len(own) - 1)))]
         for part in blocks(len(rows)):
             noise = random.standard_normal((len(rows[part]), len(factors)), np.float32)
@@ -47,7 +50,9 @@ def large_split(file: Path, total: int, seed: int = 0) -> Split:
 
 def smallest_classes(split: Split, labels: np.ndarray, count: int = 10) -> list[float]:
     """Return the F1 score of the `count` smallest classes that have no labels, smallest first."""
-    sizes, hits, scores = np.bincount(split.truth), split.hits(labels), []
+    sizes = np.bincount(split.truth)
+    hits = split.hits(labels)
+    scores = []
     for each in split.num_known + np.argsort(sizes[split.num_known :], kind="stable")[:count]:
         found = labels[hits & (split.truth == each)]
         cluster = (labels == found[0]).sum() if len(found) else 0

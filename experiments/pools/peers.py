@@ -10,7 +10,7 @@ from sklearn.cluster import HDBSCAN, AgglomerativeClustering, KMeans, kmeans_plu
 from sklearn.preprocessing import normalize
 
 from byop_lightning.clustering.graph import one_hot
-from byop_lightning.functional.neighbors import centered, search
+from byop_lightning.clustering.neighbors import centered, search
 from experiments.pools.splits import Split
 
 LEAST_SHARE_OF_LABELS = 0.2
@@ -23,7 +23,8 @@ def k_means(split: Split, seed: int) -> np.ndarray:
 
 def semi_supervised_k_means(split: Split, seed: int) -> np.ndarray:
     """Hold labelled rows to their classes' centres, as in GCD (Vaze et al., CVPR 2022)."""
-    points, given = centered(split.features), split.given
+    points = centered(split.features)
+    given = split.given
     starts = kmeans_plusplus(points[given < 0], split.num_classes, random_state=seed)[0]
     known = normalize(one_hot(given).T @ points)
     # New classes start from the seeds that lie furthest from the known ones.
@@ -59,7 +60,8 @@ def evoc(split: Split, seed: int | None) -> np.ndarray:
 
 def _named(split: Split, clusters: np.ndarray) -> np.ndarray:
     """Give noise its nearest cluster, and name the clusters with a fifth of a class's labels."""
-    if (is_noise := clusters < 0).any():
+    is_noise = clusters < 0
+    if is_noise.any():
         points = centered(split.features)
         nearest = search(points[~is_noise], 1, points[is_noise])[0][:, 0]
         clusters[is_noise] = clusters[~is_noise][nearest]

@@ -17,31 +17,30 @@ from experiments.benchmarks import measure
 from experiments.pools.large import large_split
 from experiments.pools.splits import Split, split_of
 
-QUESTIONS, ROUNDS = 60, 5
+QUESTIONS = 60
+ROUNDS = 5
 
 
 def warm_seconds(model: ClassDiscovery, split: Split) -> float:
-    given, rows, times = (
-        split.given.copy(),
-        model.fit(split.features, split.given).suggest(QUESTIONS),
-        [],
-    )
+    given = split.given.copy()
+    rows = model.fit(split.features, split.given).suggest(QUESTIONS)
+    times = []
     for _ in range(ROUNDS):
-        given[rows], start = split.truth[rows], measure.now()
+        given[rows] = split.truth[rows]
+        start = measure.now()
         rows = model.fit(split.features, given).suggest(QUESTIONS)
         times.append(measure.now() - start)
     return statistics.median(times)
 
 
 def main(folder: Path, sizes: list[int]) -> None:
-    plankton, rows = split_of(folder / "plankton.npz", seed=0), []
+    plankton = split_of(folder / "plankton.npz", seed=0)
+    rows = []
     ClassDiscovery().fit(plankton.features[:1000], plankton.given[:1000])  # Loads the libraries.
     for size in sizes:
-        split, model, start = (
-            large_split(folder / "plankton.npz", size) if size else plankton,
-            ClassDiscovery(warm_start=True),
-            measure.now(),
-        )
+        split = large_split(folder / "plankton.npz", size) if size else plankton
+        model = ClassDiscovery(warm_start=True)
+        start = measure.now()
         model.fit(split.features, split.given)
         first = measure.now() - start
         warm = [warm_seconds(model.set_params(num_novel=count), split) for count in ("auto", 0)]

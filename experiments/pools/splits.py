@@ -32,7 +32,8 @@ class Split:
 
     def hits(self, labels: np.ndarray) -> np.ndarray:
         """Mark the right `labels`. A known class needs its own, and a cluster is one new class."""
-        split, counts = self.num_known, np.zeros((labels.max() + 1, self.truth.max() + 1))
+        split = self.num_known
+        counts = np.zeros((labels.max() + 1, self.truth.max() + 1))
         np.add.at(counts, (labels[labels >= 0], self.truth[labels >= 0]), 1)
         clusters, classes = linear_sum_assignment(counts[split:, split:], maximize=True)
         meaning = np.r_[:split, np.full(len(counts) + 1, -1)]
@@ -41,12 +42,14 @@ class Split:
 
     def score(self, labels: np.ndarray) -> dict[str, float]:
         """Return the pool's accuracy, its mean over classes, and that on its known images."""
-        hits, truth = self.hits(labels)[self.given < 0], self.truth[self.given < 0]
+        hits = self.hits(labels)[self.given < 0]
+        truth = self.truth[self.given < 0]
         scores = {
             "all": hits.mean(),
             "macro": np.mean([hits[truth == c].mean() for c in set(truth)]),
         }
-        if (is_known := truth < self.num_known).any():
+        is_known = truth < self.num_known
+        if is_known.any():
             scores["known"] = hits[is_known].mean()
         return scores
 
@@ -68,7 +71,8 @@ def split_classes(
     names, classes = np.unique(classes, return_inverse=True)
     random = np.random.default_rng(seed)
     known, novel = map(np.sort, np.split(random.permutation(len(names)), [len(names) // 2]))
-    truth, given = np.argsort(np.r_[known, novel])[classes], np.full(len(classes), -1)
+    truth = np.argsort(np.r_[known, novel])[classes]
+    given = np.full(len(classes), -1)
     for label in range(len(known)):
         members = random.permutation(np.flatnonzero(truth == label))
         given[members[: np.clip(len(members) // 2, 1, MOST_LABELS)]] = label

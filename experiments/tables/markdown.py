@@ -17,10 +17,9 @@ def with_source(text: str, commands: Iterable[str]) -> str:
     records = [record for command in commands for record in records_of(command)]
     if not records:
         return text
-    seeds, precisions, machines = (
-        sorted({str(record[key]) for record in records})
-        for key in ("seed", "precision", "hardware")
-    )
+    seeds = sorted({str(record["seed"]) for record in records})
+    precisions = sorted({str(record["precision"]) for record in records})
+    machines = sorted({str(record["hardware"]) for record in records})
     noun = "Seeds" if len(seeds) > 1 else "Seed"
     source = f"{noun} {', '.join(seeds)}, in {' or '.join(precisions)}, on {'; '.join(machines)}."
     return f"{text}\n\n{source}"

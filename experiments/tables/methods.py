@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from byop_lightning.config.overrides import jobs
-from byop_lightning.outputs.summary import Group, paper_scores
+from byop_lightning.runner.summary import Group, paper_scores
 from experiments.lookup import runs_of
 from experiments.record import read_records
 from experiments.tables.markdown import NOT_RUN, table, with_source
@@ -45,7 +45,8 @@ def _each_seed(runs: Group, key: str = "traditional/novel") -> str:
 def headline() -> str:
     names = ("uno", "uno_byop", "comex", "comex_byop")
     commands = [f"data=cifar10 ir=10 recipe=quick experiment={name}" for name in names]
-    columns, rows = TRADITIONAL | {"Base classes": "aware/base", "Prior error": "prior/tv"}, []
+    columns = TRADITIONAL | {"Base classes": "aware/base", "Prior error": "prior/tv"}
+    rows = []
     for name, runs in zip(names, map(runs_of, commands), strict=True):
         cells = [_cell(runs, key) for key in columns.values()]
         rows.append([f"`{name}`", _each_seed(runs), *cells])
@@ -53,7 +54,9 @@ def headline() -> str:
 
 
 def comparison(data: str, recipe: str, *ratios: str) -> str:
-    columns, rows, commands = TRADITIONAL | ON_TEST, [], []
+    columns = TRADITIONAL | ON_TEST
+    rows = []
+    commands = []
     for ir in ratios:
         for method in METHODS:
             commands.append(f"data={data} recipe={recipe} ir={ir} experiment={method}")
@@ -98,10 +101,12 @@ def ablation(recipe: str) -> str:
 
 
 def adjustment(recipe: str) -> str:
-    settings, rows = _breakdown(recipe)[-2:], []
+    settings = _breakdown(recipe)[-2:]
+    rows = []
     for part in ("test_base", "test_novel"):
         for row, command, paper in settings:
-            runs, (title, key) = runs_of(command), PARTS[part]
+            runs = runs_of(command)
+            (title, key) = PARTS[part]
             ending = "_adjusted" if row["logit_adjustment"] == "yes" else ""
             cells = _each_seed(runs, key + ending), *_by_shots(runs, part, paper, ending)
             rows.append([title, row["logit_adjustment"], *cells])
@@ -123,9 +128,11 @@ def sweep(name: str, *keys: str) -> str:
     """The jobs of sweeps/`name`.txt, pooled over seeds and named by `keys`."""
     words = shlex.split((EXPERIMENTS / "sweeps" / f"{name}.txt").read_text(), comments=True)
     grid = jobs([word for word in words if not word.startswith("seed=")])
-    columns, rows = TRADITIONAL | {"Prior error": "prior/tv"}, []
+    columns = TRADITIONAL | {"Prior error": "prior/tv"}
+    rows = []
     for job in grid:
-        runs, values = runs_of(" ".join(job)), dict(each.split("=") for each in job)
+        runs = runs_of(" ".join(job))
+        values = dict(each.split("=") for each in job)
         cells = [_cell(runs, key) for key in columns.values()]
         rows.append([*(values[key] for key in keys), _each_seed(runs), *cells])
     header = [*(f"`{key}`" for key in keys), "Each seed", *columns]

@@ -92,7 +92,8 @@ def checks() -> str:
 
 
 def answers() -> str:
-    results, rounds = json.loads(asking.FILE.read_text()), asking.ANSWERS_PER_CLASS.tolist()
+    results = json.loads(asking.FILE.read_text())
+    rounds = asking.ANSWERS_PER_CLASS.tolist()
     columns = {
         f"{name.title()}, {title}": 100 * np.mean(results[name][strategy][SEEDS[seeds]], axis=0)
         for name in SETS

@@ -2,13 +2,14 @@
 
 import json
 
-from byop_lightning.outputs.summary import Group
+from byop_lightning.runner.summary import Group
 from experiments import splits
 from experiments.lookup import records_of, runs_of
 from experiments.record import BASELINES
 from experiments.tables.markdown import NOT_RUN, table, with_source
 
-NOVEL, KNOWN = "traditional/novel_final", "traditional/known_final"
+NOVEL = "traditional/novel_final"
+KNOWN = "traditional/known_final"
 SCORES = (NOVEL, f"{NOVEL}_macro")
 CLASSIC = ("k-means", "spectral")
 
@@ -37,7 +38,9 @@ def _lead(ours: Group, rivals: list[Group]) -> str:
 
 
 def comparison() -> str:
-    rows, planned, columns = [], splits.commands(), [*CLASSIC, *splits.RULES]
+    rows = []
+    planned = splits.commands()
+    columns = [*CLASSIC, *splits.RULES]
     for title, split in (splits.TUNED | splits.FROZEN_HELD_OUT | splits.DIGITS).items():
         commands = {name: f"{split} {rule}" for name, rule in splits.RULES.items()}
         runs = {name: runs_of(each) for name, each in commands.items() if each in planned}
@@ -51,7 +54,8 @@ def comparison() -> str:
 
 
 def counts() -> str:
-    rows, commands = [], []
+    rows = []
+    commands = []
     for title, split in splits.COUNTED.items():
         given, estimated = (f"{split} experiment=adaptive{end}" for end in ("", " num_novel=auto"))
         true = "".join(str(record["num_clusters"]) for record in records_of(given)[:1])

@@ -39,7 +39,8 @@ def exit_code_of(command: Callable[[], object]) -> int:
 def read_pairs(
     arguments: Sequence[str], required: Sequence[str], optional: Sequence[str] = ()
 ) -> dict[str, str]:
-    pairs, known = {}, [*required, *optional]
+    pairs = {}
+    known = [*required, *optional]
     for argument in arguments:
         key, _, value = argument.partition("=")
         require(key in known, f"Unknown argument {argument}. Use {'=, '.join(known)}=.")

@@ -105,7 +105,7 @@ def _publish(arguments: Sequence[str]) -> None:
 
     import wandb
 
-    from byop_lightning.outputs.wandb_log import has_key
+    from byop_lightning.runner.wandb_log import has_key
 
     workspace = build_workspace(pairs["entity"], pairs.get("project", "byop-lightning"))
     require(

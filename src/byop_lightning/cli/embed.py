@@ -41,14 +41,18 @@ def _embed(arguments: Sequence[str]) -> None:
     model = {"name": name, "side": side, "crop": read_flag(pairs, "model.crop", False)}
     check_values(pairs | {"model": model, "devices": devices, "overwrite": False})
 
-    from byop_lightning.runs.embedding import embed_folder
-    from byop_lightning.runs.launch import is_torchrun
-    from byop_lightning.runs.ranks import joined, spawn_ranks
+    from byop_lightning.runner.embedding import embed_folder
+    from byop_lightning.runner.ranks import joined, spawn_ranks
+    from byop_lightning.utils.ranks import is_torchrun
 
     work = partial(
         embed_folder,
-        *(absolute(pairs["images"]), absolute(pairs["out"]), model),
-        *(pairs.get("cache_dir"), pairs["accelerator"], pairs["precision"]),
+        absolute(pairs["images"]),
+        absolute(pairs["out"]),
+        model,
+        pairs.get("cache_dir"),
+        pairs["accelerator"],
+        pairs["precision"],
         overwrite=bool(read_flag(pairs, "overwrite")),
     )
     if is_torchrun():

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 
 from byop_lightning.cli.console import exit_code_of, read_flag, read_pairs
-from byop_lightning.runs.folder import RunFolder
+from byop_lightning.project.folder import RunFolder
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.ownership import run_that_owns
 from byop_lightning.utils.storage import absolute, check_writable
@@ -27,8 +27,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _export(arguments: Sequence[str]) -> None:
     pairs = read_pairs(arguments, ["run", "format", "out"], ["guessed", "links", "trust"])
-    kind, out = pairs["format"], absolute(pairs["out"])
-    guessed, links = read_flag(pairs, "guessed", True), read_flag(pairs, "links", False)
+    kind = pairs["format"]
+    out = absolute(pairs["out"])
+    guessed = read_flag(pairs, "guessed", True)
+    links = read_flag(pairs, "links", False)
     require(kind in FORMATS, f"format must be {', '.join(FORMATS)}, not {kind}.")
     makes_folder = kind in ("folders", "fiftyone")
     require(makes_folder or not links, f"links=true has no meaning with format={kind}.")
@@ -37,8 +39,8 @@ def _export(arguments: Sequence[str]) -> None:
     require(not run_that_owns(out), f"{out} belongs to a run. Choose another out.")
     check_writable(out.parent, "out")
 
-    from byop_lightning.runs.exporting import export_dataset
-    from byop_lightning.runs.reviewed import ReviewedRun
+    from byop_lightning.runner.exporting import export_dataset
+    from byop_lightning.runner.reviewed import ReviewedRun
 
     run = ReviewedRun.open(RunFolder(absolute(pairs["run"])), pairs.get("trust"))
     export_dataset(run, kind, out, bool(guessed), bool(links))

@@ -25,15 +25,18 @@ from byop_lightning.cli.console import exit_code_of
 from byop_lightning.config.composing import for_composing
 from byop_lightning.config.hydra_state import own_hydra
 from byop_lightning.config.overrides import CONF, is_for_hydra, key_of
-from byop_lightning.runs.job import Job
-from byop_lightning.runs.launch import is_torchrun, launch
+from byop_lightning.runner.job import Job
+from byop_lightning.runner.launch import launch
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.interrupts import SIGNALS, Interrupted
+from byop_lightning.utils.ranks import is_torchrun
 
 log = logging.getLogger(__name__)
 # A job names and fills its own folder, so Hydra must make none and write nothing.
 _FIXED = (
-    *("hydra.sweep.subdir=.", "hydra.output_subdir=null", "hydra.job.chdir=false"),
+    "hydra.sweep.subdir=.",
+    "hydra.output_subdir=null",
+    "hydra.job.chdir=false",
     "hydra/job_logging=none",
 )
 
@@ -70,7 +73,8 @@ def run_jobs(
         task = _Task(due, side_by_side=min(size, len(due)) if is_crowded else 1)
         context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks(config))
         launcher = Plugins.instance().instantiate_launcher(context, task, config)
-        if logs := config.hydra.launcher.get("submitit_folder"):
+        logs = config.hydra.launcher.get("submitit_folder")
+        if logs:
             log.info("Submitting %d jobs. Their output goes to %s", len(due), Path(logs).parent)
         context.callbacks.on_multirun_start(config=config, config_name="config")
         try:

@@ -71,13 +71,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(parsed: argparse.Namespace) -> None:
-    overrides, config_dir = parsed.overrides, parsed.config_dir
+    overrides = parsed.overrides
+    config_dir = parsed.config_dir
     resumed, run_dir, sweep_dir = (
         _folder(value) if (value := take(overrides, key)) else None
         for key in ("resume", "hydra.run.dir", "hydra.sweep.dir")
     )
     if resumed:
-        from byop_lightning.runs.resume import resume
+        from byop_lightning.runner.resume import resume
 
         require(not (parsed.multirun or run_dir), "resume= takes one run, in its own folder.")
         trust = take(overrides, "trust")
@@ -94,8 +95,8 @@ def _dispatch(parsed: argparse.Namespace) -> None:
         require(not run_dir, "A sweep's folder is hydra.sweep.dir, not hydra.run.dir.")
         sweep(overrides, sweep_dir, config_dir)
     else:
-        from byop_lightning.runs.job import Job
-        from byop_lightning.runs.launch import launch
+        from byop_lightning.runner.job import Job
+        from byop_lightning.runner.launch import launch
 
         require(not sweep_dir, "hydra.sweep.dir needs -m. A single run's folder is hydra.run.dir.")
         launch(Job.of(overrides, run_dir, config_dir))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from byop_lightning.cli.console import exit_code_of, read_flag, read_pairs
-from byop_lightning.runs.folder import RunFolder
+from byop_lightning.project.folder import RunFolder
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.ownership import holds_run, run_that_owns
 from byop_lightning.utils.storage import absolute, check_writable
@@ -32,13 +32,14 @@ def _predict(arguments: Sequence[str]) -> None:
     passed_on = ["trust", "accelerator", "cache_dir"]
     arguments = [re.sub("^features=", "images=", each) for each in arguments]
     pairs = read_pairs(arguments, ["run", "images", "out"], ["open_pool", "overwrite", *passed_on])
-    open_pool, overwrite = read_flag(pairs, "open_pool"), read_flag(pairs, "overwrite")
+    open_pool = read_flag(pairs, "open_pool")
+    overwrite = read_flag(pairs, "overwrite")
     out = absolute(pairs["out"])
     _check_out(out, absolute(pairs["run"]), bool(overwrite))
 
-    from byop_lightning.outputs.scores import counts_text
-    from byop_lightning.outputs.tables import write_assignments
-    from byop_lightning.runs.inference import predict_images
+    from byop_lightning.project.outputs.scores import counts_text
+    from byop_lightning.project.outputs.tables import write_assignments
+    from byop_lightning.runner.inference import predict_images
 
     options = {key: pairs.get(key) for key in passed_on}
     rows = predict_images(pairs["run"], pairs["images"], open_pool=open_pool, **options)

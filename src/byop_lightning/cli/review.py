@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from byop_lightning.cli.console import exit_code_of, read_flag, read_pairs
-from byop_lightning.runs.folder import RunFolder
+from byop_lightning.project.folder import RunFolder
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.interrupts import Interrupted, raise_on_signals
 from byop_lightning.utils.storage import absolute
 
 if TYPE_CHECKING:
-    from byop_lightning.runs.reviewed import ReviewedRun
+    from byop_lightning.runner.reviewed import ReviewedRun
 
 log = logging.getLogger(__name__)
 
@@ -34,13 +34,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _review(arguments: Sequence[str]) -> None:
     pairs = read_pairs(arguments, ["run"], ["answers", "port", "browser", "trust"])
-    port, opens_browser = pairs.get("port", "0"), read_flag(pairs, "browser", sys.stdout.isatty())
+    port = pairs.get("port", "0")
+    opens_browser = read_flag(pairs, "browser", sys.stdout.isatty())
     require(port.isdecimal() and int(port) < 2**16, f"port must be up to 65535, not {port}.")
     folder = RunFolder(absolute(pairs["run"]))
     folder.read_config()
 
-    from byop_lightning.answers.table import read_answers
-    from byop_lightning.runs.reviewed import ReviewedRun
+    from byop_lightning.project.table import read_answers
+    from byop_lightning.runner.reviewed import ReviewedRun
 
     with folder.locked():
         run = ReviewedRun.open(folder, pairs.get("trust"))
@@ -56,11 +57,12 @@ def _review(arguments: Sequence[str]) -> None:
 
 
 def _show_page(run: "ReviewedRun", port: int, opens_browser: bool) -> None:
-    from byop_lightning.page.server import serve
-    from byop_lightning.page.session import Session
+    from byop_lightning.review.server import serve
+    from byop_lightning.review.session import Session
 
     run.warn_of_missing_images()
-    server, link = serve(session := Session(run), port)
+    session = Session(run)
+    server, link = serve(session, port)
     with contextlib.suppress(Interrupted):
         log.info("Open this link. Ctrl-C ends the review, and every answer is saved at once.")
         print(link, flush=True)

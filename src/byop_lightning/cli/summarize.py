@@ -25,8 +25,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _summarize(arguments: Sequence[str]) -> None:
     pairs = read_pairs(arguments, ["runs"], ["out", "scores"])
 
-    from byop_lightning.outputs.summary_files import MAIN_SCORES, render, table, write_summary
-    from byop_lightning.runs.collect import find_runs, group_runs
+    from byop_lightning.runner.collect import find_runs, group_runs
+    from byop_lightning.runner.summary_files import MAIN_SCORES, render, table, write_summary
 
     groups = group_runs(find_runs(absolute(pairs["runs"])))
     chosen = pairs["scores"].split(",") if "scores" in pairs else []

@@ -11,10 +11,10 @@ from byop_lightning.config.checks import check
 from byop_lightning.config.composing import compose_all
 from byop_lightning.config.effects import effective_settings, ignored_keys
 from byop_lightning.config.overrides import expand, is_for_hydra, jobs, key_of
-from byop_lightning.runs.finished import collapse_of, export_run
-from byop_lightning.runs.folder import folder_for
-from byop_lightning.runs.job import Job
-from byop_lightning.runs.launch import launch
+from byop_lightning.project.folder import folder_for
+from byop_lightning.runner.finished import collapse_of, export_run
+from byop_lightning.runner.job import Job
+from byop_lightning.runner.launch import launch
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.interrupts import Interrupted
 from byop_lightning.utils.ownership import EXPORT
@@ -36,7 +36,8 @@ def sweep(overrides: Sequence[str], parent: Path | None, config_dir: Path | None
 
     due = []
     for each in grid:
-        folder, config = each.job.folder, each.job.config
+        folder = each.job.folder
+        config = each.job.config
         if config["overwrite"] or not folder.is_finished:
             due.append(each)
             continue
@@ -73,12 +74,14 @@ def _distinct_jobs(
 ) -> tuple[list[SweepJob], list[str]]:
     """One job for each distinct result, and the labels of those with a bad setting."""
     alike: dict[str, list[SweepJob]] = {}
-    refused, ignored = [], Counter[str]()
+    refused = []
+    ignored = Counter[str]()
     for overrides in grid:
         composed = compose_all(overrides, config_dir)
         label = " ".join(each for each in overrides if key_of(each) in swept)
         try:
-            check(config := composed.config)
+            config = composed.config
+            check(config)
         except InputError as error:
             log.error("%s: %s", label or "The job", error)
             refused.append(label)
@@ -89,7 +92,8 @@ def _distinct_jobs(
         twins.append(SweepJob(job, overrides, label))
     for key, count in ignored.items():
         log.warning("%s has no effect on %d of the %d jobs.", key, count, len(grid))
-    if repeats := len(grid) - len(refused) - len(alike):
+    repeats = len(grid) - len(refused) - len(alike)
+    if repeats:
         log.info("Left out %d of the %d jobs, which would repeat others.", repeats, len(grid))
 
     def progress(each: SweepJob) -> tuple[bool, bool]:

@@ -11,8 +11,10 @@ from byop_lightning.clustering.count import BUDGET
 from byop_lightning.clustering.graph import Graph, one_hot
 from byop_lightning.clustering.merging import merge_all
 
-LEAST_LABELS, MAJORITY = 2, 0.7
-ABUNDANCE, LEAST_RATIO = (2, 8), (0.96, 0.9)
+LEAST_LABELS = 2
+MAJORITY = 0.7
+ABUNDANCE = (2, 8)
+LEAST_RATIO = (0.96, 0.9)
 """With so many unlabelled points for each label, their mean score must be this share of the
 labels'. A look-alike class scores lower, and only an abundant one needs the benefit of a doubt."""
 
@@ -27,8 +29,10 @@ def claims(points: np.ndarray, graph: Graph, labels: np.ndarray, scores: np.ndar
     tree = merge_all(graph, points)
     parts = tree.cut(tree.count_at(BUDGET))
     table = one_hot(parts).T @ one_hot(labels)
-    owners, num_own = table.argmax(axis=1), table.max(axis=1).toarray()
-    num_pool, own_scores = np.bincount(parts, labels < 0), scores[range(len(parts)), owners[parts]]
+    owners = table.argmax(axis=1)
+    num_own = table.max(axis=1).toarray()
+    num_pool = np.bincount(parts, labels < 0)
+    own_scores = scores[range(len(parts)), owners[parts]]
     of_pool = np.bincount(parts, own_scores * (labels < 0)) / num_pool.clip(1)
     of_labels = np.bincount(parts, own_scores * (labels == owners[parts])) / num_own.clip(1)
     is_alike = of_pool >= of_labels * np.interp(num_pool / num_own.clip(1), ABUNDANCE, LEAST_RATIO)

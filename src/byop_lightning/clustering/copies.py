@@ -6,13 +6,15 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from byop_lightning.functional.cells import Cells
-from byop_lightning.functional.neighbors import search, similarities_to
+from byop_lightning.clustering.ivf import Cells
+from byop_lightning.clustering.neighbors import search, similarities_to
 from byop_lightning.utils.blocks import blocks, by_blocks
 
-NEIGHBORS, MEASURED = 10, 500
+NEIGHBORS = 10
+MEASURED = 500
 """In a large set, the usual distance is measured on so many rows."""
-RADIUS_SHARE, RADIUS_RANGE = 0.08, (1e-6, 0.05)
+RADIUS_SHARE = 0.08
+RADIUS_RANGE = (1e-6, 0.05)
 """A copy lies within this share of the usual distance to a row's tenth neighbour."""
 
 
@@ -28,7 +30,8 @@ def find_copies(features: np.ndarray) -> Copies:
     mixers = np.random.default_rng(0).integers(2**63, size=features.shape[1], dtype=np.uint64) | 1
     hashes = by_blocks(lambda part: features[part].view(np.uint32) @ mixers, len(features))
     _, firsts, places = np.unique(hashes, return_index=True, return_inverse=True)
-    size, radius = len(firsts), RADIUS_RANGE[0]
+    size = len(firsts)
+    radius = RADIUS_RANGE[0]
     if size <= 2 * MEASURED:
         nearest, similarities = search(features[firsts], NEIGHBORS)
         tenth = similarities[:, -1:]
@@ -39,7 +42,8 @@ def find_copies(features: np.ndarray) -> Copies:
         is_near = similarities > 1 - 2 * RADIUS_RANGE[1]
         rows = np.flatnonzero(is_near[:, 0])
         for part in blocks(len(rows)):  # Half precision is too coarse for the radius.
-            own, theirs = features[firsts[rows[part]]], firsts[nearest[rows[part]]].T
+            own = features[firsts[rows[part]]]
+            theirs = firsts[nearest[rows[part]]].T
             similarities[rows[part]] = np.transpose([(own * features[x]).sum(1) for x in theirs])
         tenth = _tenth_similarities(features, firsts)
     if size > 4 * NEIGHBORS:  # With fewer, the tenth neighbour is often of another class.
@@ -55,7 +59,8 @@ def find_copies(features: np.ndarray) -> Copies:
 
 def _tenth_similarities(features: np.ndarray, distinct: np.ndarray) -> np.ndarray:
     """Return some `distinct` rows' similarities to their tenth neighbours, searched exactly."""
-    queries, best = features[distinct[:MEASURED]], np.zeros((MEASURED, 0))
+    queries = features[distinct[:MEASURED]]
+    best = np.zeros((MEASURED, 0))
     for part in blocks(len(distinct)):
         found = search(features[distinct[part]], NEIGHBORS + 1, queries)[1]
         best = np.sort(np.c_[best, found])[:, -NEIGHBORS - 1 :]

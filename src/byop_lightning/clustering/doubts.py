@@ -5,6 +5,7 @@ Axes: N rows, D features, K neighbours.
 
 import numpy as np
 
+from byop_lightning.clustering.neighbors import rank_weights, similarities_to
 from byop_lightning.clustering.ridge import (
     MOST_ANCHORS,
     evenly,
@@ -12,12 +13,12 @@ from byop_lightning.clustering.ridge import (
     left_out_scores,
     scores_of,
 )
-from byop_lightning.functional.neighbors import rank_weights, similarities_to
 from byop_lightning.utils.blocks import mean_of
 
 FENCE = 2.5
 """Junk lies so many interquartile ranges above the upper quartile of the distances."""
-SHARPNESS, LEAST_LEAD = 2, 0.2
+SHARPNESS = 2
+LEAST_LEAD = 0.2
 """A label looks wrong if another class's score is higher by this much."""
 
 
@@ -44,10 +45,12 @@ def suspect_labels(points: np.ndarray, labels: np.ndarray) -> list[tuple[int, in
     Returns:
         The most doubtful first.
     """
-    rows, count = np.flatnonzero(labels >= 0), labels.max() + 1
+    rows = np.flatnonzero(labels >= 0)
+    count = labels.max() + 1
     if count < 2:
         return []
-    points, labels = points[rows], labels[rows]
+    points = points[rows]
+    labels = labels[rows]
     anchors = evenly(labels, MOST_ANCHORS)
     lesson = points[anchors], labels[anchors], count, SHARPNESS
     scores = scores_of(points, points[anchors], fit_ridge(*lesson), SHARPNESS)

@@ -23,8 +23,8 @@ from byop_lightning.clustering.inputs import (
     untensored,
 )
 from byop_lightning.clustering.learner import Guesses
+from byop_lightning.clustering.neighbors import searching_on
 from byop_lightning.clustering.reference import Judgement, Reference
-from byop_lightning.functional.neighbors import searching_on
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.hardware import choose_device
 
@@ -122,14 +122,18 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         self.classes_, given = number_classes(y, len(features))
         self._check_count(given)
         is_junk, barred = number_answers(junk, excluded, self.classes_, given)
-        if not (is_warm := self._is_warm(features)):
+        is_warm = self._is_warm(features)
+        if not is_warm:
             with searching_on(choose_device(self.accelerator)):
                 self._first = first_fit(features, given, *self._settings())
             if self.warm_start:
                 self._first.learner  # noqa: B018  Built now, so that the first refit is quick too.
-            self._first_classes, self._first_settings = self.classes_, self._settings()
-        self._given, self._is_open = given, (given < 0) & ~is_junk
-        reference, self._guesses = self._first.reference, None
+            self._first_classes = self.classes_
+            self._first_settings = self._settings()
+        self._given = given
+        self._is_open = (given < 0) & ~is_junk
+        reference = self._first.reference
+        self._guesses = None
         if is_warm or self.num_novel == 0 or is_junk.any() or barred:
             reference, self._guesses = revise(
                 self._first, given, self._renumbered(), is_junk, barred
@@ -185,7 +189,8 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         return self._judge(X).novelty
 
     def _check_settings(self) -> None:
-        count, granularity = self.num_novel, self.granularity
+        count = self.num_novel
+        granularity = self.granularity
         require(
             count == "auto" or (isinstance(count, Integral) and int(count) >= 0),
             f'num_novel must be "auto" or a whole number from 0 up, not {count!r}.',
@@ -217,7 +222,8 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         return unit_rows(features)
 
     def _check_count(self, given: np.ndarray) -> None:
-        count, size = self.num_novel, (given < 0).sum()
+        count = self.num_novel
+        size = (given < 0).sum()
         require(count != 0 or len(self.classes_), "num_novel=0 needs classes in y. Give some.")
         require(
             count == "auto" or count <= size,
@@ -253,14 +259,13 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         split = len(self.classes_)
         sizes = np.bincount(reference.labels)[split:]
         numbering = np.r_[:split, split + np.argsort(np.argsort(-sizes, kind="stable"))]
-        self.num_novel_, self.closest_labels_ = (
-            int(np.count_nonzero(sizes)),
-            numbering[reference.labels],
-        )
+        self.num_novel_ = int(np.count_nonzero(sizes))
+        self.closest_labels_ = numbering[reference.labels]
         count = split + self.num_novel_
         self._reference = replace(reference, labels=self.closest_labels_, num_labels=count)
         self.labels_ = np.where(reference.is_junk, -1, self.closest_labels_)
-        self.confidence_, self.originals_ = reference.confidence, self._first.originals
+        self.confidence_ = reference.confidence
+        self.originals_ = self._first.originals
         sizes = np.bincount(self.labels_[(self._given < 0) & ~reference.is_junk], minlength=count)
         self.prior_ = sizes / max(1, sizes.sum())
         self.count_ = self._first.estimate if self.num_novel == "auto" else None

@@ -14,9 +14,11 @@ from byop_lightning.clustering.copies import find_copies, stand_ins
 from byop_lightning.clustering.count import CountEstimate
 from byop_lightning.clustering.doubts import find_junk
 from byop_lightning.clustering.graph import Neighbors, among
+from byop_lightning.clustering.ivf import MOST_EXACT, Cells
 from byop_lightning.clustering.known import COMPANY
 from byop_lightning.clustering.labeling import Count, label_rows
 from byop_lightning.clustering.learner import NEIGHBORS, Beliefs, Guesses, Learner
+from byop_lightning.clustering.neighbors import search
 from byop_lightning.clustering.reference import (
     VOTERS,
     Reference,
@@ -27,8 +29,6 @@ from byop_lightning.clustering.reference import (
 )
 from byop_lightning.clustering.thinning import thinned
 from byop_lightning.clustering.whitening import fit_whitening
-from byop_lightning.functional.cells import MOST_EXACT, Cells
-from byop_lightning.functional.neighbors import search
 from byop_lightning.utils.blocks import by_blocks, mean_of
 
 BELIEF_IN_JUNK = 0.5
@@ -65,14 +65,16 @@ def first_fit(
     originals, copy_radius = find_copies(features)
     stand_in = stand_ins(originals, given, open_pool or count == 0)
     rows, places = np.unique(stand_in, return_inverse=True)
-    labels, confidence = given[rows], (given[rows] >= 0).astype(float)
+    labels = given[rows]
+    confidence = (given[rows] >= 0).astype(float)
     whitening = fit_whitening(features, np.where(stand_in == np.arange(len(given)), given, -1))
     mean = mean_of(features, rows) @ whitening
 
     is_large = (labels < 0).sum() > MOST_EXACT or len(rows) > MOST_ROWS
     points = by_blocks(
         lambda part: normalize(features[rows[part]] @ whitening - mean),
-        *(len(rows), np.float16 if is_large else np.float32),
+        len(rows),
+        np.float16 if is_large else np.float32,
     )
     neighbors = Cells(points).search(VOTERS) if is_large else search(points, NEIGHBORS)
     nearest, similarities = (each[:, :VOTERS] for each in neighbors)
@@ -82,7 +84,8 @@ def first_fit(
         own = search(points[is_voter].astype(np.float32), COMPANY)
         spread, novelty = _sparseness(own, is_voter)
     else:
-        is_voter, spread = ~is_junk, spread_of(similarities)
+        is_voter = ~is_junk
+        spread = spread_of(similarities)
         own = among(points, neighbors, is_voter, COMPANY)
         novelty = novelty_of(nearest, similarities, spread)[is_voter]
 
@@ -95,9 +98,14 @@ def first_fit(
         may_vote = is_voter & (labels >= (0 if open_pool else given.max() + 1))
         _extend(points, labels, confidence, may_vote if may_vote.any() else is_voter)
     reference = Reference(
-        *(features, labels[places], np.where(given < 0, confidence[places] * ~is_junk[places], 1)),
-        *(is_junk[places], is_voter[places] & (stand_in == np.arange(len(given))), spread[places]),
-        *(whitening, mean),
+        features,
+        labels[places],
+        np.where(given < 0, confidence[places] * ~is_junk[places], 1),
+        is_junk[places],
+        is_voter[places] & (stand_in == np.arange(len(given))),
+        spread[places],
+        whitening,
+        mean,
         num_labels=int(labels.max()) + 1,
         copy_radius=copy_radius,
         novelty_limit=novelty_limit(novelty),
@@ -121,7 +129,8 @@ def _extend(
     is_voter: np.ndarray,
 ) -> None:
     """Fill in the `labels` and `confidence` of the points that have none, by the nearest voters."""
-    if not (is_open := labels < 0).any():
+    is_open = labels < 0
+    if not is_open.any():
         return
     voters = np.flatnonzero(is_voter)
     if is_open.sum() > MOST_EXACT and len(voters) > VOTERS:
@@ -148,7 +157,8 @@ def revise(
         is_junk: The rows that a person has marked so, [N].
         excluded: Pairs of a row and a class that it is not in.
     """
-    before, beliefs = fit.reference, None
+    before = fit.reference
+    beliefs = None
     junk = max(answers.max(), -1 if numbering is None else numbering.max()) + 1
     if numbering is not None:
         beliefs = Beliefs(
@@ -156,7 +166,8 @@ def revise(
             np.where(before.is_junk, BELIEF_IN_JUNK, before.confidence),
         ).named_by(answers, (np.arange(junk + 1) > answers.max()) & (np.arange(junk + 1) < junk))
     guesses = fit.learner.guess(np.where(is_junk, junk, answers), junk + 1, beliefs, excluded)
-    first, second = guesses.choices[:, 0], guesses.choices[:, 1]
+    first = guesses.choices[:, 0]
+    second = guesses.choices[:, 1]
     is_junk = first == junk
     is_first = np.isin(np.arange(len(answers)), fit.learner.firsts)
     is_sampled = (before.is_voter | before.is_junk)[fit.rows[fit.places]] | (answers >= 0)

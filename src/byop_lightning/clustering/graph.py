@@ -9,16 +9,18 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import normalize
 
-from byop_lightning.functional.neighbors import search, similarities_to
+from byop_lightning.clustering.neighbors import search, similarities_to
 
 Graph: TypeAlias = sparse.csr_array
 Neighbors: TypeAlias = tuple[np.ndarray, np.ndarray]
 """Each point's nearest, in order, and its similarities to them, both [N, count]."""
-SMOOTHING_NEIGHBORS, NEIGHBORS = 10, 30
+SMOOTHING_NEIGHBORS = 10
+NEIGHBORS = 30
 PLAIN_NEIGHBORS = 15
 MUTUAL_BONUS = 2
 """Two points that list each other are joined by this many more times their mean weight."""
-ALIKE, NEAR = (0.2, 0.6), (1.5, 2.5)
+ALIKE = (0.2, 0.6)
+NEAR = (1.5, 2.5)
 """Where a neighbour's weight fades, in multiples of the nearest one's similarity and distance."""
 APART = (20, 60)
 """Where any link fades, in multiples of the longer of its two ends' shortest distances."""
@@ -43,7 +45,8 @@ def among(points: np.ndarray, neighbors: Neighbors, is_kept: np.ndarray, count: 
     order = np.argsort(~stays, axis=1, kind="stable")[:, : min(count, len(nearest) - 1)]
     nearest = (is_kept.cumsum() - 1)[np.take_along_axis(nearest, order, axis=1)]
     similarities = np.take_along_axis(similarities, order, axis=1)
-    if len(short := np.flatnonzero(stays.sum(axis=1) < order.shape[1])):
+    short = np.flatnonzero(stays.sum(axis=1) < order.shape[1])
+    if len(short):
         kept = points[is_kept]
         found = search(kept, order.shape[1] + 1, kept[short])
         nearest[short], similarities[short] = (each[:, 1:] for each in found)
@@ -119,7 +122,8 @@ def support(graph: Graph, parts: np.ndarray) -> np.ndarray:
     """Return the share of each point's surroundings that lies in its own part, [N]."""
     if graph.nnz == 0:
         return np.ones(len(parts))
-    shares, members = np.zeros(len(parts)), one_hot(parts).tocsc()
+    shares = np.zeros(len(parts))
+    members = one_hot(parts).tocsc()
     for first in range(0, members.shape[1], 64):  # All parts at once could fill the memory.
         block = members[:, first : first + 64].toarray()
         shares += (block * diffuse(graph, around(graph, block), steps=4)).sum(axis=1)

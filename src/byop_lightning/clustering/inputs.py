@@ -40,7 +40,8 @@ def check_rows(features: np.ndarray, name: str, ids: Sequence[str] | None = None
         "is all zeros": peaks == 0,
     }
     for fault, is_faulty in faults.items():
-        if len(rows := np.flatnonzero(is_faulty)):
+        rows = np.flatnonzero(is_faulty)
+        if len(rows):
             which = f" ({ids[rows[0]]})" if ids else ""
             total = f" That is true of {len(rows):,} rows." if len(rows) > 1 else ""
             raise InputError(
@@ -90,7 +91,8 @@ def number_answers(
     junk: Iterable[int], excluded: Iterable[tuple[int, Any]], classes: np.ndarray, given: np.ndarray
 ) -> tuple[np.ndarray, list[tuple[int, int]]]:
     """Return a mask of the `junk` rows, and the `excluded` pairs with their classes' places."""
-    places, is_junk = {name: place for place, name in enumerate(classes.tolist())}, given < -1
+    places = {name: place for place, name in enumerate(classes.tolist())}
+    is_junk = given < -1
 
     def checked(row: Any, name: str) -> int:
         is_row = (

@@ -14,12 +14,18 @@ from byop_lightning.clustering.claims import claims
 from byop_lightning.clustering.graph import Graph, around, diffuse, graph_of, one_hot
 from byop_lightning.clustering.ridge import MOST_ANCHORS, chance_right, evenly, fit_ridge, scores_of
 
-FOLDS, STEPS, SHARPNESS, COMPANY = 5, 3, 4, 20
+FOLDS = 5
+STEPS = 3
+SHARPNESS = 4
+COMPANY = 20
 BALANCE = 0.6
 """A class's score is divided by its labels to this power, or rare classes would never win."""
-LABELED_SHARE, THRESHOLD = (0.03, 0.08), (0.1, 0.18)
+LABELED_SHARE = (0.03, 0.08)
+THRESHOLD = (0.1, 0.18)
 """Of the chance of being known, times the root of the likeness. Sparse labels reach less far."""
-MANY_LABELS, MUCH_COMPANY, LEAST_COMPANY = (20, 28), (0.2, 0.4), 0.75
+MANY_LABELS = (20, 28)
+MUCH_COMPANY = (0.2, 0.4)
+LEAST_COMPANY = 0.75
 """Where a class has many labels, and they are a good share of their neighbours, a member must have
 nearly as many labelled neighbours as they have."""
 USUAL_LIKENESS = np.linspace(0.3, 0.9, 5)
@@ -75,23 +81,27 @@ def _cross_fitted(
     Returns:
         The scores [N, C], each point's best class, its likeness to that, and its lead.
     """
-    count, labeled = labels.max() + 1, evenly(labels, len(labels))
+    count = labels.max() + 1
+    labeled = evenly(labels, len(labels))
     folds = np.full(len(labels), FOLDS)
     folds[labeled] = np.arange(len(labeled)) % FOLDS
     anchors = evenly(labels, MOST_ANCHORS)
     weights = np.zeros((len(anchors), FOLDS + 1, count), np.float32)
     for fold in range(FOLDS + 1):
-        if (seen := folds[anchors] != fold).any():
+        seen = folds[anchors] != fold
+        if seen.any():
             weights[seen, fold] = fit_ridge(
                 points[anchors[seen]], labels[anchors[seen]], count, SHARPNESS
             )
     all_scores = scores_of(points, points[anchors], weights.reshape(len(anchors), -1), SHARPNESS)
     crowd = _nearby(graph, (labels < 0).astype(np.float32)[:, None]) + 1e-3
 
-    classes, (likeness, margin) = np.zeros(len(labels), int), np.zeros((2, len(labels)))
+    classes = np.zeros(len(labels), int)
+    (likeness, margin) = np.zeros((2, len(labels)))
     held_out = np.zeros((len(labels), count), np.float32)
     for fold, scores in enumerate(np.split(all_scores, FOLDS + 1, axis=1)):
-        rows, shown = np.flatnonzero(folds == fold), np.where(folds == fold, -1, labels)
+        rows = np.flatnonzero(folds == fold)
+        shown = np.where(folds == fold, -1, labels)
         members = one_hot(shown, count)
         held_out[rows] = scores = diffuse(graph, scores, 1)[rows].clip(1e-6)
         room = _room(graph, shown, count, crowd)[rows]
@@ -119,7 +129,8 @@ def _room(graph: Graph, labels: np.ndarray, count: int, crowd: np.ndarray) -> np
         crowd: The unlabelled share of each point's surroundings, [N, 1].
     """
     members = one_hot(labels, count)
-    near, sizes = _nearby(graph, members.toarray()), members.sum(axis=0)
+    near = _nearby(graph, members.toarray())
+    sizes = members.sum(axis=0)
     ratios = (members.T @ crowd[:, 0] + 1e-3) / ((members * near).sum(axis=0) + 1e-3)
     trust = sizes / (sizes + 5)
     # A few labels may have missed their class's points, so a low ratio is doubted.

@@ -20,7 +20,7 @@ from byop_lightning.clustering.graph import (
 )
 from byop_lightning.clustering.known import COMPANY, Recognition, recognize
 from byop_lightning.clustering.merging import cut_into, merge_all
-from byop_lightning.functional.neighbors import centered
+from byop_lightning.clustering.neighbors import centered
 
 Count = int | Literal["auto"]
 LEAST_NOVEL_SHARE = 0.2
@@ -52,7 +52,9 @@ def label_rows(
         points: The same, whitened and centred.
         neighbors: Those of the `points`.
     """
-    labels, confidence, graph = given.copy(), np.ones(len(given)), None
+    labels = given.copy()
+    confidence = np.ones(len(given))
+    graph = None
     if open_pool and given.max() >= 0 > given.min():
         moved, graph = smoothed_graph(points, neighbors)
         known = recognize(moved, graph, given, neighbors[0][:, :COMPANY])
@@ -62,17 +64,20 @@ def label_rows(
     if len(rows) == 0:
         return Labeling(labels, confidence, CountEstimate(0, 0, 0) if count == "auto" else None)
     if graph is not None and count == "auto":
-        moved, own_graph = moved[rows], graph[rows][:, rows]
+        moved = moved[rows]
+        own_graph = graph[rows][:, rows]
     else:
         # Rows that the whole graph leaves isolated would use up a given count.
         novel = centered(points[rows])
         moved, own_graph = smoothed_graph(novel)
     if count == "auto":
-        estimate = estimate_count(tree := merge_all(own_graph, moved))
+        tree = merge_all(own_graph, moved)
+        estimate = estimate_count(tree)
         clusters = tree.cut(max(1, round(estimate.best * granularity)))
     else:
         wide = widened(own_graph, novel)
-        clusters, estimate = cut_into(count, merge_all(wide, moved), wide), None
+        clusters = cut_into(count, merge_all(wide, moved), wide)
+        estimate = None
     labels[rows] = given.max() + 1 + clusters
     supports = support(own_graph, clusters) if graph is None else support(graph, labels)[rows]
     confidence[rows] = supports * _typicality(features[rows], clusters)

@@ -15,15 +15,21 @@ from byop_lightning.clustering.graph import SMOOTHING_NEIGHBORS, around, diffuse
 from byop_lightning.clustering.questions import SHARPNESS, Coverage
 from byop_lightning.clustering.ridge import MOST_ANCHORS, chance_right, evenly, kernel
 
-NEIGHBORS, CHOICES = 30, 5
-RIDGE, BALANCE, DOUBT_POWER = 0.15, 0.3, 5
-WIDE, NARROW = 1, 2
+NEIGHBORS = 30
+CHOICES = 5
+RIDGE = 0.15
+BALANCE = 0.3
+DOUBT_POWER = 5
+WIDE = 1
+NARROW = 2
 """The kernel's sharpness. Answers alone must reach every point, but only amend beliefs nearby."""
 LEAST_BELIEF = 0.1
-TYPICAL, HANDED_ON = 0.8, 0.25
+TYPICAL = 0.8
+HANDED_ON = 0.25
 """A row speaks for its cluster with this share of the usual confidence. The belief in the class
 that it names is this share of that in the cluster."""
-MOST_CACHED, BLOCK = 2**26, 8192
+MOST_CACHED = 2**26
+BLOCK = 8192
 """Entries of the kernel that are kept between lessons, and points that are scored at once."""
 
 
@@ -42,7 +48,8 @@ class Beliefs(NamedTuple):
             answers: Each row's label, or -1, [N].
             is_nameless: [L].
         """
-        labels, count = self.labels, len(is_nameless)
+        labels = self.labels
+        count = len(is_nameless)
         sizes = np.bincount(labels, minlength=count)
         usual = np.bincount(labels, self.confidence, count) / sizes.clip(1)
         speaks = (answers >= 0) & is_nameless[labels] & (self.confidence >= TYPICAL * usual[labels])
@@ -74,7 +81,8 @@ class Learner:
     """
 
     def __init__(self, points: np.ndarray, nearest: np.ndarray, places: np.ndarray) -> None:
-        self.graph, self.places = graph_of(nearest[:, :SMOOTHING_NEIGHBORS]), places
+        self.graph = graph_of(nearest[:, :SMOOTHING_NEIGHBORS])
+        self.places = places
         self.points = normalize(points + around(self.graph, points) / 2)
         self.firsts = np.unique(places, return_index=True)[1]
         self.coverage = Coverage(self.points, nearest)
@@ -99,11 +107,14 @@ class Learner:
                 answers alone decide.
             excluded: Pairs of a row and a label that it does not have.
         """
-        is_answered, taught = answers >= 0, np.full(len(self.points), -1)
+        is_answered = answers >= 0
+        taught = np.full(len(self.points), -1)
         taught[self.places[is_answered]] = answers[is_answered]
         anchors = evenly(taught, MOST_ANCHORS)
-        if self._sharpness != (sharpness := NARROW if beliefs else WIDE):
-            self._sharpness, self._cache = sharpness, {}
+        sharpness = NARROW if beliefs else WIDE
+        if self._sharpness != sharpness:
+            self._sharpness = sharpness
+            self._cache = {}
         expected = np.zeros((len(taught), count), np.float32)
         if beliefs:
             strengths = beliefs.confidence[self.firsts].clip(LEAST_BELIEF)
@@ -151,7 +162,8 @@ class Learner:
     def _gram(self, anchors: np.ndarray) -> np.ndarray:
         """Return the kernel among the `anchors`, with its ridge, and renew the cache for them."""
         if len(anchors) * len(self.points) > MOST_CACHED or not len(anchors):
-            self._cache, gram = {}, self._kernel(anchors, self.points[anchors])
+            self._cache = {}
+            gram = self._kernel(anchors, self.points[anchors])
         else:
             new = np.setdiff1d(anchors, list(self._cache)).astype(int)
             known = self._cache | dict(zip(new, self._kernel(new, self.points), strict=True))
@@ -161,7 +173,8 @@ class Learner:
 
     def _spread(self, anchors: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the regression's scores [P, L], and how alike each point's nearest anchor is."""
-        scores, covered = [], []
+        scores = []
+        covered = []
         for start in range(0, len(self.points), BLOCK):
             part = slice(start, start + BLOCK)
             rows = [row[part] for row in self._cache.values()]
@@ -177,7 +190,8 @@ class Learner:
         choices = _best(ranks)[self.places]
         barred_rows, barred = np.reshape(np.array(excluded, int), (-1, 2)).T
         rows = np.union1d(barred_rows, np.flatnonzero((answers >= 0) & (choices[:, 0] != answers)))
-        own, is_answered = ranks[self.places[rows]].clip(-1e3, 1e3), answers[rows] >= 0
+        own = ranks[self.places[rows]].clip(-1e3, 1e3)
+        is_answered = answers[rows] >= 0
         own[np.searchsorted(rows, barred_rows), barred] = -np.inf
         own[is_answered, answers[rows[is_answered]]] = np.inf
         choices[rows] = _best(own)
@@ -186,7 +200,8 @@ class Learner:
 
 def _best(ranks: np.ndarray) -> np.ndarray:
     """Return the columns of each row's highest `ranks`, in order."""
-    left, rows = ranks.clip(-1e30), np.arange(len(ranks))
+    left = ranks.clip(-1e30)
+    rows = np.arange(len(ranks))
     best = np.empty((len(ranks), min(CHOICES, ranks.shape[1])), int)
     for place in range(best.shape[1]):
         best[:, place] = left.argmax(axis=1)

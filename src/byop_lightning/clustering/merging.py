@@ -14,12 +14,17 @@ from sklearn.preprocessing import normalize
 
 from byop_lightning.clustering.graph import Graph, one_hot
 
-FIRST_BUDGET, BUDGET_GROWTH = 3.0, 1.1
-SIZES, SIZE_BONUS = (15, 50), 1.4
+FIRST_BUDGET = 3.0
+BUDGET_GROWTH = 1.1
+SIZES = (15, 50)
+SIZE_BONUS = 1.4
 """Between these sizes merges grow this much cheaper, as the graph cuts a large class into poses."""
-LEAKY, DUST_SHARE = (0.4, 0.6), 0.2
+LEAKY = (0.4, 0.6)
+DUST_SHARE = 0.2
 """A part that sends this much of its weight outside is dust. Its merge costs only this share."""
-SPARE_SHARE, SPARE_PARTS, POINTS_PER_SPARE = 0.5, 15, 25
+SPARE_SHARE = 0.5
+SPARE_PARTS = 15
+POINTS_PER_SPARE = 25
 """How many more parts than a given count `cut_into` starts from."""
 MOST_RATIO = 50
 """A part counts as at most so many times its partner, or a huge class would shed its outskirts."""
@@ -58,7 +63,8 @@ def merge_terms(
         weights: Of all edges at each part's points, [K].
         sizes: How many points each part has, [K].
     """
-    a, b = edges.row, edges.col
+    a = edges.row
+    b = edges.col
     light = np.minimum(weights[a], weights[b])
     heavy = np.maximum(weights[a], weights[b]).clip(max=MOST_RATIO * light)
     lost = entr(light) + entr(heavy) - entr(light + heavy)
@@ -71,9 +77,13 @@ def merge_all(graph: Graph, points: np.ndarray) -> MergeTree:
 
     The budget rises when nothing more fits it. `points` [N, D] settle what the graph leaves apart.
     """
-    weights, sizes = graph.sum(axis=1).astype(float) + 0.1, np.ones(len(points), int)
-    edges, members = sparse.triu(graph.astype(float), k=1), np.arange(len(points))
-    pairs, terms, budget = [np.zeros((0, 2), int)], [np.zeros((0, 2))], FIRST_BUDGET
+    weights = graph.sum(axis=1).astype(float) + 0.1
+    sizes = np.ones(len(points), int)
+    edges = sparse.triu(graph.astype(float), k=1)
+    members = np.arange(len(points))
+    pairs = [np.zeros((0, 2), int)]
+    terms = [np.zeros((0, 2))]
+    budget = FIRST_BUDGET
     while edges.nnz:
         lost, gained = merge_terms(edges, weights, sizes)
         costs = lost / gained
@@ -86,8 +96,10 @@ def merge_all(graph: Graph, points: np.ndarray) -> MergeTree:
         owners = np.arange(len(members))
         owners[gone] = kept
         left, owners = np.unique(owners, return_inverse=True)
-        members, edges = members[left], _contracted(edges, owners)
-        weights, sizes = np.bincount(owners, weights), np.bincount(owners, sizes)
+        members = members[left]
+        edges = _contracted(edges, owners)
+        weights = np.bincount(owners, weights)
+        sizes = np.bincount(owners, sizes)
     made = np.concatenate(pairs)
     costs = _pooled_costs(made, np.concatenate(terms))
     order = np.argsort(costs, kind="stable")
@@ -104,18 +116,18 @@ def cut_into(count: int, tree: MergeTree, graph: Graph) -> np.ndarray:
         return tree.cut(count)
     spare = min(round(SPARE_SHARE * count) + SPARE_PARTS, len(tree.costs) // POINTS_PER_SPARE)
     parts = tree.cut(count + spare)
-    edges, weights = _contracted(sparse.triu(graph, k=1), parts), np.bincount(parts, graph.sum(1))
+    edges = _contracted(sparse.triu(graph, k=1), parts)
+    weights = np.bincount(parts, graph.sum(1))
     while len(weights) > count:
-        a, b = weights[edges.row], weights[edges.col]
+        a = weights[edges.row]
+        b = weights[edges.col]
         best = (2 * price * edges.data - (entr(a) + entr(b) - entr(a + b))).argmax()
         owners = np.arange(len(weights))
         owners[edges.col[best]] = edges.row[best]
         owners = np.unique(owners, return_inverse=True)[1]
-        parts, edges, weights = (
-            owners[parts],
-            _contracted(edges, owners),
-            np.bincount(owners, weights),
-        )
+        parts = owners[parts]
+        edges = _contracted(edges, owners)
+        weights = np.bincount(owners, weights)
     return parts
 
 
@@ -130,7 +142,8 @@ def _pooled_costs(pairs: np.ndarray, terms: np.ndarray) -> np.ndarray:
         terms: What each merge loses and gains.
     """
     heaps: dict[int, list[tuple[float, int, float, float]]] = {}
-    costs, pooled_with = np.zeros(len(pairs)), np.arange(len(pairs))
+    costs = np.zeros(len(pairs))
+    pooled_with = np.arange(len(pairs))
     for merge, (kept, gone) in enumerate(pairs.tolist()):
         lost, gained = terms[merge].tolist()
         smaller, heap = sorted((heaps.pop(kept, []), heaps.pop(gone, [])), key=len)
@@ -138,9 +151,12 @@ def _pooled_costs(pairs: np.ndarray, terms: np.ndarray) -> np.ndarray:
             heapq.heappush(heap, entry)
         while heap and -heap[0][0] > lost / gained:
             _, earlier, its_lost, its_gained = heapq.heappop(heap)
-            pooled_with[earlier], lost, gained = merge, lost + its_lost, gained + its_gained
+            pooled_with[earlier] = merge
+            lost = lost + its_lost
+            gained = gained + its_gained
         heapq.heappush(heap, (-lost / gained, merge, lost, gained))
-        heaps[kept], costs[merge] = heap, lost / gained
+        heaps[kept] = heap
+        costs[merge] = lost / gained
     for merge in reversed(range(len(pairs))):
         costs[merge] = costs[pooled_with[merge]]
     return costs
@@ -156,7 +172,9 @@ def _next_merges(
     """
     affordable = np.flatnonzero(costs <= budget)
     ranked = affordable[np.argsort(costs[affordable], kind="stable")]
-    a, b, ranks = edges.row[ranked], edges.col[ranked], np.arange(len(ranked))
+    a = edges.row[ranked]
+    b = edges.col[ranked]
+    ranks = np.arange(len(ranked))
     heavy, light = np.where(weights[a] >= weights[b], (a, b), (b, a))
     best = np.full(len(weights), len(ranked))
     np.minimum.at(best, np.r_[a, b], np.r_[ranks, ranks])
@@ -169,7 +187,9 @@ def _next_merges(
 
 def _contracted(edges: sparse.coo_array, owners: np.ndarray) -> sparse.coo_array:
     """Sum the edges between the parts' new `owners`."""
-    a, b, size = owners[edges.row], owners[edges.col], owners.max() + 1
+    a = owners[edges.row]
+    b = owners[edges.col]
+    size = owners.max() + 1
     apart = a != b
     ends = np.minimum(a, b)[apart], np.maximum(a, b)[apart]
     return sparse.csr_array((edges.data[apart], ends), (size, size)).tocoo()
@@ -181,11 +201,14 @@ def _joined_up(tree: MergeTree, points: np.ndarray) -> MergeTree:
     edges = sparse.coo_array((np.ones(len(tree.pairs)), tuple(tree.pairs.T)), (size, size))
     parts = connected_components(edges, directed=False)[1]
     _, members, sizes = np.unique(parts, return_index=True, return_counts=True)
-    sums, left, pairs = one_hot(parts).T @ points, list(range(len(sizes))), [tree.pairs]
+    sums = one_hot(parts).T @ points
+    left = list(range(len(sizes)))
+    pairs = [tree.pairs]
     while len(left) > 1:
         gone = left.pop(int(sizes[left].argmin()))
         kept = left[(normalize(sums[left]) @ sums[gone]).argmax()]
-        sums[kept], sizes[kept] = sums[kept] + sums[gone], sizes[kept] + sizes[gone]
+        sums[kept] = sums[kept] + sums[gone]
+        sizes[kept] = sizes[kept] + sizes[gone]
         pairs.append(np.array([[members[kept], members[gone]]]))
     costs = np.r_[tree.costs, np.full(len(sizes) - 1, np.inf)]
     return MergeTree(np.concatenate(pairs), costs)

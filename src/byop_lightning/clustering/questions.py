@@ -9,8 +9,8 @@ import heapq
 
 import numpy as np
 
+from byop_lightning.clustering.neighbors import similarities_to
 from byop_lightning.clustering.ridge import kernel
-from byop_lightning.functional.neighbors import similarities_to
 
 SHARPNESS = 1
 
@@ -19,7 +19,8 @@ class Coverage:
     """How well an answer at each of the unit vectors `points` [P, D] would serve its `nearest`."""
 
     def __init__(self, points: np.ndarray, nearest: np.ndarray) -> None:
-        self.points, self.served = points, np.c_[: len(points), nearest]
+        self.points = points
+        self.served = np.c_[: len(points), nearest]
         self.reach = np.exp(SHARPNESS * (similarities_to(points, self.served) - 1))
 
     def best(
@@ -40,10 +41,12 @@ class Coverage:
 
         def catch_up(points: np.ndarray) -> None:
             """Cover `points` by those that were chosen since they were last looked at."""
-            if len(points := points[known[points] < len(order)]):
+            points = points[known[points] < len(order)]
+            if len(points):
                 since = chosen[known[points].min() : len(order)]
                 nearest = kernel(self.points[points], since, SHARPNESS).max(axis=1)
-                covered[points], known[points] = np.maximum(covered[points], nearest), len(order)
+                covered[points] = np.maximum(covered[points], nearest)
+                known[points] = len(order)
 
         order: list[int] = []
         heap = list(zip((-gain_of(candidates)).tolist(), candidates.tolist(), strict=True))

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from byop_lightning.functional.neighbors import rank_weights, search
+from byop_lightning.clustering.neighbors import rank_weights, search
 from byop_lightning.utils.blocks import by_blocks
 
 VOTERS = 10
-FAMILIAR_SHARE, LEAST_EXCESS = 0.95, 1.2
+FAMILIAR_SHARE = 0.95
+LEAST_EXCESS = 1.2
 """A kind never seen is more novel than this share of the fitted rows, and than this many times
 their median. The second spares the rows of classes that are all equally tight."""
 
@@ -74,7 +75,8 @@ class Reference:
         copies = np.flatnonzero(1 - similarities < self.copy_radius)
         twins = nearest[copies, 0]
         votes[copies] = np.arange(self.num_labels) == self.labels[twins, None]
-        confidence[copies], is_unseen[copies] = self.confidence[twins], self.is_junk[twins]
+        confidence[copies] = self.confidence[twins]
+        is_unseen[copies] = self.is_junk[twins]
         return Judgement(votes, confidence, novelty, is_unseen)
 
     def vote(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -82,7 +84,8 @@ class Reference:
         nearest, similarities = search(
             self.whitened(self.features), VOTERS, self.whitened(features)
         )
-        weights, labels = rank_weights(nearest.shape[1]), self.labels[nearest]
+        weights = rank_weights(nearest.shape[1])
+        labels = self.labels[nearest]
         votes = np.zeros((len(nearest), self.num_labels))
         np.add.at(votes, (np.arange(len(votes))[:, None], labels), weights)
         agrees = labels == votes.argmax(axis=1)[:, None]

@@ -22,7 +22,8 @@ def evenly(labels: np.ndarray, most: int) -> np.ndarray:
     places = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows])
     if len(rows) <= most:
         return rows
-    each, sizes = max(1, np.sort(places)[most]), np.bincount(labels[rows])[labels[rows]]
+    each = max(1, np.sort(places)[most])
+    sizes = np.bincount(labels[rows])[labels[rows]]
     # Spread over the class, since neighbouring files are often alike.
     return rows[places * each % sizes < each]
 
@@ -50,7 +51,8 @@ def left_out_scores(
     anchors: np.ndarray, classes: np.ndarray, count: int, sharpness: float
 ) -> np.ndarray:
     """Score each anchor as a fit on all the others would, [A, C]."""
-    inverse, targets = linalg.inv(_gram(anchors, sharpness)), one_hot(classes, count).toarray()
+    inverse = linalg.inv(_gram(anchors, sharpness))
+    targets = one_hot(classes, count).toarray()
     return targets - inverse @ targets / inverse.diagonal()[:, None]
 
 

@@ -11,15 +11,19 @@ from scipy import sparse
 
 from byop_lightning.clustering.ridge import evenly
 
-SAMPLE, MOST_LABELED = 16_000, 8_000
+SAMPLE = 16_000
+MOST_LABELED = 8_000
 """How many unlabelled and labelled points stay."""
-STEPS, SKETCHES, EVEN_SHARE = 6, 32, 0.3
+STEPS = 6
+SKETCHES = 32
+EVEN_SHARE = 0.3
 """That share of the sample is drawn evenly, so that the largest classes keep enough points."""
 
 
 def thinned(nearest: np.ndarray, labels: np.ndarray, is_junk: np.ndarray, count: int) -> np.ndarray:
     """Mark the points that stay, [N]. They are enough for `count` clusters, and none is junk."""
-    is_open, size = (labels < 0) & ~is_junk, max(SAMPLE, 10 * count)
+    is_open = (labels < 0) & ~is_junk
+    size = max(SAMPLE, 10 * count)
     weights = (
         confinement(nearest).astype(float) ** 2 * is_open
     )  # Squared, since small classes leak.

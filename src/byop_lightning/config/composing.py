@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from byop_lightning.config.checks import check_values
 from byop_lightning.config.hydra_state import own_hydra
-from byop_lightning.config.migration import migrated
 from byop_lightning.config.overrides import CONF, GROUPS, TEXT_KEYS, is_verbatim, options, unquoted
 from byop_lightning.config.settings import Config, flatten
+from byop_lightning.migrations.configs import migrated
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import absolute
 
@@ -94,7 +94,8 @@ def _hydra_settings(node: Any) -> HydraSettings:
 
 def _explain(error: Exception, overrides: Sequence[str], config_dir: Path | None) -> str:
     reason = str(error).strip().partition("\n")[0]
-    if known := getattr(error, "options", None):
+    known = getattr(error, "options", None)
+    if known:
         return f"{reason}. Choose from {', '.join(known)}, or install its plugin."
     if not reason.startswith("Could not override"):
         return f"Cannot compose the config: {reason}"

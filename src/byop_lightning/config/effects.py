@@ -16,8 +16,20 @@ from byop_lightning.config.settings import (
 )
 
 _ALWAYS_READ = (
-    *("seed", "num_novel", "open_pool", "pretrained", "data", "backbone", "prior", "schedule"),
-    *("accelerator", "devices", "precision", "compile", "validate_every", "previous"),
+    "seed",
+    "num_novel",
+    "open_pool",
+    "pretrained",
+    "data",
+    "backbone",
+    "prior",
+    "schedule",
+    "accelerator",
+    "devices",
+    "precision",
+    "compile",
+    "validate_every",
+    "previous",
 )
 _INTERPOLATED_KEY = re.compile(r"\$\{(?:oc\.select:)?([\w.]+)[,}]")
 

@@ -22,7 +22,8 @@ def own_hydra(conf: Path) -> Iterator[None]:
 
     # Singleton.set_state would put back copies, which the user's references do not point to.
     per_app: tuple[type, ...] = (GlobalHydra, HydraConfig, JobRuntime, VersionBase)
-    instances, resolvers = Singleton._instances, dict(BaseContainer._resolvers)
+    instances = Singleton._instances
+    resolvers = dict(BaseContainer._resolvers)
     outer = {kind: instances.pop(kind) for kind in per_app if kind in instances}
     # Hydra would take a stored config of the user's for the schema of our file of that name.
     store = ConfigStore.instance()

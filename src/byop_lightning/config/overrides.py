@@ -12,8 +12,16 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1
 GROUPS = ("experiment", "data", "recipe", "prior", "labeler", "loss", "backbone", "logger")
 # Hydra's grammar rejects many ordinary paths, so these values never pass through it.
 PATH_KEYS = {
-    *("data.root", "data.labeled", "data.unlabeled", "data.file", "data.truth"),
-    *("data.labels", "data.images", "cache_dir", "pretrained", "previous"),
+    "data.root",
+    "data.labeled",
+    "data.unlabeled",
+    "data.file",
+    "data.truth",
+    "data.labels",
+    "data.images",
+    "cache_dir",
+    "pretrained",
+    "previous",
 }
 # Nor do the names of a table's columns.
 TEXT_KEYS = {"data.path_column", "data.label_column"}
@@ -59,7 +67,8 @@ def expand(overrides: Sequence[str], config_dir: Path | None = None) -> list[lis
             continue
         try:
             parsed = OverridesParser.create().parse_override(override)
-            if isinstance(pattern := parsed.value(), Glob):
+            pattern = parsed.value()
+            if isinstance(pattern, Glob):
                 axes[key] = [f"{key}={x}" for x in pattern.filter(options(key_of(key), config_dir))]
             elif parsed.is_sweep_override():
                 axes[key] = [f"{key}={value}" for value in parsed.sweep_string_iterator()]

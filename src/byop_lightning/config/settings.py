@@ -4,13 +4,20 @@ import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from byop_lightning.config.migration import as_first_version
+from byop_lightning.migrations.configs import as_first_version
 from byop_lightning.utils.storage import digest
 
 Config = dict[str, Any]
 HOUSEKEEPING = (
-    *("logger", "choices.logger", "data.root", "cache_dir"),
-    *("checkpoint_seconds", "overwrite", "export", "dry_run", "config_version"),
+    "logger",
+    "choices.logger",
+    "data.root",
+    "cache_dir",
+    "checkpoint_seconds",
+    "overwrite",
+    "export",
+    "dry_run",
+    "config_version",
 )
 """Keys that change no result."""
 

@@ -9,7 +9,7 @@ import torch
 
 from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.embedding.pretrained import PretrainedBackbone
-from byop_lightning.images.arrays import as_images, ids_of
+from byop_lightning.io.images.arrays import as_images, ids_of
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import absolute, cache_root, check_writable
 

@@ -26,7 +26,8 @@ class FeatureCache:
     """
 
     def __init__(self, folder: Path, name: str, share: str) -> None:
-        self.file, self._pattern = folder / f"{name}.{share}.sqlite", f"{name}.*.sqlite"
+        self.file = folder / f"{name}.{share}.sqlite"
+        self._pattern = f"{name}.*.sqlite"
         self._writing = threading.Lock()
 
     def fill(
@@ -70,13 +71,15 @@ class FeatureCache:
 def _read(
     keys: dict[int, str], features: np.ndarray, database: sqlite3.Connection
 ) -> dict[int, str]:
-    missing, rows = {}, list(keys)
+    missing = {}
+    rows = list(keys)
     for start in range(0, len(rows), _KEYS_PER_QUERY):
         wanted = {row: keys[row] for row in rows[start : start + _KEYS_PER_QUERY]}
         query = f"SELECT key, value FROM features WHERE key IN ({','.join('?' * len(wanted))})"
         found = dict(database.execute(query, list(wanted.values())))
         for row, key in wanted.items():
-            if isinstance(value := found.get(key), bytes) and len(value) == features[row].nbytes:
+            value = found.get(key)
+            if isinstance(value, bytes) and len(value) == features[row].nbytes:
                 features[row] = np.frombuffer(value, np.float32)
             else:
                 missing[row] = key

@@ -19,8 +19,7 @@ from torch import Tensor
 
 from byop_lightning.embedding.cache import FeatureCache
 from byop_lightning.embedding.pretrained import PretrainedBackbone
-from byop_lightning.functional.gathering import from_all_ranks, on_each_rank, rank, world_size
-from byop_lightning.images.decoding import (
+from byop_lightning.io.images.decoding import (
     DECODING_VERSION,
     ImageSource,
     UnreadableImage,
@@ -30,6 +29,7 @@ from byop_lightning.images.decoding import (
 from byop_lightning.utils.blocks import blocks, spilling
 from byop_lightning.utils.hardware import choose_embedding_device, choose_precision, worker_threads
 from byop_lightning.utils.progress import progress_bar
+from byop_lightning.utils.ranks import from_all_ranks, on_each_rank, rank, world_size
 from byop_lightning.utils.storage import cache_root, digest, waiting_for
 
 Images = Sequence[ImageSource] | np.ndarray
@@ -47,7 +47,8 @@ class PixelEncoder:
     """Decodes each image to `side` x `side` pixels."""
 
     def __init__(self, side: int, channels: int = 3) -> None:
-        self.side, self.channels = side, channels
+        self.side = side
+        self.channels = channels
 
     def __call__(self, images: Images) -> Encoded:
         shape = (len(images), self.side, self.side, self.channels)
@@ -106,7 +107,8 @@ class FeatureEncoder:
         self._one_at_a_time = threading.Lock() if self.device.type == "mps" else nullcontext()
 
     def __call__(self, images: Images) -> Encoded:
-        mine, failures = images[rank() % self.ranks :: self.ranks], dict[int, str]()
+        mine = images[rank() % self.ranks :: self.ranks]
+        failures = dict[int, str]()
         features = spilling((len(mine), self.backbone.feature_dim), np.float32)
         together: Any = on_each_rank if self.ranks > 1 else lambda work: work()
         keys = _content_keys(mine, failures)
@@ -124,7 +126,8 @@ class FeatureEncoder:
         It embeds one batch at most, and stores nothing.
         """
         sample = images[:: 1 + len(images) // 200]
-        began, keys = time.perf_counter(), _content_keys(sample, {})
+        began = time.perf_counter()
+        keys = _content_keys(sample, {})
         reading = time.perf_counter() - began
         features = np.zeros((len(sample), self.backbone.feature_dim), np.float32)
         missing = list(self.cache.fill(keys, features))
@@ -150,7 +153,8 @@ class FeatureEncoder:
         self.cache.file.parent.mkdir(parents=True, exist_ok=True)
         # Another job with this share waits here, and then finds the work done.
         with waiting_for(self.cache.file.with_suffix(".lock"), "embedding"):
-            rows, model = list(self.cache.fill(keys, features, only_own=True)), self._working_copy()
+            rows = list(self.cache.fill(keys, features, only_own=True))
+            model = self._working_copy()
 
             def work(batch: Sequence[int]) -> None:
                 done = self._embed(model, images, features, failures, batch)
@@ -167,10 +171,8 @@ class FeatureEncoder:
         rows: Sequence[int],
     ) -> list[int]:
         """Fill one batch of `rows` in `features`, and return those that could be read."""
-        batch, done = (
-            np.zeros((self.rows_per_pass, model.side, model.side, 3), np.uint8),
-            list[int](),
-        )
+        batch = np.zeros((self.rows_per_pass, model.side, model.side, 3), np.uint8)
+        done = list[int]()
         for row in rows:
             try:
                 batch[len(done)] = decode(images[row], model.framing)
@@ -186,7 +188,8 @@ class FeatureEncoder:
         self, count: int, mine: np.ndarray, *notes: dict[int, str]
     ) -> tuple[np.ndarray, dict[int, str], dict[int, str]]:
         """Join the ranks' features, a block at a time, and their two kinds of `notes` by row."""
-        features, ranks = spilling((count, mine.shape[1]), np.float32), self.ranks
+        features = spilling((count, mine.shape[1]), np.float32)
+        ranks = self.ranks
         for part in blocks(math.ceil(count / ranks)):
             for first, block in enumerate(from_all_ranks(partial(mine.__getitem__, part))):
                 features[first::ranks][part] = block

@@ -58,9 +58,8 @@ def _load(source: str) -> tuple[nn.Module, Layout]:
     has_config = _file(source, "config.json")
     if has_config and any(_file(source, each) for each in weights):
         return _load_transformers(source)
-    if (config := _file(source, _OPEN_CLIP_FILES[0])) and (
-        tensors := _file(source, _OPEN_CLIP_FILES[1])
-    ):
+    config = _file(source, _OPEN_CLIP_FILES[0])
+    if config and (tensors := _file(source, _OPEN_CLIP_FILES[1])):
         return _load_open_clip(config, tensors)
     if has_config or config:
         raise ValueError(
@@ -105,7 +104,8 @@ def _load_transformers(source: str) -> tuple[nn.Module, Layout]:
         processor = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
         steps = preprocessing.of_transformers(processor)
     missing = sorted(report["missing_keys"])
-    if lacking := [key for key in missing if "pooler" not in key]:
+    lacking = [key for key in missing if "pooler" not in key]
+    if lacking:
         raise ValueError(f"Its weights do not fit its config: {lacking[0]} is missing.")
     # A pooler that the weights lack would be random, so the last layer stands in for it.
     return model, {"config": model.config.to_dict(), "pooled": not missing, **vars(steps)}
@@ -139,7 +139,8 @@ def _quietly() -> Iterator[None]:
     """Hold back what transformers says about weights and heads that we do not use."""
     from transformers import logging
 
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    had_bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from byop_lightning.images.framing import Framing
+from byop_lightning.io.images.framing import Framing
 
 
 @dataclass
@@ -36,7 +36,8 @@ class Preprocessing:
 def of_timm(config: dict[str, Any]) -> Preprocessing:
     fits = {"squash": "squash", "border": "longest"}
     return Preprocessing(
-        *(list(config["mean"]), list(config["std"])),
+        list(config["mean"]),
+        list(config["std"]),
         side=min(config["input_size"][1:]),
         resample=Image.Resampling[config.get("interpolation", "bicubic").upper()],
         fit=fits.get(config.get("crop_mode", ""), "shortest"),
@@ -65,13 +66,16 @@ def of_transformers(processor: Any) -> Preprocessing:
     black, *lit = pixels[:, :, side // 2, side // 2]
     gains = np.array(lit) - black
     std = 1 / gains.max(axis=0)
-    mean, std = _as_stated(-black * std, processor, "mean"), _as_stated(std, processor, "std")
+    mean = _as_stated(-black * std, processor, "mean")
+    std = _as_stated(std, processor, "std")
 
     size = dict(processor.size or {})
-    full, crop_pct = size.get("shortest_edge") or size.get("height"), _get(processor, "crop_pct")
+    full = size.get("shortest_edge") or size.get("height")
+    crop_pct = _get(processor, "crop_pct")
     fit = "shortest" if size.get("shortest_edge") else "squash"
     if not _get(processor, "do_center_crop") and (not crop_pct or side >= 384):
-        fit, crop_pct = "squash", None  # ConvNeXt's crops only below 384 pixels.
+        fit = "squash"
+        crop_pct = None  # ConvNeXt's crops only below 384 pixels.
     share = min(1, crop_pct or side / (full or side))
     order = tuple(gains.argmax(axis=0).tolist())
     return Preprocessing(mean, std, order, side, int(processor.resample), fit, share)

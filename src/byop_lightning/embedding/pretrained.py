@@ -9,9 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from byop_lightning.embedding import loading
+from byop_lightning.embedding.backbone import Backbone, check_fit
 from byop_lightning.embedding.preprocessing import Preprocessing
-from byop_lightning.methods.base import check_fit
-from byop_lightning.networks.backbones import Backbone
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import digest
 
@@ -56,8 +55,11 @@ class PretrainedBackbone(Backbone):
             model = loading.build(json.loads(architecture)["config"])
         steps = preprocessing_in(architecture)
         super().__init__(steps.mean, steps.std)
-        self.name, self.architecture, self.lr_scale = name, architecture, lr_scale
-        self.framing, self.order = steps.framing(side, crop), list(steps.order)
+        self.name = name
+        self.architecture = architecture
+        self.lr_scale = lr_scale
+        self.framing = steps.framing(side, crop)
+        self.order = list(steps.order)
         self.side = self.framing.side
         self.model: Any = getattr(model, "vision_model", model)
         self.pooled = json.loads(architecture)["pooled"]
@@ -114,7 +116,8 @@ class PretrainedBackbone(Backbone):
         parameters = list(self.model.parameters())
         places = {parameter: place for place, parameter in enumerate(parameters)}
         timm_model = getattr(self.model, "timm_model", None)
-        if len(stages := getattr(timm_model, "feature_info", [])) > 1:
+        stages = getattr(timm_model, "feature_info", [])
+        if len(stages) > 1:
             # timm names the module that ends each stage, which may be an activation.
             modules = dict(self.model.timm_model.named_modules())
             through = list(modules)[: list(modules).index(stages[-2]["module"])]

@@ -1,1 +1,1 @@
-"""The LightningModules, their callbacks and checkpoints."""
+"""The Lightning plugin: modules, callbacks, data modules, methods, networks and scores."""

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from byop_lightning.data.batches import unaugmented
-from byop_lightning.data.module import DiscoveryDataModule
-from byop_lightning.methods.base import Prediction
+from byop_lightning.training.data.batches import unaugmented
+from byop_lightning.training.data.module import DiscoveryDataModule
+from byop_lightning.training.methods.base import Prediction
 
 STRENGTHS = (1.0, 0.75, 0.5, 0.25, 0.0)
 """Strongest first. 1 is the paper's, and 0 changes nothing."""

@@ -9,7 +9,7 @@ from torch import distributed as dist
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from byop_lightning.functional.gathering import rank, world_size
+from byop_lightning.utils.ranks import rank, world_size
 
 
 def convert_for_gpus(network: nn.Module) -> None:
@@ -41,7 +41,8 @@ def _batch_norm(
     """`F.batch_norm` of `inputs` [N, C, ...], whose shape is the same on all ranks."""
     if not training:
         return F.batch_norm(inputs, running_mean, running_var, weight, bias, eps=eps)
-    axes, per_channel = [0, *range(2, inputs.dim())], (-1, *[1] * (inputs.dim() - 2))
+    axes = [0, *range(2, inputs.dim())]
+    per_channel = (-1, *[1] * (inputs.dim() - 2))
     values = inputs.float()
     own_mean = values.mean(axes)
     own_variance = (values - own_mean.view(per_channel)).square().mean(axes)

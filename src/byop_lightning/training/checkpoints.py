@@ -13,8 +13,8 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import CheckpointIO
 from torch import Tensor
 
-from byop_lightning.functional.gathering import from_first_rank
 from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.ranks import from_first_rank
 from byop_lightning.utils.storage import replacing
 
 FORMAT_VERSION = 2
@@ -41,8 +41,14 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
         version = checkpoint[RECORD]["format_version"]
     except (
-        *(zipfile.BadZipFile, zlib.error, pickle.UnpicklingError),
-        *(RuntimeError, LookupError, TypeError, ValueError, EOFError),
+        zipfile.BadZipFile,
+        zlib.error,
+        pickle.UnpicklingError,
+        RuntimeError,
+        LookupError,
+        TypeError,
+        ValueError,
+        EOFError,
     ) as error:
         raise InputError(damaged) from error
     require(is_whole, damaged)
@@ -55,7 +61,8 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 
 def objective_weights(checkpoint: dict[str, Any]) -> dict[str, Tensor]:
-    prefix, state = "objective.", checkpoint["state_dict"]
+    prefix = "objective."
+    state = checkpoint["state_dict"]
     return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
 
 
@@ -81,7 +88,9 @@ class Checkpointer(Checkpoint):
     """
 
     def __init__(self, path: Path, record: dict[str, Any], seconds: float) -> None:
-        self.path, self.record, self.seconds = path, record, seconds
+        self.path = path
+        self.record = record
+        self.seconds = seconds
         self._saved_at = time.monotonic()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

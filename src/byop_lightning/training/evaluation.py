@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from byop_lightning.data.batches import Batch
-from byop_lightning.data.module import DiscoveryDataModule
-from byop_lightning.functional.matching import sorted_shares, total_variation
-from byop_lightning.functional.sinkhorn import deal_by_rank
-from byop_lightning.methods.base import Method, Prediction
+from byop_lightning.clustering.matching import sorted_shares, total_variation
+from byop_lightning.training.data.batches import Batch
+from byop_lightning.training.data.module import DiscoveryDataModule
+from byop_lightning.training.functional.sinkhorn import deal_by_rank
+from byop_lightning.training.methods.base import Method, Prediction
 from byop_lightning.training.metrics import (
     Choices,
     HeadConfusion,
@@ -67,11 +67,16 @@ class Evaluation:
         open_pool: bool,
         strength: float = 1.0,
     ) -> None:
-        self.data, self.best_head, self.open_pool = data, best_head, open_pool
-        self.base_prior, self.strength = base_prior, strength
+        self.data = data
+        self.best_head = best_head
+        self.open_pool = open_pool
+        self.base_prior = base_prior
+        self.strength = strength
         self.labeler = method.labeler
         self.prior = None if method.labeler is None else method.labeler.prior
-        device, heads, clusters = base_prior.device, method.num_heads, method.num_novel
+        device = base_prior.device
+        heads = method.num_heads
+        clusters = method.num_novel
         self.num_novel = clusters
         self.truth = torch.as_tensor(data.truth, device=device)
         self.choices = Choices(len(data.truth)).to(device)
@@ -117,7 +122,8 @@ class Evaluation:
         return Prediction(prediction.base - base[0], prediction.novel - novel, joint)
 
     def outcome(self) -> Outcome:
-        data, split = self.data, self.data.num_base
+        data = self.data
+        split = self.data.num_base
         columns, confidences = (each.reshape(-1).cpu().numpy() for each in self.choices.compute())
         sizes = np.bincount(columns, minlength=split + self.num_novel)[split:]
         numbering = np.r_[:split, split + np.argsort(np.argsort(-sizes, kind="stable"))]
@@ -128,5 +134,6 @@ class Evaluation:
             scores["prior/tv"] = total_variation(prior, data.novel_sizes)
         for suffix, protocols in self.tests.items():
             scores |= {k + suffix: v for k, v in protocols.compute(self.best_head).items()}
-        estimated, true = sorted_shares(prior, 0), sorted_shares(data.novel_sizes, 0)
+        estimated = sorted_shares(prior, 0)
+        true = sorted_shares(data.novel_sizes, 0)
         return Outcome(choices, confidences, estimated, true, scores, self.best_head, numbering)

@@ -7,15 +7,15 @@ from scipy.optimize import linear_sum_assignment
 
 from byop_lightning.clustering.graph import one_hot
 from byop_lightning.clustering.kmeans import k_means
-from byop_lightning.data.module import DiscoveryDataModule
-from byop_lightning.functional.gathering import from_first_rank
-from byop_lightning.functional.neighbors import centered
-from byop_lightning.methods.labelers import PartitionLabeler
-from byop_lightning.networks.backbones import Backbone
+from byop_lightning.clustering.neighbors import centered
+from byop_lightning.embedding.backbone import Backbone
+from byop_lightning.training.data.module import DiscoveryDataModule
 from byop_lightning.training.features import extract_features
+from byop_lightning.training.methods.labelers import PartitionLabeler
 from byop_lightning.training.priors import data_of, find_labeler, shares
 from byop_lightning.training.survey import find_clusters
 from byop_lightning.utils.errors import require
+from byop_lightning.utils.ranks import from_first_rank
 
 
 class KMeansPriorCallback(Callback):
@@ -29,7 +29,8 @@ class KMeansPriorCallback(Callback):
 
     def __init__(self, refresh_every: int = 10, seed: int = 0) -> None:
         require(refresh_every >= 1, f"refresh_every must be at least 1, not {refresh_every}.")
-        self.refresh_every, self.seed = refresh_every, seed
+        self.refresh_every = refresh_every
+        self.seed = seed
 
     def cluster(
         self, backbone: Backbone, data: DiscoveryDataModule, rows: np.ndarray, count: int
@@ -37,12 +38,15 @@ class KMeansPriorCallback(Callback):
         return k_means(centered(extract_features(backbone, data.inputs, rows)), count, self.seed)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        backbone, epoch = pl_module.get_submodule("objective.backbone"), trainer.current_epoch
+        backbone = pl_module.get_submodule("objective.backbone")
+        epoch = trainer.current_epoch
         assert isinstance(backbone, Backbone)
         if epoch % self.refresh_every or (epoch and not list(backbone.parameters())):
             return
-        data, labeler = data_of(trainer), find_labeler(pl_module)
-        rows, count = np.flatnonzero(data.labels < 0), len(labeler.prior)
+        data = data_of(trainer)
+        labeler = find_labeler(pl_module)
+        rows = np.flatnonzero(data.labels < 0)
+        count = len(labeler.prior)
         clusters = from_first_rank(lambda: self.cluster(backbone, data, rows, count))
         if isinstance(labeler, PartitionLabeler):
             clusters = _renumbered(clusters, labeler.clusters.cpu().numpy()[rows], count)
@@ -62,7 +66,8 @@ class GraphPriorCallback(KMeansPriorCallback):
     def cluster(
         self, backbone: Backbone, data: DiscoveryDataModule, rows: np.ndarray, count: int
     ) -> np.ndarray:
-        clusters, self.surveyed = self.surveyed, None
+        clusters = self.surveyed
+        self.surveyed = None
         return find_clusters(backbone, data, count) if clusters is None else clusters
 
 

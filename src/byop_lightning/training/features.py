@@ -4,14 +4,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from byop_lightning.data.batches import unaugmented
-from byop_lightning.networks.backbones import Backbone
+from byop_lightning.embedding.backbone import Backbone
+from byop_lightning.training.data.batches import unaugmented
 
 
 @torch.no_grad()
 def extract_features(backbone: Backbone, inputs: Tensor, rows: np.ndarray) -> np.ndarray:
     """Run `backbone` on `inputs[rows]`, and return float32 [len(rows), D]. One rank does it all."""
-    was_training, device = backbone.training, backbone.mean.device
+    was_training = backbone.training
+    device = backbone.mean.device
     backbone.eval()
     features = np.empty((len(rows), backbone.feature_dim), np.float32)
     start = 0

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from byop_lightning.functional.matching import accuracies, clustering_scores, matched_hits
-from byop_lightning.methods.base import Prediction
+from byop_lightning.clustering.matching import accuracies, clustering_scores, matched_hits
+from byop_lightning.training.methods.base import Prediction
 
 Scores = dict[str, float]
 
@@ -72,7 +72,8 @@ class TestProtocols(torch.nn.Module):
         self, num_heads: int, num_novel: int, base_sizes: np.ndarray, novel_sizes: np.ndarray
     ) -> None:
         super().__init__()
-        self.base_sizes, self.novel_sizes = base_sizes, novel_sizes
+        self.base_sizes = base_sizes
+        self.novel_sizes = novel_sizes
         self.num_base = num_base = len(base_sizes)
         self.base = HeadConfusion(1, num_base, num_base + num_novel)
         self.novel = HeadConfusion(num_heads, len(novel_sizes), num_novel)
@@ -88,7 +89,8 @@ class TestProtocols(torch.nn.Module):
             self.is_agnostic = True
 
     def compute(self, best_head: int) -> Scores:
-        split, novel = self.num_base, self.novel.numpy()
+        split = self.num_base
+        novel = self.novel.numpy()
         scores = self._protocol("aware", self.base.numpy()[0], novel)
         if self.is_agnostic:
             joint = self.joint.numpy()
@@ -139,7 +141,8 @@ def pool_scores(
 
 def final_scores(choices: np.ndarray, truth: np.ndarray, num_base: int) -> Scores:
     """Score the assignments themselves. The arguments are those of `pool_scores`."""
-    scores, sizes = {}, np.bincount(truth[truth >= num_base] - num_base)
+    scores = {}
+    sizes = np.bincount(truth[truth >= num_base] - num_base)
     if sizes.sum():
         # A novel image that is called a known class counts as wrong.
         both = (truth >= num_base) & (choices >= num_base)
@@ -148,7 +151,8 @@ def final_scores(choices: np.ndarray, truth: np.ndarray, num_base: int) -> Score
         assigned = accuracies(matched_hits(final, sizes), sizes, sizes)
         scores["traditional/novel_final"] = assigned[""]
         scores["traditional/novel_final_macro"] = assigned["_macro"]
-    if (known := (truth >= 0) & (truth < num_base)).any():
+    known = (truth >= 0) & (truth < num_base)
+    if known.any():
         sizes = np.bincount(truth[known])
         assigned = accuracies(np.bincount(truth[known], (choices == truth)[known]), sizes, sizes)
         scores["traditional/known_final"] = assigned[""]

@@ -10,16 +10,17 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 from torch import distributed as dist
 
-from byop_lightning.data.batches import Batch
-from byop_lightning.functional.gathering import from_first_rank, gather_batch, world_size
-from byop_lightning.methods.base import Loss, Method, Objective, Prediction
-from byop_lightning.networks.heads import Prototypes
 from byop_lightning.training.adjustment import measure_strength
 from byop_lightning.training.batch_norm import AcrossCpuRanks, convert_for_gpus
+from byop_lightning.training.data.batches import Batch
 from byop_lightning.training.evaluation import Evaluation, Outcome
+from byop_lightning.training.functional.gathering import gather_batch
+from byop_lightning.training.methods.base import Loss, Method, Objective, Prediction
+from byop_lightning.training.networks.heads import Prototypes
 from byop_lightning.training.optimization import Optimization, forget_frozen_parameters
 from byop_lightning.training.priors import data_of, shares
 from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.ranks import from_first_rank, world_size
 
 
 class PretrainingModule(LightningModule):
@@ -41,7 +42,8 @@ class PretrainingModule(LightningModule):
         self._prototypes = [each for each in objective.modules() if isinstance(each, Prototypes)]
         self._compile = compile
         self._batch_norm_scope: Callable[[], Any] = nullcontext
-        self._network, self._loss = objective.forward, objective.loss
+        self._network = objective.forward
+        self._loss = objective.loss
 
     def share_batch_norm(self, device: torch.device) -> None:
         """Make batch norm see the batch of all ranks, which train on this kind of `device`."""

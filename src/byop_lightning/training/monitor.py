@@ -9,8 +9,8 @@ import numpy as np
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from byop_lightning.functional.collapse import has_collapsed
-from byop_lightning.functional.matching import sorted_shares, total_variation
+from byop_lightning.clustering.collapse import has_collapsed
+from byop_lightning.clustering.matching import sorted_shares, total_variation
 from byop_lightning.training.module import DiscoveryModule
 from byop_lightning.training.priors import data_of
 from byop_lightning.utils.errors import require
@@ -46,7 +46,8 @@ class Monitor(Callback):
         values = {"loss": outputs["total"]}
         values["unlabeled"] = outputs["unlabeled"].sum()
         if isinstance(pl_module, DiscoveryModule) and "novel_logits" in outputs:
-            logits, rows = outputs["novel_logits"], outputs["unlabeled"].float()
+            logits = outputs["novel_logits"]
+            rows = outputs["unlabeled"].float()
             logits = logits[0] if logits.dim() > 2 else logits  # The first view.
             logits = logits.reshape(-1, *logits.shape[-2:])  # [H, B, Cn], also without heads.
             beliefs = (logits.transpose(1, 2) / pl_module.objective.temperature).softmax(dim=1)
@@ -80,7 +81,8 @@ class Monitor(Callback):
         row = self._describe_clusters(trainer, count) if "usage" in self._sums else {}
         true_sizes = data_of(trainer).novel_sizes
         row |= numbered("prior/true", true_sizes)
-        if (labeler := module.objective.labeler) is not None:
+        labeler = module.objective.labeler
+        if labeler is not None:
             prior = labeler.prior.cpu().double().numpy()
             marginal = labeler.marginal(round(count / self._steps), len(prior))
             row |= numbered("prior/estimated", prior)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from byop_lightning.methods.base import Objective
+from byop_lightning.training.methods.base import Objective
 from byop_lightning.utils.errors import require
 
 
@@ -70,9 +70,11 @@ def forget_frozen_parameters(state: dict[str, Any], objective: Objective) -> Non
 
     Some stored runs trained all of a pretrained backbone in spite of `last_stage_only`.
     """
-    group, parameters = state["param_groups"][-1], list(objective.backbone.parameters())
+    group = state["param_groups"][-1]
+    parameters = list(objective.backbone.parameters())
     if len(group["params"]) == len(parameters):
-        saved, group["params"] = group["params"], []
+        saved = group["params"]
+        group["params"] = []
         for number, parameter in zip(saved, parameters, strict=True):
             if parameter.requires_grad:
                 group["params"].append(number)

@@ -8,13 +8,13 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
-from byop_lightning.functional.gathering import gather_ragged
-from byop_lightning.methods.labelers import PseudoLabeler
-from byop_lightning.networks.fifo import Fifo
+from byop_lightning.training.functional.gathering import gather_ragged
+from byop_lightning.training.methods.labelers import PseudoLabeler
+from byop_lightning.training.networks.fifo import Fifo
 from byop_lightning.utils.errors import require
 
 if TYPE_CHECKING:
-    from byop_lightning.data.module import DiscoveryDataModule
+    from byop_lightning.training.data.module import DiscoveryDataModule
 
 
 def find_labeler(module: nn.Module) -> PseudoLabeler:
@@ -29,7 +29,7 @@ def find_labeler(module: nn.Module) -> PseudoLabeler:
 
 def data_of(trainer: Trainer) -> "DiscoveryDataModule":
     # Not at the top: PriorBootstrapCallback must import nothing but torch and Lightning.
-    from byop_lightning.data.module import DiscoveryDataModule
+    from byop_lightning.training.data.module import DiscoveryDataModule
 
     data = getattr(trainer, "datamodule", None)
     require(isinstance(data, DiscoveryDataModule), "Pass a DiscoveryDataModule to the Trainer.")
@@ -61,7 +61,8 @@ class PriorEstimate(nn.Module):
 
     def close_first_epoch(self) -> None:
         if not self.is_sized and (count := int(self.queue.pushed)):
-            self.queue, self.is_sized = Fifo(self.queue.slots.new_zeros(count, 1)), True
+            self.queue = Fifo(self.queue.slots.new_zeros(count, 1))
+            self.is_sized = True
 
 
 class PriorBootstrapCallback(Callback):
@@ -94,7 +95,8 @@ class PriorBootstrapCallback(Callback):
         self.queue_sizes = {"novel": queue_size, "base": base_queue_size or queue_size}
         for size in (queue_size, base_queue_size):
             require(size is None or size >= 1, f"A queue needs at least 1 slot, not {size}.")
-        self.mu, self.warmup_epochs = mu, warmup_epochs
+        self.mu = mu
+        self.warmup_epochs = warmup_epochs
         self._estimates = nn.ModuleDict()
 
     @property
@@ -133,7 +135,8 @@ class PriorBootstrapCallback(Callback):
             joined, real, _ = gather_ragged(
                 torch.cat([predictions, unlabeled[:, None]], dim=-1), torch.ones_like(unlabeled)
             )
-            predictions, unlabeled = joined[:, :-1], joined[:, -1].bool()
+            predictions = joined[:, :-1]
+            unlabeled = joined[:, -1].bool()
             labeled = real & ~unlabeled
 
         is_warm = trainer.current_epoch >= self.warmup_epochs
@@ -182,7 +185,8 @@ class OraclePriorCallback(Callback):
         )
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        data, labeler = data_of(trainer), find_labeler(pl_module)
+        data = data_of(trainer)
+        labeler = find_labeler(pl_module)
         self.check(data, len(labeler.prior))
         labeler.prior.copy_(shares(np.sort(data.novel_sizes)[::-1]))
 

@@ -49,7 +49,8 @@ class StageProgress(Callback):
     """
 
     def __init__(self, stage: str, later_steps: int | None = None) -> None:
-        self.stage, self.later_steps = stage, later_steps
+        self.stage = stage
+        self.later_steps = later_steps
         self._first_steps: list[float] = []
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

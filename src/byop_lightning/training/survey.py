@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from byop_lightning.clustering.estimator import ClassDiscovery
-from byop_lightning.data.module import DiscoveryDataModule
-from byop_lightning.networks.backbones import Backbone
+from byop_lightning.embedding.backbone import Backbone
+from byop_lightning.training.data.module import DiscoveryDataModule
 from byop_lightning.training.features import extract_features
 from byop_lightning.training.verdict import Verdict
 from byop_lightning.utils.blocks import rows_of
@@ -37,7 +37,8 @@ def survey(
     """
     log.info("Looking for the classes.")
     model.fit(features_of(backbone, data, np.arange(len(data.labels))), data.labels)
-    labels, is_fixed = model.closest_labels_, data.inputs.dim() == 2
+    labels = model.closest_labels_
+    is_fixed = data.inputs.dim() == 2
     is_novel = labels >= data.num_base
     _tell(model, is_novel.sum(), data)
     is_final = (is_adaptive and is_fixed) or bool(is_novel.sum() < LEAST_UNLABELED)
@@ -80,11 +81,13 @@ def features_of(backbone: Backbone, data: DiscoveryDataModule, rows: np.ndarray)
 def _tell(model: ClassDiscovery, num_novel_images: int, data: DiscoveryDataModule) -> None:
     if model.open_pool:
         log.info("%d of the %d unlabelled images look novel.", num_novel_images, len(data.truth))
-    if count := model.count_:
+    count = model.count_
+    if count:
         span = f" {count.low} to {count.high} are plausible." if count.low < count.high else ""
         log.info("The estimated number of novel classes is %d.%s", count.best, span)
     elif model.num_novel_ != model.num_novel:
         log.warning(
             "Without copies and images that fit nothing, the pool fills only %d of %s clusters.",
-            *(model.num_novel_, model.num_novel),
+            model.num_novel_,
+            model.num_novel,
         )

@@ -45,7 +45,8 @@ class Verdict:
 
     def packed(self) -> dict[str, Any]:
         """Turn it into tensors and plain values. Half precision is enough for the features."""
-        if (reference := self.reference) is None:
+        reference = self.reference
+        if reference is None:
             return _as_tensors(vars(self))
         halved = replace(reference, features=_halved(reference.features))
         return _as_tensors(vars(self) | {"reference": _as_tensors(vars(halved))})

@@ -11,7 +11,8 @@ from byop_lightning.utils.errors import require
 
 MAX_ROWS = 5_000_000
 """The most images of a run or a fit. docs/speed.md says what a million take."""
-BLOCK_ROWS, MOST_BYTES_IN_MEMORY = 8192, 2**28
+BLOCK_ROWS = 8192
+MOST_BYTES_IN_MEMORY = 2**28
 
 
 def check_count(count: int, what: str) -> None:

@@ -24,7 +24,8 @@ class _Printer(logging.Handler):
 def start_logging() -> None:
     """Print our messages, on the first rank alone."""
     log = logging.getLogger("byop_lightning")
-    log.handlers, log.propagate = [_Printer()], False
+    log.handlers = [_Printer()]
+    log.propagate = False
     log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
 
 

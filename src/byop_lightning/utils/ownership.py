@@ -9,13 +9,21 @@ from pathlib import Path
 from byop_lightning.utils.storage import RUN_MARKER, digest, write_json
 
 RESULT_FILES = (
-    *("metrics.json", "assignments.csv", "prior.csv", "history.csv", "report.html"),
-    *("skipped.csv", "environment.json", "wandb_id.txt", "checkpoints/last.ckpt"),
+    "metrics.json",
+    "assignments.csv",
+    "prior.csv",
+    "history.csv",
+    "report.html",
+    "skipped.csv",
+    "environment.json",
+    "wandb_id.txt",
+    "checkpoints/last.ckpt",
 )
 EXPORT = "clusters"
 RUN_NAMES = ("config.yaml", *RESULT_FILES, EXPORT)
 """All that a run may replace in its folder."""
-REVIEW, REVIEW_TABLES = "review.sqlite", ("dataset.csv", "counts.csv")
+REVIEW = "review.sqlite"
+REVIEW_TABLES = ("dataset.csv", "counts.csv")
 LEDGER = ".byop-made.json"
 # A file browser leaves these in any folder that it shows.
 _BROWSER_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}
@@ -59,14 +67,16 @@ class Ledger:
     """A record of what we wrote to `folder`, so that we can tell later whether it has changed."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.file = folder, folder / LEDGER
+        self.folder = folder
+        self.file = folder / LEDGER
 
     def add(self, *names: str) -> None:
         marks = {name: _fingerprint(self.folder / name) for name in names}
         write_json(self.file, self._read() | marks)
 
     def is_unchanged(self, name: str) -> bool:
-        return name in (marks := self._read()) and marks[name] == _fingerprint(self.folder / name)
+        marks = self._read()
+        return name in marks and marks[name] == _fingerprint(self.folder / name)
 
     def set_aside(self, name: str) -> Path | None:
         """Rename the file `name` unless it is as we last wrote it, and return its new path."""

@@ -1,0 +1,56 @@
+"""The base class of all backbones, and the check that weights fit a network."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from byop_lightning.utils.errors import InputError
+
+
+class Backbone(nn.Module):
+    """Maps images in [0, 1], [N, channels, height, width], or cached features [N, channels], to
+    features [N, D]. It standardises its own input, so a checkpoint holds all that it needs.
+
+    Args:
+        mean: Of each input channel.
+        std: Of each input channel.
+    """
+
+    feature_dim: int
+    lr_scale = 1.0
+    """The backbone's learning rate, as a share of the heads'."""
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(mean))
+        self.register_buffer("std", torch.tensor(std))
+
+    def standardize(self, inputs: Tensor) -> Tensor:
+        if inputs.dim() == 2:
+            return (inputs - self.mean) / self.std
+        images = (inputs - self.mean[:, None, None]).div_(self.std[:, None, None])
+        return images.contiguous(memory_format=torch.channels_last)
+
+    def early_parameters(self) -> list[nn.Parameter]:
+        """The parameters that stay fixed when only the last part of the network trains."""
+        return []
+
+
+def check_fit(expected: dict[str, Tensor], given: dict[str, Tensor]) -> None:
+    """Name the first way in which the weights `given` do not fit a network's `expected` ones."""
+    problems = [f"{key} is missing" for key in expected if key not in given]
+    problems += [f"{key} has no place" for key in given if key not in expected]
+    problems += [
+        f"{key} has shape {list(given[key].shape)}, not {list(value.shape)}"
+        for key, value in expected.items()
+        if key in given and given[key].shape != value.shape
+    ]
+    if problems:
+        more = f", and {len(problems) - 1} more" if len(problems) > 1 else ""
+        raise InputError(
+            f"The weights do not fit the network: {problems[0]}{more}. "
+            "Use weights that were trained with the same backbone and classes."
+        )

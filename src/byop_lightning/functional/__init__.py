@@ -1,1 +1,0 @@
-"""Functions of tensors and arrays. Nothing here knows Lightning or Hydra."""

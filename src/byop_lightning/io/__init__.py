@@ -1,0 +1,1 @@
+"""Folders, tables, feature files and images, read into one listing."""

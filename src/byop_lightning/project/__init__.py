@@ -1,0 +1,1 @@
+"""A project: the catalogue of images, the answers about them, and the labels that follow."""

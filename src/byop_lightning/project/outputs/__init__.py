@@ -1,0 +1,1 @@
+"""The tables, the report and the exports, all made from a project's one table of labels."""

@@ -1,0 +1,97 @@
+"""Finding finished runs, and grouping those that differ only in their seed."""
+
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from byop_lightning.config.composing import compose
+from byop_lightning.config.overrides import options
+from byop_lightning.config.settings import Config, settings_of
+from byop_lightning.project.folder import RunFolder
+from byop_lightning.runner.summary import Group, distinguishing_keys, paper_scores
+from byop_lightning.utils.errors import InputError, require
+
+log = logging.getLogger(__name__)
+_NAMING_KEYS = ("choices.data", "choices.recipe", "choices.experiment")
+HOW_NOT_WHAT = ("seed", "devices", "accelerator", "precision", "compile")
+
+
+class Run(NamedTuple):
+    config: Config
+    scores: dict[str, float]
+    path: Path
+
+
+def find_runs(parent: Path) -> list[Run]:
+    require(parent.is_dir(), f"runs must be a folder, and {parent} is not one. Check the path.")
+    runs = []
+    for folder in (RunFolder(file.parent) for file in sorted(parent.rglob("config.yaml"))):
+        if folder.is_finished:
+            runs.append(Run(folder.read_config(), _read_scores(folder.path), folder.path))
+        elif folder.is_ours:
+            log.warning("Left out %s, which has not finished.", folder.path)
+    require(runs, f"There is no finished run in {parent}.")
+    return runs
+
+
+def _read_scores(folder: Path) -> dict[str, float]:
+    damaged = f"{folder / 'metrics.json'} is damaged. Delete it, and resume the run."
+    try:
+        scores = json.loads((folder / "metrics.json").read_bytes())
+    except ValueError as error:
+        raise InputError(damaged) from error
+    require(isinstance(scores, dict) and {*map(type, scores.values())} <= {int, float}, damaged)
+    return scores
+
+
+def group_runs(runs: Sequence[Run]) -> list[Group]:
+    alike: dict[str, list[Run]] = {}
+    for run in runs:
+        chosen = settings_except(run.config)
+        if "prior.mu" not in chosen:  # Only an estimated prior reads it.
+            chosen["mu"] = None
+        alike.setdefault(json.dumps(chosen, sort_keys=True), []).append(run)
+    settings = [json.loads(each) for each in alike]
+    named = list(_NAMING_KEYS)
+    if any("data.ir" in each for each in settings):
+        named.append("ir")
+    if len({each["mu"] for each in settings} - {None}) > 1:
+        named.append("mu")
+    keys = distinguishing_keys(settings, named)
+    groups = []
+    for each, members in zip(settings, alike.values(), strict=True):
+        scores: dict[int, dict[str, float]] = {}
+        for run in members:
+            if run.config["seed"] in scores:
+                log.warning("Left out %s, which repeats a seed.", run.path)
+            scores.setdefault(run.config["seed"], run.scores)
+        label = {key.removeprefix("choices."): each.get(key) for key in keys}
+        groups.append(Group(label, scores, paper_figures(members[0].config)))
+    return sorted(groups, key=lambda group: [_sortable(value) for value in group.label.values()])
+
+
+def settings_except(config: Config, ignored: Sequence[str] = ("seed",)) -> Config:
+    return {key: value for key, value in settings_of(config).items() if key not in ignored}
+
+
+def _sortable(value: Any) -> tuple[bool, Any]:
+    return (False, value) if isinstance(value, int | float) else (True, str(value))
+
+
+def paper_figures(config: Config) -> dict[str, float]:
+    """The paper's scores for this run, if it follows the paper's recipe in every value."""
+    data = config["choices"]["data"]
+    experiment = config["choices"]["experiment"]
+    ir = config["ir"]
+    scores = paper_scores(data, ir, experiment)
+    if (
+        not scores
+        or config["choices"]["recipe"] != "paper"
+        or experiment not in options("experiment")
+    ):
+        return {}
+    recipe = compose([f"data={data}", f"experiment={experiment}", f"ir={ir}"])
+    is_same = settings_except(recipe, HOW_NOT_WHAT) == settings_except(config, HOW_NOT_WHAT)
+    return scores if is_same else {}

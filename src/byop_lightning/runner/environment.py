@@ -1,0 +1,41 @@
+"""Recording what a run ran on."""
+
+import platform
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+
+from byop_lightning.project.folder import RunFolder
+from byop_lightning.runner.plan import Plan
+from byop_lightning.utils.hardware import describe
+from byop_lightning.utils.ranks import world_size
+from byop_lightning.utils.storage import write_json
+
+
+def write_environment(plan: Plan, folder: RunFolder) -> None:
+    environment = {
+        "hardware": describe(plan.device),
+        "ranks": world_size(),
+        "precision": plan.precision,
+        "commit": source_commit(),
+        "python": platform.python_version(),
+        **{name: version(name) for name in ("byop-lightning", "torch", "lightning")},
+    }
+    write_json(folder.path / "environment.json", environment)
+
+
+def source_commit() -> str | None:
+    """The commit of the checkout that this code runs from. A + marks changes to code or configs."""
+    root = Path(__file__).parents[3]
+
+    def git(*arguments: str) -> str:
+        return subprocess.check_output(["git", "-C", root, *arguments], text=True).strip()
+
+    if not (root / ".git").exists() or not (root / "src" / "byop_lightning").is_dir():
+        return None
+    try:
+        is_changed = git("--no-optional-locks", "status", "--porcelain", "src", "conf")
+        commit = git("rev-parse", "--short=10", "HEAD")
+        return f"{commit}+" if is_changed else commit
+    except (OSError, subprocess.CalledProcessError):
+        return None

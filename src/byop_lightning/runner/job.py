@@ -1,0 +1,59 @@
+"""One run that is about to start."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from byop_lightning.config.checks import check
+from byop_lightning.config.composing import compose_all
+from byop_lightning.config.effects import ignored_keys
+from byop_lightning.config.overrides import expand, is_for_hydra, key_of
+from byop_lightning.config.settings import Config
+from byop_lightning.project.folder import RunFolder, first_unfinished, folder_for
+from byop_lightning.utils.errors import require
+from byop_lightning.utils.storage import absolute
+
+_HYDRA_KEYS_OF_ONE_RUN = ("hydra.searchpath", "hydra.mode", "hydra.run.dir")
+
+
+@dataclass
+class Job:
+    """A config and the folder that its run goes to.
+
+    Attributes:
+        replaces_run: The folder holds a run, which stays until this one's input is checked.
+        group: The sweep that it belongs to.
+        images: Arguments of the data module that a config cannot hold.
+        ignored: The keys that the user set to no effect.
+    """
+
+    config: Config
+    folder: RunFolder
+    is_resumed: bool = False
+    replaces_run: bool = False
+    group: str | None = None
+    images: dict[str, Any] = field(default_factory=dict)
+    ignored: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(
+        cls, overrides: Sequence[str], run_dir: Path | None = None, config_dir: Path | None = None
+    ) -> "Job":
+        axes = expand(overrides, config_dir)
+        for axis in axes:
+            require(len(axis) == 1, f"{key_of(axis[0])} has several values. Add -m.")
+        overrides = [axis[0] for axis in axes]
+        composed = compose_all(overrides, config_dir)
+        config = composed.config
+        check(config)
+        ignored = ignored_keys(overrides, composed)
+        ignored += [key_of(each) for each in overrides if is_for_hydra(each)]
+        ignored = [key for key in ignored if key not in _HYDRA_KEYS_OF_ONE_RUN]
+        run_dir = run_dir or composed.hydra.run_dir
+        if run_dir:
+            return cls(config, RunFolder(run_dir), ignored=ignored)
+        folder = folder_for(config, overrides, absolute("outputs"))
+        return cls(
+            config, folder if config["overwrite"] else first_unfinished(folder), ignored=ignored
+        )

@@ -1,0 +1,124 @@
+"""All the parts of a run, each built from its config on request."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback
+from torch import Tensor
+
+from byop_lightning.config.build import build, construct
+from byop_lightning.config.settings import Config, is_frozen
+from byop_lightning.embedding.backbone import Backbone
+from byop_lightning.training.data.batches import Batching
+from byop_lightning.training.data.module import DiscoveryDataModule
+from byop_lightning.training.data.views import ImageViews, NeighborViews
+from byop_lightning.training.methods.base import Objective
+from byop_lightning.training.module import DiscoveryModule, PretrainingModule
+from byop_lightning.training.optimization import Optimization
+from byop_lightning.training.runtime import derive_seed
+from byop_lightning.training.verdict import Verdict
+
+
+def build_objective(config: Config, stage: str, facts: dict[str, Any]) -> Objective:
+    backbone = build(config["backbone"], **facts)
+    return build(config["stages"][stage]["objective"], backbone=backbone, **facts)
+
+
+@dataclass
+class Plan:
+    """A run's config and data, from which each stage is built.
+
+    Attributes:
+        facts: What the data determines about the networks. See `build`.
+        record: That of the checkpoint, if the run is resumed.
+        weights: What the first stage starts from, if the user gave it.
+        identity: A hash of the data, once that is embedded.
+        findings: What the survey found.
+    """
+
+    config: Config
+    data: DiscoveryDataModule
+    device: torch.device
+    precision: str
+    facts: dict[str, Any]
+    record: dict[str, Any] | None = None
+    weights: dict[str, Tensor] | None = None
+    identity: str = ""
+    findings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def last_stage(self) -> str:
+        return self.config["schedule"][-1]
+
+    @property
+    def open_pool(self) -> bool:
+        """Whether an unlabelled image may get a known class. That takes known classes."""
+        return bool(self.config["open_pool"] and self.facts["num_base"])
+
+    @property
+    def schedule(self) -> list[str]:
+        """The stages that have something to do."""
+        earlier = [] if self.config["pretrained"] else self.config["schedule"][:-1]
+        return [stage for stage in earlier if self._has_work(stage)] + [self.last_stage]
+
+    def _has_work(self, stage: str) -> bool:
+        settings = self.config["stages"][stage]
+        lacks_images = settings["batching"].get("labeled_only") and self.facts["num_base"] < 2
+        return settings["epochs"] > 0 and not lacks_images
+
+    def seed(self, stage: str, purpose: str) -> int:
+        return derive_seed(self.config["seed"], stage, purpose)
+
+    def module(self, stage: str) -> PretrainingModule:
+        """A stage's module, initialised by the seed alone, whatever ran before it."""
+        config = self.config
+        torch.manual_seed(self.seed(stage, "weights"))
+        objective: Any = build_objective(config, stage, self.facts)
+        optimization = construct(Optimization, **config["stages"][stage]["optimization"])
+        if stage == self.last_stage:
+            return DiscoveryModule(objective, optimization, self.open_pool, config["compile"])
+        return PretrainingModule(objective, optimization, config["compile"])
+
+    def backbone(self, weights: dict[str, Tensor] | None = None) -> Backbone:
+        """The backbone as discovery starts with it, from the `weights` of the stage before."""
+        torch.manual_seed(self.seed(self.last_stage, "weights"))
+        objective = Objective(build(self.config["backbone"], **self.facts))
+        objective.inherit({k: v for k, v in (weights or {}).items() if k.startswith("backbone.")})
+        return objective.backbone
+
+    def settle(self, findings: dict[str, Any]) -> None:
+        """Apply the labels and the class count that a `survey` has found."""
+        self.findings = findings
+        if "labels" in findings:
+            self.data.labels = np.array(findings["labels"])
+        if "count" in findings:
+            self.facts["num_novel"] = findings.get("num_novel", findings["count"]["best"])
+
+    @cached_property
+    def verdict(self) -> Verdict | None:
+        """That of the findings. Ask for it only once they are settled."""
+        return Verdict.among(self.findings)
+
+    def record_of(self, stage: str) -> dict[str, Any]:
+        """What a checkpoint says about the run."""
+        found = {"data": self.identity, "facts": self.facts, "findings": self.findings}
+        return {"config": self.config, "stage": stage, **found}
+
+    def view_settings(self, stage: str) -> dict[str, Any]:
+        settings = self.config["stages"][stage]
+        if is_frozen(self.config):
+            return self.config["neighbor_views"] | {"num_views": settings["num_views"]}
+        augment = self.config["augment"] | settings.get("augment", {})
+        return augment | {"num_views": settings["num_views"]}
+
+    def batching(self, stage: str) -> Batching:
+        kind = NeighborViews if is_frozen(self.config) else ImageViews
+        views = construct(kind, **self.view_settings(stage))
+        settings = self.config["stages"][stage]["batching"]
+        return construct(Batching, views, seed=self.seed(stage, "batches"), **settings)
+
+    def prior(self) -> Callback | None:
+        return build(self.config["prior"], seed=self.seed(self.last_stage, "prior"))

@@ -1,0 +1,187 @@
+"""The two steps before training: plan the run, which is quick, and then embed its images."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from byop_lightning.config.build import build, construct
+from byop_lightning.config.overrides import PATH_KEYS
+from byop_lightning.config.settings import (
+    Config,
+    is_frozen,
+    is_given_features,
+    settings_of,
+    without,
+)
+from byop_lightning.embedding.encoders import FeatureEncoder
+from byop_lightning.embedding.pretrained import PretrainedBackbone
+from byop_lightning.io.images.framing import Framing
+from byop_lightning.project.outputs.export import check_images_exist
+from byop_lightning.runner.plan import Plan
+from byop_lightning.training.checkpoints import RECORD, objective_weights, read_checkpoint
+from byop_lightning.training.data.module import DiscoveryDataModule
+from byop_lightning.training.feature_priors import KMeansPriorCallback
+from byop_lightning.training.methods.base import Objective
+from byop_lightning.training.methods.labelers import PartitionLabeler
+from byop_lightning.training.priors import OraclePriorCallback, find_labeler
+from byop_lightning.utils.errors import require
+from byop_lightning.utils.hardware import choose_device, choose_embedding_device, choose_precision
+from byop_lightning.utils.ranks import from_all_ranks, from_first_rank, on_each_rank, world_size
+from byop_lightning.utils.storage import cache_root, check_writable, digest
+
+
+def plan_run(
+    config: Config, images: dict[str, Any] | None = None, checkpoint: Path | None = None
+) -> Plan:
+    """List the data and try every setting, before any long work.
+
+    Args:
+        images: More arguments for the data module.
+        checkpoint: Where an earlier attempt at this run would have left off.
+    """
+    device = choose_device(config["accelerator"])
+    require(
+        config["batch_size"] % world_size() == 0,
+        f"batch_size is the total over {world_size()} ranks, so it must be a multiple of it.",
+    )
+    # Other ranks may be on other machines, which lack the files and have other processors.
+    precision = from_first_rank(lambda: choose_precision(config["precision"], device))
+    record = from_first_rank(lambda: _record_in(checkpoint))
+    weights = None if record else from_first_rank(lambda: _given_weights(config))
+    data = on_each_rank(lambda: _list_data(config, images or {}, device, precision, record))
+    _require_alike(lambda: _outline(config, data), "their settings or their lists of images")
+
+    # Stand-ins for what only the embedded images can tell.
+    catalog = data.listing
+    count = _wanted_count(config, data)
+    facts = {
+        "mean": [0.0] * data.input_width,
+        "std": [1.0] * data.input_width,
+        "side": data.side,
+        "num_base": len(catalog.base_names),
+        "num_novel": count or 2,
+        "num_images": len(catalog.labeled.ids) + len(catalog.unlabeled.ids),
+    }
+    plan = Plan(config, data, device, precision, facts, record, weights)
+    _try_stages(plan)
+    return plan
+
+
+def embed_data(plan: Plan) -> Plan:
+    """Turn the images into features, or into pixels of one size, and complete the plan."""
+    data = plan.data
+    count = _wanted_count(plan.config, plan.data)
+    data.setup()
+    _check_count(count, len(data.truth))
+    plan.facts |= {
+        "mean": data.mean,
+        "std": data.std,
+        "num_base": data.num_base,
+        "num_novel": count,
+        "num_images": len(data.labels),
+    }
+    prior = plan.prior()
+    if isinstance(prior, OraclePriorCallback):
+        prior.check(data, count)
+    plan.identity = _require_alike(data.identity, "their images")
+    require(
+        plan.record is None
+        or plan.record["data"] == plan.identity
+        or plan.record["data"] == data.identity(by_size=True),
+        "The images or the model have changed since this run was saved. Restore them, or "
+        "start afresh with overwrite=true.",
+    )
+    return plan
+
+
+def _list_data(
+    config: Config,
+    images: dict[str, Any],
+    device: torch.device,
+    precision: str,
+    record: dict[str, Any] | None,
+) -> DiscoveryDataModule:
+    """List the images, and load the frozen model if there is one."""
+    require(
+        is_frozen(config) or not is_given_features(config),
+        "data=features has no pixels to train a backbone on. Use recipe=frozen.",
+    )
+    data = build(config["data"], cache_dir=config["cache_dir"], **images)
+    _check_count(_wanted_count(config, data), len(data.listing.unlabeled.ids))
+    if config["export"]:
+        check_images_exist(data.listing.unlabeled.ids, data.listing.unlabeled.images)
+    if is_frozen(config) and not is_given_features(config):
+        check_writable(cache_root(config["cache_dir"]), "cache_dir")
+        if choose_embedding_device(config["accelerator"]) != device:
+            precision = config["precision"]  # An Apple GPU embeds, and resolves `auto` for itself.
+        model = construct(PretrainedBackbone, **config["model"])
+        if record and record["format_version"] == 1:  # It began with this filter, for any model.
+            model.framing = Framing(model.side)
+        data.encoder = FeatureEncoder(
+            model, config["cache_dir"], config["accelerator"], precision, is_shared=True
+        )
+    return data
+
+
+def _outline(config: Config, data: DiscoveryDataModule) -> str:
+    """Hash what all ranks must share, wherever their machines keep the files."""
+    settings = settings_of(without(config, [*PATH_KEYS, "model.name", "backbone.name"]))
+    return digest(settings, data.listing.labeled.classes, len(data.listing.unlabeled.ids))
+
+
+def _wanted_count(config: Config, data: DiscoveryDataModule) -> int | None:
+    """The number of novel classes, or None if it is to be estimated."""
+    # Only a benchmark gives the count away. A user's truth is for scoring alone.
+    count = config["num_novel"] or (data.listing.test and len(data.listing.novel_names))
+    require(count, "Say how many classes to look for with num_novel=N, or num_novel=auto.")
+    return count if isinstance(count, int) else None
+
+
+def _check_count(count: int | None, num_images: int) -> None:
+    require(
+        count is None or count <= num_images,
+        f"num_novel={count} is more classes than the {num_images} unlabelled images. Lower it.",
+    )
+
+
+def _try_stages(plan: Plan) -> None:
+    for stage in plan.schedule:
+        plan.batching(stage)
+        module = plan.module(stage)
+    if plan.weights:
+        module.objective.inherit(plan.weights)
+    prior = plan.prior()
+    if prior is not None:
+        find_labeler(module)
+    require(
+        isinstance(prior, KMeansPriorCallback)
+        or not any(isinstance(each, PartitionLabeler) for each in module.modules()),
+        "labeler=partition needs prior=graph or prior=kmeans, which find its clusters.",
+    )
+    build(plan.config["logger"])
+
+
+def _given_weights(config: Config) -> dict[str, Tensor] | None:
+    if not config["pretrained"]:
+        return None
+    path = Path(config["pretrained"])
+    path = path / "checkpoints" / "last.ckpt" if path.is_dir() else path
+    weights = objective_weights(read_checkpoint(path))
+    return {key: weights[key] for key in weights if key.split(".")[0] in Objective.handed_on}
+
+
+def _record_in(checkpoint: Path | None) -> dict[str, Any] | None:
+    return read_checkpoint(checkpoint)[RECORD] if checkpoint and checkpoint.exists() else None
+
+
+def _require_alike(compute: Callable[[], str], what: str) -> str:
+    """Return the hash that `compute` gives, which must be the same on all ranks."""
+    hashes = from_all_ranks(compute)
+    require(
+        len(set(hashes)) == 1,
+        f"The ranks differ in {what}. Give every machine the same command and the same data.",
+    )
+    return hashes[0]

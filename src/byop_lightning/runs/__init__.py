@@ -1,1 +1,0 @@
-"""One job in order: read, embed, train, write. Also its folder, its ranks and its resume."""

@@ -1,0 +1,1 @@
+"""The LightningDataModules, from a benchmark or a listing to training batches."""

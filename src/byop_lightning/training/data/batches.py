@@ -1,0 +1,137 @@
+"""Loaders that cut batches from tensors on the training device."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from byop_lightning.training.data.views import Views
+from byop_lightning.training.functional.augmentation import on_device
+from byop_lightning.utils.errors import require
+from byop_lightning.utils.ranks import rank, world_size
+
+
+class Batch(NamedTuple):
+    views: Tensor
+    """Images in [0, 1], [V, B, channels, side, side], or cached features, [V, B, D]."""
+    labels: Tensor
+    """The base class, or -1 for an unlabelled image, [B]."""
+    index: Tensor  # type: ignore[assignment]
+    """Each image's place in its set, [B]. In evaluation, -1 marks padding."""
+
+
+@dataclass
+class Batching:
+    """How one stage draws its batches.
+
+    Attributes:
+        batch_size: Over all ranks. It shrinks when there are fewer images.
+        labeled_only: Leave the unlabelled images out.
+        max_labeled_share: If set, an epoch draws only so many of the labelled images that they
+            make up at most this share of it.
+        min_steps: An epoch passes over the images again until it has this many steps.
+    """
+
+    views: Views
+    batch_size: int = 256
+    seed: int = 0
+    labeled_only: bool = False
+    max_labeled_share: float | None = None
+    min_steps: int = 1
+
+
+class TrainBatches:
+    """Shuffled, augmented batches of one size. The seed and `epoch()` alone decide them, and
+    each rank takes its slice of the same global batch."""
+
+    def __init__(
+        self, inputs: Tensor, labels: np.ndarray, batching: Batching, epoch: Callable[[], int]
+    ) -> None:
+        self.inputs = inputs
+        self.labels = labels
+        self.batching = batching
+        self.epoch = epoch
+        self.labeled = np.flatnonzero(labels >= 0)
+        self.unlabeled = np.flatnonzero((labels < 0) & (not batching.labeled_only))
+        self.labeled_per_pass = len(self.labeled)
+        share = batching.max_labeled_share
+        if share is not None:
+            require(0 < share < 1, f"max_labeled_share must lie between 0 and 1, not {share}.")
+            most = math.ceil(len(self.unlabeled) * share / (1 - share))
+            self.labeled_per_pass = min(self.labeled_per_pass, most)
+        count = self.labeled_per_pass + len(self.unlabeled)
+        ranks = world_size()
+        self.batch_size = min(batching.batch_size, count) // ranks * ranks
+        require(
+            self.batch_size >= ranks,
+            f"There are {count} images to train on, too few for {ranks} devices.",
+        )
+        self.steps_per_pass = count // self.batch_size
+
+    def __len__(self) -> int:
+        return max(self.steps_per_pass, self.batching.min_steps)
+
+    def __iter__(self) -> Iterator[Batch]:
+        views = self.batching.views
+        share = self.batch_size // world_size()
+        own = slice(rank() * share, (rank() + 1) * share)
+        random = np.random.default_rng([self.batching.seed, self.epoch()])
+        for step in range(len(self)):
+            place = step % self.steps_per_pass
+            if place == 0:
+                labeled = random.permutation(self.labeled)[: self.labeled_per_pass]
+                order = random.permutation(np.concatenate([labeled, self.unlabeled]))
+            index = order[place * self.batch_size : (place + 1) * self.batch_size][own]
+            noise = random.random((views.num_views, self.batch_size, views.noise_width), np.float32)
+            yield Batch(
+                views(self.inputs, index, noise[:, own]),
+                on_device(self.labels[index], self.inputs),
+                on_device(index, self.inputs),
+            )
+
+
+class EvalBatches:
+    """Each image once over all ranks, unaugmented.
+
+    Padding gives every batch one shape and every rank as many batches. So rounding does not depend
+    on an image's company, and no rank waits for a collective that another skips.
+    """
+
+    def __init__(self, inputs: Tensor, labels: np.ndarray | None = None) -> None:
+        self.inputs = inputs
+        self.labels = np.full(len(inputs), -1) if labels is None else labels
+        self.batch_size = _evaluation_batch_size(inputs)
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.inputs) / (self.batch_size * world_size()))
+
+    def __iter__(self) -> Iterator[Batch]:
+        for step in range(len(self)):
+            index = (step * world_size() + rank()) * self.batch_size + np.arange(self.batch_size)
+            index[index >= len(self.inputs)] = -1
+            rows = self.inputs[on_device(index, self.inputs)]
+            yield Batch(
+                _scaled(rows)[None],
+                on_device(self.labels[index], self.inputs),
+                on_device(index, self.inputs),
+            )
+
+
+def unaugmented(inputs: Tensor, rows: np.ndarray, device: torch.device) -> Iterator[Tensor]:
+    """Yield `inputs[rows]` in order, in batches that a network takes. No other rank takes part."""
+    size = _evaluation_batch_size(inputs)
+    for start in range(0, len(rows), size):
+        yield _scaled(inputs[rows[start : start + size]].to(device))
+
+
+def _evaluation_batch_size(inputs: Tensor) -> int:
+    return 256 if inputs[:1].numel() < 4096 else 32
+
+
+def _scaled(inputs: Tensor) -> Tensor:
+    """Pixels from 0 to 1. Features stay as they are."""
+    return inputs / 255 if inputs.dtype == torch.uint8 else inputs

@@ -1,0 +1,160 @@
+"""How a stage sees its images. Views are a function of uniform noise that the loader draws, so they
+depend neither on the number of ranks nor on an interruption."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from byop_lightning.clustering.ivf import nearest_of_each
+from byop_lightning.clustering.neighbors import centered, searching_on
+from byop_lightning.training.functional.augmentation import (
+    jitter_colors,
+    luminance,
+    on_device,
+    resample,
+)
+from byop_lightning.utils.errors import require
+
+_CROP_ATTEMPTS = 10
+
+
+class Views:
+    """The base of all views. A subclass sets `noise_width` and writes `__call__`."""
+
+    noise_width: int
+
+    def __init__(self, num_views: int = 2) -> None:
+        require(num_views >= 1, f"num_views must be at least 1, not {num_views}.")
+        self.num_views = num_views
+
+    def prepare(self, inputs: Tensor, unlabeled: np.ndarray) -> None:
+        """See the training set once, with the places of the unlabelled images that take part."""
+
+    def __call__(self, inputs: Tensor, index: np.ndarray, noise: np.ndarray) -> Tensor:
+        """Views [V, B, ...] of `inputs[index]`, from `noise` [V, B, noise_width] in [0, 1)."""
+        raise NotImplementedError
+
+
+class ImageViews(Views):
+    """A crop, a flip, colour jitter and greyscale, drawn for each image and view.
+
+    Args:
+        padding: The crop shifts the image by up to this many pixels.
+        reflect: Fill the gap with the mirrored image, not with black.
+        min_area: If set, half of the crops are resized crops of at least this share of the area.
+        flip: Mirror half of the images.
+        jitter_odds: The probability of colour jitter.
+        jitter: Its strength in brightness, contrast, saturation and hue.
+        grey_odds: The probability of greyscale.
+    """
+
+    noise_width = 14 + 2 * _CROP_ATTEMPTS
+
+    def __init__(
+        self,
+        num_views: int = 2,
+        padding: int = 4,
+        reflect: bool = False,
+        min_area: float | None = 0.8,
+        flip: bool = True,
+        jitter_odds: float = 0.5,
+        jitter: tuple[float, float, float, float] = (0.3, 0.3, 0.15, 0.1),
+        grey_odds: float = 0.1,
+    ) -> None:
+        super().__init__(num_views)
+        self.padding = padding
+        self.reflect = reflect
+        self.min_area = min_area
+        self.flip = flip
+        self.jitter_odds = jitter_odds
+        self.jitter = np.array(jitter)
+        self.grey_odds = grey_odds
+
+    def __call__(self, inputs: Tensor, index: np.ndarray, noise: np.ndarray) -> Tensor:
+        noise = noise.reshape(-1, self.noise_width)
+        coins, corner, factors, order, attempts = np.split(noise, [4, 6, 10, 14], axis=1)
+        resized, flipped, jittered, greyed = coins.T
+        images = inputs.index_select(0, on_device(np.tile(index, self.num_views), inputs))
+
+        side = images.shape[-1]
+        grids = self._shifted_grids(corner, side)
+        if self.min_area is not None:
+            crops = self._resized_grids(corner, attempts, side, self.min_area)
+            grids = np.where(resized[:, None, None] < 0.5, crops, grids)
+        rows = grids[:, 0]
+        columns = grids[:, 1]
+        if self.flip:
+            columns = np.where(flipped[:, None] < 0.5, columns[:, ::-1], columns)
+        images = resample(images, rows, columns).div_(255)
+
+        due = np.flatnonzero(jittered < self.jitter_odds)
+        if len(due):
+            chosen = on_device(due, images)
+            strengths = [1, 1, 1, 0] + (2 * factors[due] - 1) * self.jitter
+            changed = jitter_colors(images.index_select(0, chosen), strengths, order[due].argsort())
+            images.index_copy_(0, chosen, changed)
+        due = np.flatnonzero(greyed < self.grey_odds)
+        if len(due):
+            chosen = on_device(due, images)
+            images[chosen] = luminance(images.index_select(0, chosen))
+        return images.unflatten(0, (self.num_views, -1))
+
+    def _shifted_grids(self, corner: np.ndarray, side: int) -> np.ndarray:
+        """The source rows and columns [N, 2, side] of a crop after padding."""
+        shifts = np.floor(corner * (2 * self.padding + 1)) - self.padding
+        grids = shifts[..., None] + np.arange(side)
+        return side - 1 - np.abs(side - 1 - np.abs(grids)) if self.reflect else grids
+
+    @staticmethod
+    def _resized_grids(
+        corner: np.ndarray, attempts: np.ndarray, side: int, min_area: float
+    ) -> np.ndarray:
+        """The same for RandomResizedCrop: the first attempt that fits, else the whole image."""
+        areas = side**2 * (min_area + (1 - min_area) * attempts[:, :_CROP_ATTEMPTS])
+        aspects = np.exp((2 * attempts[:, _CROP_ATTEMPTS:] - 1) * math.log(4 / 3))
+        sizes = np.sqrt(np.stack([areas / aspects, areas * aspects], axis=-1)).round()
+        sizes = np.pad(sizes, ((0, 0), (0, 1), (0, 0)), constant_values=side)
+        first_fit = ((sizes > 0) & (sizes <= side)).all(axis=-1).argmax(axis=1)
+        size = sizes[np.arange(len(sizes)), first_fit][..., None]
+        start = np.floor(corner[..., None] * (side - size + 1))
+        return start + np.clip((np.arange(side) + 0.5) * size / side - 0.5, 0, size - 1)
+
+
+class NeighborViews(Views):
+    """Views of cached features. After the first, an unlabelled image's view is a near neighbour.
+
+    Args:
+        neighbors: The neighbour is drawn from this many.
+        dropout: The share of each view's entries that fall back to their mean.
+    """
+
+    def __init__(self, num_views: int = 2, neighbors: int = 10, dropout: float = 0.1) -> None:
+        super().__init__(num_views)
+        require(neighbors >= 1, f"neighbor_views.neighbors must be at least 1, not {neighbors}.")
+        require(
+            0 <= dropout < 1,
+            f"neighbor_views.dropout must be at least 0 and below 1, not {dropout}.",
+        )
+        self.neighbors = neighbors
+        self.dropout = dropout
+
+    def prepare(self, inputs: Tensor, unlabeled: np.ndarray) -> None:
+        require(inputs.dim() == 2, "NeighborViews needs cached features. Use recipe=frozen.")
+        self.noise_width = 1 + inputs.shape[1]
+        self.mean = inputs.mean(dim=0)
+        count = max(1, min(self.neighbors, len(unlabeled) - 1))
+        self.partners = np.arange(len(inputs))[:, None].repeat(count, axis=1)
+        if len(unlabeled) > 1:
+            points = centered(inputs.cpu().numpy()[unlabeled])
+            with searching_on(inputs.device):
+                nearest = nearest_of_each(points, count)
+            self.partners[unlabeled] = unlabeled[nearest]
+
+    def __call__(self, inputs: Tensor, index: np.ndarray, noise: np.ndarray) -> Tensor:
+        rows = self.partners[index, (noise[..., 0] * self.partners.shape[1]).astype(int)]
+        rows[0] = index
+        features = inputs.index_select(0, on_device(rows.ravel(), inputs)).view(*rows.shape, -1)
+        scales = (noise[..., 1:] >= self.dropout) * np.float32(1 / (1 - self.dropout))
+        return torch.addcmul(self.mean, features - self.mean, on_device(scales, inputs))

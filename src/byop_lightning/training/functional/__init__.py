@@ -1,0 +1,1 @@
+"""Functions of tensors. Nothing here knows Lightning or Hydra."""
