@@ -11,8 +11,8 @@ import torch
 
 from byop_lightning.project.outputs import figures
 from byop_lightning.runner.collect import find_runs
-from byop_lightning.runner.inference import TrainedRun
 from byop_lightning.runner.preparation import embed_data, plan_run
+from byop_lightning.runner.trained import TrainedRun
 from byop_lightning.training.data.batches import EvalBatches
 from byop_lightning.training.networks.heads import unit
 from experiments.prior_figure import draw_prior

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from byop_lightning.config.settings import HOUSEKEEPING, Config, config_hash, without
+from byop_lightning.io.checkpoints import RECORD, read_checkpoint
 from byop_lightning.migrations.configs import migrated
 from byop_lightning.project.folder import RunFolder
 from byop_lightning.runner.collect import HOW_NOT_WHAT, find_runs, settings_except
-from byop_lightning.training.checkpoints import RECORD, read_checkpoint
 
 RESULTS = Path(__file__).parent / "results"
 BASELINES = RESULTS / "baselines.json"

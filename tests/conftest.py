@@ -13,6 +13,8 @@ from helpers import SHORT, paint_photos, run_command
 from hypothesis import settings
 from reviewing import KINDS, run_on, write_batch
 
+from byop_lightning import Project
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -72,3 +74,8 @@ def squares(_squares, in_empty_folder):
     """The folder of some images, whose finished run is copied to `run`."""
     shutil.copytree(_squares / "run", "run")
     return _squares
+
+
+@pytest.fixture
+def project(squares):
+    return Project.open("run")

@@ -117,3 +117,7 @@ def folder_overrides(root):
         f"data.labeled={root / 'labeled'}",
         f"data.unlabeled={root / 'unlabeled'}",
     ]
+
+
+def contents(root):
+    return {path: path.is_file() and path.read_bytes() for path in Path(root).rglob("*")}

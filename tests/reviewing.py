@@ -1,18 +1,19 @@
-"""A finished run on coloured squares, and ways to review it."""
+"""A finished run on coloured squares, and ways to look at it."""
 
+import csv
 from pathlib import Path
 
 import numpy as np
 from helpers import read_rows, run_command
 from PIL import Image
 
-from byop_lightning.project.folder import RunFolder
-from byop_lightning.runner.reviewed import ReviewedRun
-
 KINDS = {"blue": 50, "yellow": 30, "dark": 20, "red": 15, "green": 0, "white": 0}
-RED, GREEN, BLUE, YELLOW, DARK = range(1, 6)
-"""The groups' ids: the known classes, and then the clusters by size."""
 LABELS = {"red": "=red <b>", "green": "grün"}
+RED = LABELS["red"]
+BLUE = "cluster_000"
+YELLOW = "cluster_001"
+DARK = "cluster_002"
+JUNK = "(junk)"
 
 
 def write_batch(home, sizes, batch="a"):
@@ -25,7 +26,8 @@ def write_batch(home, sizes, batch="a"):
     for number, (kind, label) in enumerate(labeled + pool):
         color = np.array(Image.new("RGB", (1, 1), kind.replace("dark", "black")))[0, 0]
         pixels = (color + random.normal(0, 20, (12, 16, 3))).clip(0, 255).astype(np.uint8)
-        Image.fromarray(pixels).save(home / (name := f"{kind}_{batch}{number}.png"))
+        name = f"{kind}_{batch}{number}.png"
+        Image.fromarray(pixels).save(home / name)
         feature = np.eye(24)[list(KINDS).index(kind)] + random.normal(0, 0.06, 24)
         for key, value in {"features": feature, "label": label, "path": name}.items():
             arrays.setdefault(key, []).append(value)
@@ -33,28 +35,34 @@ def write_batch(home, sizes, batch="a"):
 
 
 def run_on(home, folder, *overrides):
-    data = ["data=features", f"data.file={home / 'features.npz'}", "epochs=1", "pretrain_epochs=1"]
+    data = ["data=features", f"data.file={home / 'features.npz'}"]
     return run_command(*data, *overrides, f"hydra.run.dir={folder}")
-
-
-def opened(folder="run"):
-    run = ReviewedRun.open(RunFolder(Path(folder).absolute()))
-    run.make_lasting()
-    return run
-
-
-def rows_of(run, kind):
-    ids = run.review.images.ids
-    return [row for row in run.review.images.pool.tolist() if kind_of(ids[row]) == kind]
 
 
 def kind_of(name):
     return Path(name).name.partition("_")[0]
 
 
+def ids_of(project, kind):
+    """List the images of one kind that came without a label."""
+    catalog = project.labels.catalog
+    return [catalog.ids[row] for row in catalog.pool if kind_of(catalog.ids[row]) == kind]
+
+
+def labels_of(project):
+    return project.table().set_index("id")["label"]
+
+
 def labels_in(table, column="label"):
-    """The labels that each kind of image has in a table."""
+    """Collect the labels that each kind of image has in a table."""
     found = {}
     for row in read_rows(table):
         found.setdefault(kind_of(row["id"]), set()).add(row[column])
     return found
+
+
+def save_table(path, rows, **options):
+    with Path(path).open("w", newline="", encoding="utf-8-sig") as file:
+        writer = csv.DictWriter(file, rows[0], **options)
+        writer.writeheader()
+        writer.writerows(rows)

@@ -1,4 +1,4 @@
-"""Imports point down the layers, and never go round."""
+"""The two wings stay apart, and imports never go round."""
 
 import ast
 import re
@@ -6,6 +6,7 @@ import sys
 import tomllib
 from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions
+from pathlib import Path
 
 import pytest
 from helpers import ROOT
@@ -13,28 +14,27 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 PACKAGE = ROOT / "src" / "byop_lightning"
-LAYERS = [
-    "cli",
-    "page",
-    "runs",
-    "config",
-    "answers",
-    "outputs",
-    "training",
-    "data",
-    "embedding",
-    "images",
-    "clustering",
-    "methods",
-    "networks",
-    "functional",
-    "utils",
-]
+GROUND = {"clustering", "embedding", "io", "migrations", "utils"}
+MAY_IMPORT = {
+    "cli": {"review", "runner", "config", "project", *GROUND},
+    "runner": {"config", "project", "training", *GROUND},
+    "config": {"migrations", "utils"},
+    "review": {"project", *GROUND},
+    "project": GROUND,
+    "training": GROUND,
+    "migrations": {"project", "clustering", "io", "utils"},
+    "embedding": {"io", "utils"},
+    "io": {"clustering", "migrations", "utils"},
+    "clustering": {"utils"},
+    "utils": set(),
+}
+BRIDGE = "byop_lightning.runner.trained"
+"""Through this module alone, a project reaches the networks of a run that has trained."""
 KNOWN_BY = {
     "hydra": {"cli", "config"},
-    "flask": {"page"},
+    "flask": {"review"},
     "omegaconf": {"config"},
-    "lightning": {"runs", "training", "data"},
+    "lightning": {"runner", "training"},
     "experiments": set(),
 }
 
@@ -53,6 +53,7 @@ def imports_of(file):
 IMPORTS = {
     ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts): set(imports_of(file))
     for file in PACKAGE.glob("*/**/*.py")
+    if file.stem != "__main__"
 }
 
 
@@ -61,32 +62,25 @@ def layer_of(module):
 
 
 def test_the_top_holds_only_the_commands():
-    commands = {"__init__", "__main__", "review", "export", "predict", "summarize", "dashboard"}
-    commands.add("embed")
-    assert {file.stem for file in PACKAGE.glob("*.py")} == commands
-    assert set(map(layer_of, IMPORTS)) == set(LAYERS)
+    commands = {"__main__", "add", "embed", "export", "predict", "summarize", "dashboard"}
+    assert {file.stem for file in PACKAGE.glob("*.py")} == {"__init__", *commands}
+    assert set(map(layer_of, IMPORTS)) == set(MAY_IMPORT)
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_a_layer_imports_only_those_below_it(layer):
-    allowed = LAYERS[LAYERS.index(layer) :]
+@pytest.mark.parametrize("layer", MAY_IMPORT)
+def test_a_package_imports_only_what_it_may(layer):
     for module in (each for each in IMPORTS if layer_of(each) == layer):
         for name in IMPORTS[module]:
             package = name.partition(".")[0]
             assert name != "byop_lightning", f"{module} imports the exports"
-            if package == "byop_lightning":
-                assert layer_of(name) in allowed, f"{module} imports {name}"
-            assert layer in KNOWN_BY.get(package, LAYERS), f"{module} imports {name}"
-
-
-def test_outputs_read_the_result_and_not_the_run():
-    for module in (each for each in IMPORTS if layer_of(each) == "outputs"):
-        layers = {layer_of(name) for name in IMPORTS[module] & IMPORTS.keys()}
-        assert layers <= {"outputs", "images", "functional", "utils"}, module
+            is_bridge = layer in ("project", "migrations") and name.startswith(BRIDGE)
+            if package == "byop_lightning" and not is_bridge:
+                assert layer_of(name) in {layer, *MAY_IMPORT[layer]}, f"{module} imports {name}"
+            assert layer in KNOWN_BY.get(package, MAY_IMPORT), f"{module} imports {name}"
 
 
 def test_no_imports_go_round():
-    graph = {module: names & IMPORTS.keys() for module, names in IMPORTS.items()}
+    graph = {module: names & (IMPORTS.keys() - {BRIDGE}) for module, names in IMPORTS.items()}
     assert any(graph.values())
     assert set(TopologicalSorter(graph).static_order()) == graph.keys()
 
@@ -110,3 +104,13 @@ def test_no_private_name_of_another_library_is_used():
     ours = {x.attr for x in used if isinstance(x.value, ast.Name) and x.value.id == "self"}
     ours |= {x.name for x in nodes if isinstance(x, ast.FunctionDef)}
     assert {x.attr for x in used} - ours <= allowed
+
+
+def private_among(names):
+    return {name for name in names if re.search(r"\._[a-z]", name)}
+
+
+def test_no_private_module_or_name_is_imported():
+    Path("bad.py").write_text("from hydra._internal.utils import a\nfrom torch import _dynamo")
+    assert private_among(imports_of(Path("bad.py"))) >= {"hydra._internal.utils", "torch._dynamo"}
+    assert not private_among(name for names in IMPORTS.values() for name in names)

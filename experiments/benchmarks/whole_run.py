@@ -15,7 +15,8 @@ import numpy as np
 from tabulate import tabulate
 
 from byop_lightning import ClassDiscovery, embed
-from byop_lightning.project.outputs.tables import read_assignments, write_csv
+from byop_lightning.io.tables.writing import write_csv
+from byop_lightning.project.outputs.tables import read_assignments
 from byop_lightning.utils.hardware import choose_device, describe
 from experiments.benchmarks import measure
 from experiments.pools.splits import Split, split_classes

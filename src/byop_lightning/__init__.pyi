@@ -2,12 +2,13 @@ from .clustering.estimator import ClassDiscovery as ClassDiscovery
 from .embedding.api import embed as embed
 from .embedding.backbone import Backbone as Backbone
 from .embedding.pretrained import PretrainedBackbone as PretrainedBackbone
+from .project.project import Project as Project
 from .runner.api import discover as discover
-from .runner.inference import predict_images as predict_images
+from .runner.api import predict_images as predict_images
 from .runner.wandb_log import WandbLog as WandbLog
 from .training.data.benchmarks import BenchmarkDataModule as BenchmarkDataModule
-from .training.data.features import FeatureDataModule as FeatureDataModule
 from .training.data.own import ArrayDataModule as ArrayDataModule
+from .training.data.own import FeatureDataModule as FeatureDataModule
 from .training.data.own import FolderDataModule as FolderDataModule
 from .training.data.own import TableDataModule as TableDataModule
 from .training.feature_priors import GraphPriorCallback as GraphPriorCallback

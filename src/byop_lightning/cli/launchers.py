@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import hydra
-from hydra._internal.callbacks import Callbacks
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -25,6 +24,7 @@ from byop_lightning.cli.console import exit_code_of
 from byop_lightning.config.composing import for_composing
 from byop_lightning.config.hydra_state import own_hydra
 from byop_lightning.config.overrides import CONF, is_for_hydra, key_of
+from byop_lightning.config.settings import trains_nothing
 from byop_lightning.runner.job import Job
 from byop_lightning.runner.launch import launch
 from byop_lightning.utils.errors import InputError, require
@@ -71,7 +71,8 @@ def run_jobs(
         # submitit's local launcher starts all jobs at once, and does not share the cores out.
         is_crowded = config.hydra.runtime.choices["hydra/launcher"] == "submitit_local"
         task = _Task(due, side_by_side=min(size, len(due)) if is_crowded else 1)
-        context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks(config))
+        callbacks: Any = _Callbacks(config)
+        context = HydraContext(GlobalHydra.instance().config_loader(), callbacks)
         launcher = Plugins.instance().instantiate_launcher(context, task, config)
         logs = config.hydra.launcher.get("submitit_folder")
         if logs:
@@ -94,6 +95,30 @@ def run_jobs(
         for each, returned in zip(due, returns, strict=True)
         if returned.status != JobStatus.COMPLETED or returned.return_value != 0
     ]
+
+
+class _Callbacks:
+    """Passes a sweep's events on to the user's `hydra.callbacks`, as Hydra's own runner does."""
+
+    def __init__(self, config: Any) -> None:
+        nodes = config.hydra.callbacks or {}
+        self._callbacks = [hydra.utils.instantiate(node) for node in nodes.values()]
+
+    def on_multirun_start(self, **arguments: Any) -> None:
+        for callback in self._callbacks:
+            callback.on_multirun_start(**arguments)
+
+    def on_job_start(self, **arguments: Any) -> None:
+        for callback in self._callbacks:
+            callback.on_job_start(**arguments)
+
+    def on_job_end(self, **arguments: Any) -> None:
+        for callback in reversed(self._callbacks):
+            callback.on_job_end(**arguments)
+
+    def on_multirun_end(self, **arguments: Any) -> None:
+        for callback in reversed(self._callbacks):
+            callback.on_multirun_end(**arguments)
 
 
 def _check_plugins(settings: Any) -> None:
@@ -120,7 +145,8 @@ class _Task:
             os.environ.setdefault("OMP_NUM_THREADS", str(max(1, cpu_count() // self.side_by_side)))
         # A fork server imports torch once for all jobs.
         context = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
-        context.set_forkserver_preload([f"{__package__}.preloaded"])
+        if not all(trains_nothing(each.job.config) for each in self.due):
+            context.set_forkserver_preload([f"{__package__}.preloaded"])
         arguments = self.due[HydraConfig.get().job.num], dict(os.environ)
         process = context.Process(target=_job_main, args=arguments)  # type: ignore[attr-defined]
         try:

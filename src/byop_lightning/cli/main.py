@@ -30,7 +30,7 @@ values:
   hydra.sweep.dir
 
 other commands:
-  python -m byop_lightning.review | .embed | .export | .predict | .summarize | .dashboard
+  python -m byop_lightning.review | .add | .embed | .export | .predict | .summarize | .dashboard
 
 groups:
 """

@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,7 +19,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="python -m byop_lightning.predict",
         usage="%(prog)s run=RUN_DIR images=DIR|FEATURES.npy out=FILE.csv [open_pool=true]\n"
-        "       [overwrite=true] [accelerator=cpu] [cache_dir=DIR] [trust=PACKAGE]",
+        "       [overwrite=true] [model.name=DIR] [accelerator=cpu] [cache_dir=DIR]\n"
+        "       [trust=PACKAGE]",
         description=__doc__,
     )
     parser.add_argument("pairs", nargs="*", help=argparse.SUPPRESS)
@@ -29,20 +29,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _predict(arguments: Sequence[str]) -> None:
-    passed_on = ["trust", "accelerator", "cache_dir"]
-    arguments = [re.sub("^features=", "images=", each) for each in arguments]
-    pairs = read_pairs(arguments, ["run", "images", "out"], ["open_pool", "overwrite", *passed_on])
+    optional = ["open_pool", "overwrite", "trust", "model.name", "accelerator", "cache_dir"]
+    pairs = read_pairs(arguments, ["run", "images", "out"], optional)
     open_pool = read_flag(pairs, "open_pool")
     overwrite = read_flag(pairs, "overwrite")
     out = absolute(pairs["out"])
     _check_out(out, absolute(pairs["run"]), bool(overwrite))
 
-    from byop_lightning.project.outputs.scores import counts_text
+    from byop_lightning.project.outputs.summaries import counts_text
     from byop_lightning.project.outputs.tables import write_assignments
-    from byop_lightning.runner.inference import predict_images
+    from byop_lightning.runner.api import predict_images
 
-    options = {key: pairs.get(key) for key in passed_on}
-    rows = predict_images(pairs["run"], pairs["images"], open_pool=open_pool, **options)
+    rows = predict_images(
+        pairs["run"],
+        pairs["images"],
+        open_pool=open_pool,
+        trust=pairs.get("trust"),
+        model=pairs.get("model.name"),
+        accelerator=pairs.get("accelerator"),
+        cache_dir=pairs.get("cache_dir"),
+    )
     write_assignments(out, rows)
     log.info("%s\n\nWrote %d rows to %s", counts_text(rows), len(rows), out)
 

@@ -9,13 +9,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from byop_lightning.cli.console import exit_code_of, read_flag, read_pairs
-from byop_lightning.project.folder import RunFolder
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.interrupts import Interrupted, raise_on_signals
-from byop_lightning.utils.storage import absolute
 
 if TYPE_CHECKING:
-    from byop_lightning.runner.reviewed import ReviewedRun
+    from byop_lightning.project.project import Project
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +21,8 @@ log = logging.getLogger(__name__)
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="python -m byop_lightning.review",
-        usage="%(prog)s run=RUN_DIR [port=N] [browser=false] [trust=PACKAGE]\n"
-        "       %(prog)s run=RUN_DIR answers=TABLE.csv",
+        usage="%(prog)s run=RUN_DIR [port=N] [browser=false] [images=DIR] [trust=PACKAGE]\n"
+        "       %(prog)s run=RUN_DIR answers=TABLE.csv [data.encoding=NAME]",
         description=__doc__,
     )
     parser.add_argument("pairs", nargs="*", help=argparse.SUPPRESS)
@@ -33,39 +31,42 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _review(arguments: Sequence[str]) -> None:
-    pairs = read_pairs(arguments, ["run"], ["answers", "port", "browser", "trust"])
+    optional = ["answers", "data.encoding", "images", "port", "browser", "trust"]
+    pairs = read_pairs(arguments, ["run"], optional)
     port = pairs.get("port", "0")
-    opens_browser = read_flag(pairs, "browser", sys.stdout.isatty())
+    opens_browser = bool(read_flag(pairs, "browser", default=sys.stdout.isatty()))
     require(port.isdecimal() and int(port) < 2**16, f"port must be up to 65535, not {port}.")
-    folder = RunFolder(absolute(pairs["run"]))
-    folder.read_config()
+    from byop_lightning.project.project import Project
 
-    from byop_lightning.project.table import read_answers
-    from byop_lightning.runner.reviewed import ReviewedRun
-
-    with folder.locked():
-        run = ReviewedRun.open(folder, pairs.get("trust"))
-        run.make_lasting()
-        if "answers" in pairs:
-            read_answers(run.review, absolute(pairs["answers"]))
-            run.catch_up(may_write=True)
-            run.publish(run.review.labels, with_report=True)
-        else:
-            _show_page(run, int(port), bool(opens_browser))
-    if run.is_published:
-        log.info("The whole data set is in %s", folder.path / "dataset.csv")
+    project = Project.open(pairs["run"], images=pairs.get("images"), trust=pairs.get("trust"))
+    if "answers" in pairs:
+        project.read_answers(pairs["answers"], encoding=pairs.get("data.encoding", "utf-8"))
+        project.write_report()
+    else:
+        _show_page(project, int(port), opens_browser)
+    dataset = project.folder.path / "dataset.csv"
+    if dataset.exists():
+        log.info("The whole data set is in %s", dataset)
 
 
-def _show_page(run: "ReviewedRun", port: int, opens_browser: bool) -> None:
+def _show_page(project: "Project", port: int, opens_browser: bool) -> None:
     from byop_lightning.review.server import serve
     from byop_lightning.review.session import Session
 
-    run.warn_of_missing_images()
-    session = Session(run)
+    missing = project.files.missing_rows()
+    if missing:
+        log.warning(
+            "%d images have no file, such as %s. The page shows their names in their place. If "
+            "they have moved, add images=DIR.",
+            len(missing),
+            project.labels.catalog.ids[missing[0]],
+        )
+    session = Session(project)
     server, link = serve(session, port)
     with contextlib.suppress(Interrupted):
         log.info("Open this link. Ctrl-C ends the review, and every answer is saved at once.")
         print(link, flush=True)
+        session.start()
         if opens_browser:
             webbrowser.open(link)
         server.serve_forever()

@@ -11,8 +11,8 @@ from byop_lightning.config.checks import check
 from byop_lightning.config.composing import compose_all
 from byop_lightning.config.effects import effective_settings, ignored_keys
 from byop_lightning.config.overrides import expand, is_for_hydra, jobs, key_of
-from byop_lightning.project.folder import folder_for
 from byop_lightning.runner.finished import collapse_of, export_run
+from byop_lightning.runner.folders import folder_for
 from byop_lightning.runner.job import Job
 from byop_lightning.runner.launch import launch
 from byop_lightning.utils.errors import InputError, require
@@ -43,7 +43,7 @@ def sweep(overrides: Sequence[str], parent: Path | None, config_dir: Path | None
             continue
         log.info("%s has finished already.", each.heading)
         if config["export"] and not config["dry_run"] and not (folder.path / EXPORT).exists():
-            export_run(folder, config)
+            export_run(folder, config["export"], each.job.trusted_packages)
     if first.config["dry_run"]:
         for each in due:
             log.info("%s", each.heading)

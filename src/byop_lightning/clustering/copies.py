@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from byop_lightning.clustering.ivf import Cells
+from byop_lightning.clustering.ivf import IVFIndex
 from byop_lightning.clustering.neighbors import search, similarities_to
 from byop_lightning.utils.blocks import blocks, by_blocks
 
@@ -29,7 +29,7 @@ def find_copies(features: np.ndarray) -> Copies:
     """Group the unit vectors `features` [N, D] that are far nearer than neighbours usually are."""
     mixers = np.random.default_rng(0).integers(2**63, size=features.shape[1], dtype=np.uint64) | 1
     hashes = by_blocks(lambda part: features[part].view(np.uint32) @ mixers, len(features))
-    _, firsts, places = np.unique(hashes, return_index=True, return_inverse=True)
+    _, firsts, inverse_index = np.unique(hashes, return_index=True, return_inverse=True)
     size = len(firsts)
     radius = RADIUS_RANGE[0]
     if size <= 2 * MEASURED:
@@ -38,7 +38,7 @@ def find_copies(features: np.ndarray) -> Copies:
     else:
         # Copies lie so near each other that they share a cell, or lie either side of its wall.
         halved = by_blocks(lambda part: features[firsts[part]], size, np.float16)
-        nearest, similarities = Cells(halved).search(NEIGHBORS, probes=2)
+        nearest, similarities = IVFIndex(halved).search(NEIGHBORS, probes=2)
         is_near = similarities > 1 - 2 * RADIUS_RANGE[1]
         rows = np.flatnonzero(is_near[:, 0])
         for part in blocks(len(rows)):  # Half precision is too coarse for the radius.
@@ -50,11 +50,11 @@ def find_copies(features: np.ndarray) -> Copies:
         radius = float(np.clip(RADIUS_SHARE * np.quantile(1 - tenth, 0.8), *RADIUS_RANGE))
     rows, ranks = np.nonzero(1 - similarities < radius)
     links = sparse.coo_array((np.ones(len(rows)), (rows, nearest[rows, ranks])), (size, size))
-    groups = connected_components(links, directed=False)[1][places]
+    groups = connected_components(links, directed=False)[1][inverse_index]
     originals = np.unique(groups, return_index=True)[1][groups]
     # A chain of near-copies can reach far, as the frames of a film do.
     is_near = 1 - similarities_to(features, originals[:, None])[:, 0] < 2 * radius
-    return Copies(np.where(is_near, originals, firsts[places]), radius)
+    return Copies(np.where(is_near, originals, firsts[inverse_index]), radius)
 
 
 def _tenth_similarities(features: np.ndarray, distinct: np.ndarray) -> np.ndarray:

@@ -8,10 +8,9 @@ import numpy as np
 from byop_lightning.clustering.neighbors import rank_weights, similarities_to
 from byop_lightning.clustering.ridge import (
     MOST_ANCHORS,
-    evenly,
-    fit_ridge,
-    left_out_scores,
+    fit_classes,
     scores_of,
+    stratified_sample,
 )
 from byop_lightning.utils.blocks import mean_of
 
@@ -51,10 +50,10 @@ def suspect_labels(points: np.ndarray, labels: np.ndarray) -> list[tuple[int, in
         return []
     points = points[rows]
     labels = labels[rows]
-    anchors = evenly(labels, MOST_ANCHORS)
-    lesson = points[anchors], labels[anchors], count, SHARPNESS
-    scores = scores_of(points, points[anchors], fit_ridge(*lesson), SHARPNESS)
-    scores[anchors] = left_out_scores(*lesson)
+    anchors = stratified_sample(labels, MOST_ANCHORS)
+    ridge = fit_classes(points[anchors], labels[anchors], count, SHARPNESS)
+    scores = scores_of(points, points[anchors], ridge.weights, SHARPNESS)
+    scores[anchors] = ridge.left_out_scores()
     leads = scores.max(axis=1) - scores[np.arange(len(rows)), labels]
     # A class's only row has nothing to be like.
     doubted = np.flatnonzero((leads > LEAST_LEAD) & (np.bincount(labels)[labels] > 1))

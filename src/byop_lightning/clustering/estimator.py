@@ -5,6 +5,7 @@ Axes: N fitted rows, M new rows, D features, L labels (the known classes, then t
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import islice
 from numbers import Integral, Real
 from typing import Any, Literal, Self
 
@@ -13,10 +14,10 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from byop_lightning.clustering.count import CountEstimate
-from byop_lightning.clustering.doubts import suspect_labels
 from byop_lightning.clustering.fitting import first_fit, revise
 from byop_lightning.clustering.inputs import (
     check_rows,
+    check_width,
     number_answers,
     number_classes,
     unit_rows,
@@ -24,9 +25,12 @@ from byop_lightning.clustering.inputs import (
 )
 from byop_lightning.clustering.learner import Guesses
 from byop_lightning.clustering.neighbors import searching_on
-from byop_lightning.clustering.reference import Judgement, Reference
+from byop_lightning.clustering.voting import LabeledRows, Votes
 from byop_lightning.utils.errors import require
-from byop_lightning.utils.hardware import choose_device
+from byop_lightning.utils.labels import cluster_label, free_cluster_numbers
+
+LEAST_ROWS_FOR_A_GPU = 20_000
+"""A CPU searches fewer rows in less time than it takes to import torch and start CUDA."""
 
 
 class ClassDiscovery(ClusterMixin, BaseEstimator):
@@ -45,12 +49,14 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
             `num_novel` must be as it was, or 0. With a count above 0, or a closed pool, every fit
             starts afresh.
         accelerator: Where a fit searches for neighbours: `"cpu"`, `"cuda"`, or `"auto"` for an
-            NVIDIA GPU if there is one.
+            NVIDIA GPU if there is one and the rows are 20,000 or more.
         random_state: Accepted as scikit-learn's tools expect. Equal input gives an equal result.
 
     Attributes:
-        labels_: Each row's label, [N]. Those below `len(classes_)` are the classes in `y`. The new
-            clusters follow, largest first. -1 marks a row that fits nothing.
+        transduction_: Each row's label in your own terms, [N]: a class of `y`, a new cluster such
+            as `"cluster_007"`, or None for a row that fits nothing.
+        labels_: Each row's label as an index, [N]. Those below `len(classes_)` are places in
+            `classes_`. The new clusters follow, largest first. -1 marks a row that fits nothing.
         closest_labels_: The same, but a row that fits nothing has the label that is closest.
         classes_: The classes in `y`, sorted.
         num_novel_: How many new clusters there are. Copies share one, so a pool with fewer distinct
@@ -70,13 +76,15 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         >>> model = ClassDiscovery().fit(X, y)
         >>> model.classes_.tolist(), model.num_novel_
         (['heron'], 2)
+        >>> model.transduction_[[0, 40, 189]].tolist()
+        ['heron', 'cluster_000', 'cluster_001']
         >>> model.prior_.round(2).tolist()
         [0.0, 0.8, 0.2]
         >>> model.predict(np.eye(16)[[0, 2, 9]]).tolist()
         [0, 2, -1]
     """
 
-    _reference: Reference
+    _rows: LabeledRows
     _guesses: Guesses | None
 
     def __init__(
@@ -115,7 +123,7 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
 
         Raises:
             InputError: If a setting is out of range, if a row of `X` is NaN, infinite or all
-                zeros, or if `y` has another length.
+                zeros, if `X` has fewer than 4 columns, or if `y` has another length.
         """
         self._check_settings()
         features = self._validated(X, reset=True)
@@ -124,22 +132,39 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         is_junk, barred = number_answers(junk, excluded, self.classes_, given)
         is_warm = self._is_warm(features)
         if not is_warm:
-            with searching_on(choose_device(self.accelerator)):
-                self._first = first_fit(features, given, *self._settings())
-            if self.warm_start:
-                self._first.learner  # noqa: B018  Built now, so that the first refit is quick too.
-            self._first_classes = self.classes_
-            self._first_settings = self._settings()
+            self._fit_afresh(features, given)
         self._given = given
         self._is_open = (given < 0) & ~is_junk
-        reference = self._first.reference
         self._guesses = None
+        rows = self._first
         if is_warm or self.num_novel == 0 or is_junk.any() or barred:
-            reference, self._guesses = revise(
-                self._first, given, self._renumbered(), is_junk, barred
+            rows, self._guesses = revise(
+                rows, given, numbering=self._renumbered(), is_junk=is_junk, excluded=barred
             )
-        self._publish(reference)
+        self._publish(rows)
         return self
+
+    def _fit_afresh(self, features: np.ndarray, given: np.ndarray) -> None:
+        with searching_on(self._search_device(len(features))):
+            self._first, self._estimate = first_fit(
+                features,
+                given,
+                count=self.num_novel,
+                open_pool=self.open_pool,
+                granularity=self.granularity,
+            )
+        if self.warm_start:
+            self._first.index.learner  # noqa: B018  Built now, so that the first refit is quick.
+        self._first_classes = self.classes_
+        self._first_settings = self._settings()
+
+    def _search_device(self, num_rows: int) -> str:
+        is_small = self.accelerator == "auto" and num_rows < LEAST_ROWS_FOR_A_GPU
+        if is_small or self.accelerator == "cpu":
+            return "cpu"
+        from byop_lightning.utils.hardware import choose_device
+
+        return str(choose_device(self.accelerator))
 
     def fit_predict(self, X: Any, y: Any = None, **answers: Any) -> np.ndarray:
         """Fit, and return `labels_`."""
@@ -156,37 +181,35 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
             isinstance(n, Integral) and n >= 0, f"n must be a whole number from 0 up, not {n!r}."
         )
         if self._guesses is None:
-            no_junk = np.zeros(len(self._given), bool)
-            self._guesses = revise(self._first, self._given, self._renumbered(), no_junk, ())[1]
-        places = self._first.learner.places
-        is_wanted = ~np.isin(places, places[~self._is_open])
-        return self._first.learner.suggest(self._guesses, n, is_wanted)
+            _, self._guesses = revise(
+                self._first,
+                self._given,
+                numbering=self._renumbered(),
+                is_junk=np.zeros(len(self._given), bool),
+                excluded=(),
+            )
+        return self._first.index.learner.suggest(
+            self._guesses, n, is_answered=~self._is_open, is_wanted=self._is_open
+        )
 
     @property
     def suspects_(self) -> list[tuple[int, int]]:
         """The given labels that look wrong, as pairs of a row and its likelier label."""
         check_is_fitted(self, "labels_")
-        labeled = np.flatnonzero(self._given >= 0)
-        if len(labeled) == 0:
-            return []
-        # Copies would vouch for each other.
-        pairs = np.c_[self.originals_, self._given][labeled]
-        rows = labeled[np.sort(np.unique(pairs, axis=0, return_index=True)[1])]
-        points = self._reference.whitened_rows(rows)
-        return [(int(rows[row]), label) for row, label in suspect_labels(points, self._given[rows])]
+        return self._first.index.suspects(self._given)
 
     def predict(self, X: Any) -> np.ndarray:
         """Label new rows, [M], numbered as in `labels_`. A kind never seen gets -1."""
-        judgement = self._judge(X)
-        return np.where(judgement.is_unseen, -1, judgement.votes.argmax(axis=1))
+        votes = self._vote(X)
+        return np.where(votes.is_unseen, -1, votes.shares.argmax(axis=1))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return each label's probability for new rows, [M, L]. A row sums to 1."""
-        return self._judge(X).votes
+        return self._vote(X).shares
 
     def novelty(self, X: Any) -> np.ndarray:
         """Return how far each new row lies from the fitted ones, [M]. Higher is stranger."""
-        return self._judge(X).novelty
+        return self._vote(X).novelty
 
     def _check_settings(self) -> None:
         count = self.num_novel
@@ -219,6 +242,8 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
             ensure_min_samples=2 if reset else 1,
         )
         check_rows(features, "X")
+        if reset:
+            check_width(features, "X")
         return unit_rows(features)
 
     def _check_count(self, given: np.ndarray) -> None:
@@ -242,37 +267,51 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         )
         has_classes = set(self._first_classes) <= set(self.classes_)
         is_possible = self.num_novel == 0 or (keeps_clusters and has_classes)
-        return is_possible and np.array_equal(features, self._first.reference.features)
+        return is_possible and np.array_equal(features, self._first.index.features)
 
     def _renumbered(self) -> np.ndarray | None:
         """Return the number that each label of the first fit has now, if its clusters stay."""
         if self.num_novel == 0:
             return None
         places = {name: place for place, name in enumerate(self.classes_)}
-        clusters = np.arange(self._first.reference.num_labels - len(self._first_classes))
+        clusters = np.arange(self._first.num_labels - len(self._first_classes))
         return np.r_[[places[name] for name in self._first_classes], len(places) + clusters].astype(
             int
         )
 
-    def _publish(self, reference: Reference) -> None:
+    def _publish(self, rows: LabeledRows) -> None:
         """Set the public attributes, with the clusters that have rows in order of size."""
-        split = len(self.classes_)
-        sizes = np.bincount(reference.labels)[split:]
-        numbering = np.r_[:split, split + np.argsort(np.argsort(-sizes, kind="stable"))]
-        self.num_novel_ = int(np.count_nonzero(sizes))
-        self.closest_labels_ = numbering[reference.labels]
-        count = split + self.num_novel_
-        self._reference = replace(reference, labels=self.closest_labels_, num_labels=count)
-        self.labels_ = np.where(reference.is_junk, -1, self.closest_labels_)
-        self.confidence_ = reference.confidence
-        self.originals_ = self._first.originals
-        sizes = np.bincount(self.labels_[(self._given < 0) & ~reference.is_junk], minlength=count)
-        self.prior_ = sizes / max(1, sizes.sum())
-        self.count_ = self._first.estimate if self.num_novel == "auto" else None
-        if self.count_:
-            gone = self._first.reference.num_labels - len(self._first_classes) - self.num_novel_
-            self.count_ = CountEstimate(*(max(0, each - gone) for each in self.count_))
+        num_known = len(self.classes_)
+        cluster_sizes = np.bincount(rows.labels)[num_known:]
+        ranks = np.argsort(np.argsort(-cluster_sizes, kind="stable"))
+        numbering = np.r_[:num_known, num_known + ranks]
+        self.num_novel_ = int(np.count_nonzero(cluster_sizes))
+        num_labels = num_known + self.num_novel_
 
-    def _judge(self, X: Any) -> Judgement:
+        self.closest_labels_ = numbering[rows.labels]
+        self.labels_ = np.where(rows.is_junk, -1, self.closest_labels_)
+        self.confidence_ = rows.confidence
+        self.originals_ = rows.index.originals
+        self._rows = replace(rows, labels=self.closest_labels_, num_labels=num_labels)
+
+        names = self.classes_.tolist()
+        numbers = islice(free_cluster_numbers(names), self.num_novel_)
+        # The last entry is the one that a label of -1 picks.
+        terms = np.array([*names, *map(cluster_label, numbers), None], dtype=object)
+        self.transduction_ = terms[self.labels_]
+
+        sizes = np.bincount(self.labels_[(self._given < 0) & ~rows.is_junk], minlength=num_labels)
+        self.prior_ = sizes / max(1, sizes.sum())
+        self.count_ = self._estimate if self.num_novel == "auto" else None
+        if self.count_:
+            num_gone = self._first.num_labels - len(self._first_classes) - self.num_novel_
+            self.count_ = CountEstimate(*(max(0, each - num_gone) for each in self.count_))
+
+    def _vote(self, X: Any) -> Votes:
         check_is_fitted(self, "labels_")
-        return self._reference.judge(self._validated(X, reset=False))
+        return self._rows.vote(self._validated(X, reset=False))
+
+
+def fitted_rows(model: ClassDiscovery) -> LabeledRows:
+    """Return the rows of a fitted `model` with their index, for a run to store."""
+    return model._rows

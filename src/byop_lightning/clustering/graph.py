@@ -106,7 +106,7 @@ def one_hot(parts: np.ndarray, count: int | None = None) -> sparse.csr_array:
     return sparse.csr_array(entries, (len(parts), count or parts.max() + 1))
 
 
-def around(graph: Graph, values: np.ndarray) -> np.ndarray:
+def neighbor_mean(graph: Graph, values: np.ndarray) -> np.ndarray:
     """Average `values` [N, K] over each point's neighbours."""
     return graph @ values / graph.sum(axis=1)[:, None].clip(1e-9)
 
@@ -114,7 +114,7 @@ def around(graph: Graph, values: np.ndarray) -> np.ndarray:
 def diffuse(graph: Graph, values: np.ndarray, steps: int) -> np.ndarray:
     """In each step, move `values` [N, K] halfway to the mean of their neighbours'."""
     for _ in range(steps):
-        values = (values + around(graph, values)) / 2
+        values = (values + neighbor_mean(graph, values)) / 2
     return values
 
 
@@ -126,5 +126,5 @@ def support(graph: Graph, parts: np.ndarray) -> np.ndarray:
     members = one_hot(parts).tocsc()
     for first in range(0, members.shape[1], 64):  # All parts at once could fill the memory.
         block = members[:, first : first + 64].toarray()
-        shares += (block * diffuse(graph, around(graph, block), steps=4)).sum(axis=1)
+        shares += (block * diffuse(graph, neighbor_mean(graph, block), steps=4)).sum(axis=1)
     return shares.clip(max=1)

@@ -1,5 +1,6 @@
 """Checking embeddings and labels as people hold them: in arrays, tensors, lists or data frames."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -9,11 +10,14 @@ from sklearn.preprocessing import normalize
 
 from byop_lightning.utils.blocks import by_blocks, check_count
 from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.labels import label_values
 
 MAX_WIDTH = 8192
 """Whitening takes time that grows with the cube of the width."""
-# NumPy turns -1 and NaN into text when it puts them in one array with names.
-_UNKNOWN_TEXTS = ("", "-1", "nan")
+LEAST_WIDTH = 4
+"""With fewer columns, direction says too little: such rows are points on a map."""
+MOST_NARROW_ROWS = 100
+"""So many rows may be narrower all the same, as they are in scikit-learn's own checks."""
 
 
 def untensored(values: Any) -> Any:
@@ -22,6 +26,20 @@ def untensored(values: Any) -> Any:
         return values
     values = values.detach().cpu()
     return (values.float() if values.is_floating_point() else values).numpy()
+
+
+def check_width(features: np.ndarray, name: str, most_narrow_rows: int = MOST_NARROW_ROWS) -> None:
+    """Refuse to fit `features` [N, D] that have too few columns to be compared by direction."""
+    num_rows, width = features.shape
+    if width >= LEAST_WIDTH:
+        return
+    message = (
+        f"Rows are compared by their direction, and {name} has only {width} feature(s), where "
+        f"that takes at least {LEAST_WIDTH}. Give the embeddings as they were before t-SNE, UMAP "
+        "or PCA. For points on a map, use sklearn.cluster.HDBSCAN."
+    )
+    require(width > 1 and num_rows <= most_narrow_rows, message)
+    warnings.warn(message, stacklevel=3)
 
 
 def check_rows(features: np.ndarray, name: str, ids: Sequence[str] | None = None) -> None:
@@ -66,7 +84,7 @@ def number_classes(y: Any, num_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted classes in `y`, and each row's place among them, or -1 if it has none."""
     if y is None:
         return np.array([], int), np.full(num_rows, -1)
-    values = np.asarray(untensored(y), dtype=object)
+    values = label_values(y)
     values = values[:, 0] if values.shape[1:] == (1,) else values
     require(values.ndim == 1, f"y must hold one class for each row, not have shape {values.shape}.")
     first_unpaired = f"row {min(len(values), num_rows)}"
@@ -115,17 +133,9 @@ def number_answers(
     return is_junk, pairs
 
 
-def is_unknown(label: Any) -> bool:
-    """Whether `label` is one of the ways to say that a class is not known."""
-    if isinstance(label, str):
-        return label in _UNKNOWN_TEXTS
-    return label is None or str(label) in ("nan", "<NA>") or label == -1
-
-
 def _class_of(value: Any, row: int) -> Any:
     """Return text, an integer, or None for an unknown class."""
-    value = value.item() if hasattr(value, "item") else value
-    if is_unknown(value):
+    if value is None:
         return None
     if isinstance(value, str):
         return str(value)

@@ -11,8 +11,14 @@ import numpy as np
 from sklearn.isotonic import IsotonicRegression
 
 from byop_lightning.clustering.claims import claims
-from byop_lightning.clustering.graph import Graph, around, diffuse, graph_of, one_hot
-from byop_lightning.clustering.ridge import MOST_ANCHORS, chance_right, evenly, fit_ridge, scores_of
+from byop_lightning.clustering.graph import Graph, diffuse, graph_of, neighbor_mean, one_hot
+from byop_lightning.clustering.ridge import (
+    MOST_ANCHORS,
+    chance_right,
+    fit_classes,
+    scores_of,
+    stratified_sample,
+)
 
 FOLDS = 5
 STEPS = 3
@@ -82,17 +88,17 @@ def _cross_fitted(
         The scores [N, C], each point's best class, its likeness to that, and its lead.
     """
     count = labels.max() + 1
-    labeled = evenly(labels, len(labels))
+    labeled = stratified_sample(labels, len(labels))
     folds = np.full(len(labels), FOLDS)
     folds[labeled] = np.arange(len(labeled)) % FOLDS
-    anchors = evenly(labels, MOST_ANCHORS)
+    anchors = stratified_sample(labels, MOST_ANCHORS)
     weights = np.zeros((len(anchors), FOLDS + 1, count), np.float32)
     for fold in range(FOLDS + 1):
         seen = folds[anchors] != fold
         if seen.any():
-            weights[seen, fold] = fit_ridge(
+            weights[seen, fold] = fit_classes(
                 points[anchors[seen]], labels[anchors[seen]], count, SHARPNESS
-            )
+            ).weights
     all_scores = scores_of(points, points[anchors], weights.reshape(len(anchors), -1), SHARPNESS)
     crowd = _nearby(graph, (labels < 0).astype(np.float32)[:, None]) + 1e-3
 
@@ -116,7 +122,7 @@ def _cross_fitted(
 
 
 def _nearby(graph: Graph, values: np.ndarray) -> np.ndarray:
-    return diffuse(graph, around(graph, values), STEPS)
+    return diffuse(graph, neighbor_mean(graph, values), STEPS)
 
 
 def _room(graph: Graph, labels: np.ndarray, count: int, crowd: np.ndarray) -> np.ndarray:
@@ -145,7 +151,9 @@ def _has_company(nearest: np.ndarray, labels: np.ndarray, classes: np.ndarray) -
     if not strictness.any():
         return np.ones(len(labels), bool)
     graph = graph_of(nearest)
-    company = diffuse(graph, around(graph, is_labeled[:, None].astype(np.float32)), steps=2)[:, 0]
+    company = diffuse(graph, neighbor_mean(graph, is_labeled[:, None].astype(np.float32)), steps=2)[
+        :, 0
+    ]
     usual = np.bincount(labels[is_labeled], company[is_labeled]) / sizes
     return company >= (usual * strictness * np.interp(usual, MUCH_COMPANY, (0, 1)))[classes]
 

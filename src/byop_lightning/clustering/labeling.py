@@ -12,7 +12,7 @@ from byop_lightning.clustering.count import CountEstimate, estimate_count
 from byop_lightning.clustering.graph import (
     Graph,
     Neighbors,
-    around,
+    neighbor_mean,
     one_hot,
     smoothed_graph,
     support,
@@ -89,7 +89,7 @@ def _name_known(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fill in the known classes, leave -1 for the novel rows, and return the confidence too."""
     looks_novel = (given < 0) & ~known.is_known
-    is_novel = looks_novel & (around(graph, looks_novel[:, None])[:, 0] >= LEAST_NOVEL_SHARE)
+    is_novel = looks_novel & (neighbor_mean(graph, looks_novel[:, None])[:, 0] >= LEAST_NOVEL_SHARE)
     if count != "auto" and is_novel.sum() < count:
         least_known = np.argsort(np.where(given < 0, known.chance_known, np.inf))[:count]
         is_novel[least_known] = given[least_known] < 0

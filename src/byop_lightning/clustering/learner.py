@@ -8,12 +8,23 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 from sklearn.preprocessing import normalize
 
-from byop_lightning.clustering.graph import SMOOTHING_NEIGHBORS, around, diffuse, graph_of, one_hot
+from byop_lightning.clustering.graph import (
+    SMOOTHING_NEIGHBORS,
+    diffuse,
+    graph_of,
+    neighbor_mean,
+    one_hot,
+)
 from byop_lightning.clustering.questions import SHARPNESS, Coverage
-from byop_lightning.clustering.ridge import MOST_ANCHORS, chance_right, evenly, kernel
+from byop_lightning.clustering.ridge import (
+    MOST_ANCHORS,
+    KernelRidge,
+    chance_right,
+    kernel,
+    stratified_sample,
+)
 
 NEIGHBORS = 30
 CHOICES = 5
@@ -77,14 +88,14 @@ class Learner:
     Args:
         points: Whitened unit vectors, [P, D].
         nearest: Each point's `NEIGHBORS`.
-        places: Each row's point, [N].
+        inverse_index: Each row's point, [N].
     """
 
-    def __init__(self, points: np.ndarray, nearest: np.ndarray, places: np.ndarray) -> None:
+    def __init__(self, points: np.ndarray, nearest: np.ndarray, inverse_index: np.ndarray) -> None:
         self.graph = graph_of(nearest[:, :SMOOTHING_NEIGHBORS])
-        self.places = places
-        self.points = normalize(points + around(self.graph, points) / 2)
-        self.firsts = np.unique(places, return_index=True)[1]
+        self.inverse_index = inverse_index
+        self.points = normalize(points + neighbor_mean(self.graph, points) / 2)
+        self.firsts = np.unique(inverse_index, return_index=True)[1]
         self.coverage = Coverage(self.points, nearest)
         self._sharpness = WIDE
         self._cache: dict[int, np.ndarray] = {}
@@ -109,8 +120,8 @@ class Learner:
         """
         is_answered = answers >= 0
         taught = np.full(len(self.points), -1)
-        taught[self.places[is_answered]] = answers[is_answered]
-        anchors = evenly(taught, MOST_ANCHORS)
+        taught[self.inverse_index[is_answered]] = answers[is_answered]
+        anchors = stratified_sample(taught, MOST_ANCHORS)
         sharpness = NARROW if beliefs else WIDE
         if self._sharpness != sharpness:
             self._sharpness = sharpness
@@ -120,9 +131,8 @@ class Learner:
             strengths = beliefs.confidence[self.firsts].clip(LEAST_BELIEF)
             expected[range(len(taught)), beliefs.labels[self.firsts]] = strengths
         targets = one_hot(taught[anchors], count).toarray() - expected[anchors]
-        factor = linalg.cholesky(self._gram(anchors), lower=True)
-        weights = linalg.cho_solve((factor, True), targets)
-        change, covered = self._spread(anchors, weights)
+        ridge = KernelRidge(self._gram(anchors), targets, ridge=RIDGE)
+        change, covered = self._spread(anchors, ridge.weights)
         scores = expected + diffuse(self.graph, change, steps=1)
 
         sizes = np.bincount(taught[anchors], minlength=count).astype(np.float32)
@@ -139,18 +149,26 @@ class Learner:
         ranks[taught >= 0, taught[taught >= 0]] = np.inf
         choices = self._choices(ranks, answers, excluded)
 
-        margins = _margins(scores, self.places, choices)
+        margins = _margins(scores, self.inverse_index, choices)
         if beliefs:
             confidence = margins.clip(0, 1)
         else:
-            tests = _left_out(factor, weights, taught[anchors], sizes)
+            tests = _left_out(ridge.left_out_scores(), taught[anchors], sizes)
             confidence = chance_right(margins, *tests)
         return Guesses(choices, np.where(is_answered, 1, confidence), doubt, covered)
 
-    def suggest(self, guesses: Guesses, count: int, is_wanted: np.ndarray) -> np.ndarray:
-        """Choose up to `count` of the rows that `is_wanted` [N], no two of them copies."""
-        rows = np.flatnonzero(is_wanted)
-        points, firsts = np.unique(self.places[rows], return_index=True)
+    def suggest(
+        self, guesses: Guesses, count: int, *, is_answered: np.ndarray, is_wanted: np.ndarray
+    ) -> np.ndarray:
+        """Choose up to `count` rows to ask about. None is a copy of another, or of an answered one.
+
+        Args:
+            is_answered: The rows that have an answer, [N].
+            is_wanted: The rows that may be chosen, [N].
+        """
+        is_settled = np.isin(self.inverse_index, self.inverse_index[is_answered])
+        rows = np.flatnonzero(is_wanted & ~is_settled)
+        points, firsts = np.unique(self.inverse_index[rows], return_index=True)
         doubt = np.zeros(len(self.points), np.float32)
         doubt[points] = guesses.doubt[points]
         chosen = self.coverage.best(points, doubt, guesses.covered, count)
@@ -160,7 +178,7 @@ class Learner:
         return kernel(self.points[anchors], points, self._sharpness)
 
     def _gram(self, anchors: np.ndarray) -> np.ndarray:
-        """Return the kernel among the `anchors`, with its ridge, and renew the cache for them."""
+        """Return the kernel among the `anchors`, and renew the cache for them."""
         if len(anchors) * len(self.points) > MOST_CACHED or not len(anchors):
             self._cache = {}
             gram = self._kernel(anchors, self.points[anchors])
@@ -169,7 +187,7 @@ class Learner:
             known = self._cache | dict(zip(new, self._kernel(new, self.points), strict=True))
             self._cache = {anchor: known[anchor] for anchor in anchors.tolist()}
             gram = np.array([row[anchors] for row in self._cache.values()])
-        return gram + RIDGE * np.eye(len(anchors), dtype=np.float32)
+        return gram
 
     def _spread(self, anchors: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the regression's scores [P, L], and how alike each point's nearest anchor is."""
@@ -187,10 +205,10 @@ class Learner:
         self, ranks: np.ndarray, answers: np.ndarray, excluded: Sequence[tuple[int, int]]
     ) -> np.ndarray:
         """Order each row's labels by its point's `ranks` [P, L], and by its own answers."""
-        choices = _best(ranks)[self.places]
+        choices = _best(ranks)[self.inverse_index]
         barred_rows, barred = np.reshape(np.array(excluded, int), (-1, 2)).T
         rows = np.union1d(barred_rows, np.flatnonzero((answers >= 0) & (choices[:, 0] != answers)))
-        own = ranks[self.places[rows]].clip(-1e3, 1e3)
+        own = ranks[self.inverse_index[rows]].clip(-1e3, 1e3)
         is_answered = answers[rows] >= 0
         own[np.searchsorted(rows, barred_rows), barred] = -np.inf
         own[is_answered, answers[rows[is_answered]]] = np.inf
@@ -215,18 +233,16 @@ def _lead(ranks: np.ndarray) -> np.ndarray:
     return top[:, -1] - top[:, -2]
 
 
-def _margins(scores: np.ndarray, places: np.ndarray, choices: np.ndarray) -> np.ndarray:
+def _margins(scores: np.ndarray, inverse_index: np.ndarray, choices: np.ndarray) -> np.ndarray:
     """Return the lead of each row's first choice over its other ones."""
-    chosen = scores[places[:, None], choices]
+    chosen = scores[inverse_index[:, None], choices]
     return chosen[:, 0] - chosen[:, 1:].max(axis=1, initial=0)
 
 
 def _left_out(
-    factor: np.ndarray, weights: np.ndarray, labels: np.ndarray, sizes: np.ndarray
+    scores: np.ndarray, labels: np.ndarray, sizes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Judge each anchor as a fit on the others would, and return its margin and if it is right."""
-    inverse = linalg.lapack.strtri(factor, lower=True)[0]
-    scores = one_hot(labels, len(sizes)).toarray() - weights / np.square(inverse).sum(0)[:, None]
+    """Return each anchor's margin by its left-out `scores` [A, L], and whether it is right."""
     choices = _best(scores / sizes.clip(1) ** BALANCE)
     # Without its label, a class's only point has no class to find.
     tests = np.flatnonzero(sizes[labels] > 1)

@@ -2,7 +2,43 @@
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
+from sklearn.metrics import adjusted_rand_score, confusion_matrix, normalized_mutual_info_score
+
+
+def confusion_of(classes: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """Count each pair of a true class and a column. A pair with a negative entry is left out."""
+    is_counted = (classes >= 0) & (columns >= 0)
+    if not is_counted.any():
+        return np.zeros(shape, int)
+    labels = np.arange(max(2, *shape))
+    square = confusion_matrix(classes[is_counted], columns[is_counted], labels=labels)
+    return square[: shape[0], : shape[1]]
+
+
+def final_scores(choices: np.ndarray, truth: np.ndarray, num_base: int) -> dict[str, float]:
+    """Score the assignments of the unlabelled images, as far as their classes are known.
+
+    Args:
+        choices: Each image's base class, or `num_base` plus its cluster, or -1 for neither.
+        truth: Each image's class, numbered in the same way, or -1 if that is not known.
+    """
+    scores = {}
+    sizes = np.bincount(truth[truth >= num_base] - num_base)
+    if sizes.sum():
+        # A novel image that is called a known class counts as wrong.
+        shape = (len(sizes), max(1, choices.max() + 1 - num_base))
+        confusion = confusion_of(truth - num_base, choices - num_base, shape)
+        novel = accuracies(matched_hits(confusion, sizes), sizes, sizes)
+        scores["traditional/novel_final"] = novel[""]
+        scores["traditional/novel_final_macro"] = novel["_macro"]
+    is_known = (truth >= 0) & (truth < num_base)
+    if is_known.any():
+        sizes = np.bincount(truth[is_known])
+        hits = np.bincount(truth[is_known], (choices == truth)[is_known])
+        known = accuracies(hits, sizes, sizes)
+        scores["traditional/known_final"] = known[""]
+        scores["traditional/known_final_macro"] = known["_macro"]
+    return scores
 
 
 def matched_hits(confusion: np.ndarray, sizes: np.ndarray | None = None) -> np.ndarray:

@@ -1,32 +1,37 @@
-"""Nearest neighbours by cosine similarity, without a table of all pairs."""
+"""Exact nearest neighbours by cosine similarity, without a table of all pairs.
+
+The search uses NumPy, or torch on a GPU. A library such as faiss would bring a second OpenMP
+runtime, and macOS aborts a process that has two.
+
+Axes: N points, M queries, D features, K neighbours.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 import numpy as np
-import torch
 from sklearn.preprocessing import normalize
+from sklearn.utils import gen_batches
 
 from byop_lightning.utils.blocks import by_blocks
 
-# The similarities that are held at once: 64 MB.
-BLOCK_ENTRIES = 2**24
-_device: ContextVar[torch.device | None] = ContextVar("device", default=None)
+BLOCK_ENTRIES = 2**23
+"""How many similarities are held at once. They take 32 MB."""
+GROUP_SIZE = 16
+"""How many columns `top_k` rules out with one comparison."""
+
+_device: ContextVar[str] = ContextVar("device", default="cpu")
 
 
 @contextmanager
-def searching_on(device: torch.device) -> Iterator[None]:
-    """Within this block, searches run on `device`."""
+def searching_on(device: str) -> Iterator[None]:
+    """Within this block, `search` runs on `device`, such as `"cpu"` or `"cuda:1"`."""
     token = _device.set(device)
     try:
         yield
     finally:
         _device.reset(token)
-
-
-def search_device() -> torch.device:
-    return _device.get() or torch.device("cpu")
 
 
 def centered(features: np.ndarray) -> np.ndarray:
@@ -37,28 +42,73 @@ def centered(features: np.ndarray) -> np.ndarray:
 def search(
     points: np.ndarray, count: int, queries: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Find the nearest of `points` to each of `queries` [M, D], or else to each of themselves.
-
-    The search is exact. It uses torch, since a library such as faiss brings a second OpenMP
-    runtime, and macOS aborts a process that has two.
+    """Find the nearest of `points` [N, D] to each of `queries` [M, D], or to each other point.
 
     Returns:
-        Their rows and their cosine similarities, both [M, count], or narrower with few points.
+        Their rows and their cosine similarities, the nearest first. Both are [M, count], or
+        narrower if there are too few points.
     """
-    vectors = torch.from_numpy(np.require(points, requirements=["C", "W"])).to(search_device())
-    asking = vectors if queries is None else torch.tensor(queries).to(vectors)
-    count = min(count, len(points) - 1 if queries is None else len(points))
-    height = max(1, BLOCK_ENTRIES // len(points))
-    nearest = np.empty((len(asking), count), np.int64)
+    skips_self = queries is None
+    queries = points if queries is None else queries
+    count = min(count, len(points) - skips_self)
+    nearest = np.empty((len(queries), count), np.int64)
     similarities = np.empty(nearest.shape, points.dtype)
-    block = vectors.new_empty(min(height, len(asking)), len(points))
-    for start in range(0, len(asking), height):
-        part = slice(start, start + height)
-        cosines = torch.mm(asking[part], vectors.T, out=block[: len(asking[part])])
-        if queries is None:
-            cosines.diagonal(start).fill_(-torch.inf)
-        similarities[part], nearest[part] = (each.cpu().numpy() for each in cosines.topk(count))
+    if nearest.size == 0:
+        return nearest, similarities
+    blocks = list(gen_batches(len(queries), max(1, BLOCK_ENTRIES // len(points))))
+    search_blocks = _search_with_numpy if _device.get() == "cpu" else _search_with_torch
+    found = search_blocks(points, queries, blocks, count, skips_self)
+    for block, (rows, cosines) in zip(blocks, found, strict=True):
+        nearest[block] = rows
+        similarities[block] = cosines
     return nearest, similarities
+
+
+def _search_with_numpy(
+    points: np.ndarray, queries: np.ndarray, blocks: list[slice], count: int, skips_self: bool
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    buffer = np.empty((blocks[0].stop, len(points)), points.dtype)
+    for block in blocks:
+        vectors = queries[block].astype(points.dtype)
+        cosines = np.matmul(vectors, points.T, out=buffer[: len(vectors)])
+        if skips_self:
+            np.fill_diagonal(cosines[:, block], -np.inf)
+        yield top_k(cosines, count)
+
+
+def _search_with_torch(
+    points: np.ndarray, queries: np.ndarray, blocks: list[slice], count: int, skips_self: bool
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    import torch
+
+    vectors = torch.tensor(points, device=_device.get())
+    for block in blocks:
+        cosines = torch.tensor(queries[block]).to(vectors) @ vectors.T
+        if skips_self:
+            cosines.diagonal(block.start).fill_(-torch.inf)
+        found = cosines.topk(count)
+        yield found.indices.cpu().numpy(), found.values.cpu().numpy()
+
+
+def top_k(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the columns and the entries of each row's highest `values` [M, N], in order."""
+    height, width = values.shape
+    num_groups = width // GROUP_SIZE
+    if num_groups <= 4 * count:
+        columns = np.argpartition(values, -count, axis=1)[:, -count:]
+    else:
+        # The highest entries lie in the groups with the highest maxima, which are quick to find.
+        grouped = num_groups * GROUP_SIZE
+        maxima = values[:, :grouped].reshape(height, GROUP_SIZE, num_groups).max(axis=1)
+        groups = np.argpartition(maxima, -count, axis=1)[:, -count:]
+        members = groups[:, :, None] + np.arange(0, grouped, num_groups)
+        leftover = np.tile(np.arange(grouped, width), (height, 1))
+        candidates = np.hstack([members.reshape(height, -1), leftover])
+        best = np.argpartition(np.take_along_axis(values, candidates, axis=1), -count, axis=1)
+        columns = np.take_along_axis(candidates, best[:, -count:], axis=1)
+    highest = np.take_along_axis(values, columns, axis=1)
+    order = np.argsort(-highest, axis=1, kind="stable")
+    return np.take_along_axis(columns, order, axis=1), np.take_along_axis(highest, order, axis=1)
 
 
 def rank_weights(count: int) -> np.ndarray:
@@ -74,17 +124,15 @@ def similarities_to(
 
     With `rows`, it is as if `points[rows]` had been given.
     """
-    vectors = torch.from_numpy(np.require(points, requirements=["C", "W"]))
 
-    def taken(places: np.ndarray) -> torch.Tensor:
-        places = places if rows is None else rows[places]
-        return vectors.index_select(0, torch.from_numpy(places.astype(np.int64))).float()
+    def vectors_at(index: np.ndarray) -> np.ndarray:
+        return points[index if rows is None else rows[index]].astype(np.float32, copy=False)
 
-    def of_block(part: slice) -> np.ndarray:
-        own = taken(np.arange(*part.indices(len(others))))
-        cosines = np.empty(others[part].shape, np.float32)
-        for column, theirs in enumerate(others[part].T):
-            cosines[:, column] = taken(theirs).mul_(own).sum(dim=1)
+    def of_block(block: slice) -> np.ndarray:
+        own = vectors_at(np.arange(*block.indices(len(others))))
+        cosines = np.empty(others[block].shape, np.float32)
+        for column, theirs in enumerate(others[block].T):
+            cosines[:, column] = np.vecdot(vectors_at(theirs), own)
         return cosines
 
     return by_blocks(of_block, len(others))

@@ -15,7 +15,7 @@ MOST_ANCHORS = 3000
 """Solving takes time that grows with the cube of the anchors."""
 
 
-def evenly(labels: np.ndarray, most: int) -> np.ndarray:
+def stratified_sample(labels: np.ndarray, most: int) -> np.ndarray:
     """Choose about `most` of the rows that have a label, thinning the largest classes first."""
     rows = np.flatnonzero(labels >= 0)
     rows = rows[np.argsort(labels[rows], kind="stable")]
@@ -33,10 +33,38 @@ def kernel(points: np.ndarray, anchors: np.ndarray, sharpness: float) -> np.ndar
     return np.exp(sharpness * (points @ anchors.T - 1))
 
 
-def fit_ridge(anchors: np.ndarray, classes: np.ndarray, count: int, sharpness: float) -> np.ndarray:
-    """Return the weights [A, C] that turn a `kernel` into a score for each of `count` classes."""
-    targets = one_hot(classes, count).toarray()
-    return linalg.solve(_gram(anchors, sharpness), targets, assume_a="pos")
+class KernelRidge:
+    """Ridge regression in the dual, solved once.
+
+    Args:
+        gram: The kernel among the anchors, [A, A].
+        targets: What to predict at each anchor, [A, C].
+        ridge: The penalty on the weights.
+
+    Attributes:
+        weights: They turn the kernel to the anchors into scores, [A, C].
+    """
+
+    def __init__(self, gram: np.ndarray, targets: np.ndarray, ridge: float) -> None:
+        self._targets = targets
+        self._factor = linalg.cholesky(
+            gram + ridge * np.eye(len(gram), dtype=gram.dtype), lower=True
+        )
+        self.weights = linalg.cho_solve((self._factor, True), targets)
+
+    def left_out_scores(self) -> np.ndarray:
+        """Score each anchor as a fit on all the others would, [A, C]."""
+        (invert,) = linalg.get_lapack_funcs(["trtri"], [self._factor])
+        inverse_diagonal = np.square(invert(self._factor, lower=True)[0]).sum(axis=0)
+        return self._targets - self.weights / inverse_diagonal[:, None]
+
+
+def fit_classes(
+    anchors: np.ndarray, classes: np.ndarray, count: int, sharpness: float
+) -> KernelRidge:
+    """Learn a score for each of `count` classes from `anchors` [A, D] and their `classes` [A]."""
+    gram = kernel(anchors, anchors, sharpness)
+    return KernelRidge(gram, targets=one_hot(classes, count).toarray(), ridge=RIDGE)
 
 
 def scores_of(
@@ -47,21 +75,8 @@ def scores_of(
     return np.concatenate([kernel(block, anchors, sharpness) @ weights for block in blocks])
 
 
-def left_out_scores(
-    anchors: np.ndarray, classes: np.ndarray, count: int, sharpness: float
-) -> np.ndarray:
-    """Score each anchor as a fit on all the others would, [A, C]."""
-    inverse = linalg.inv(_gram(anchors, sharpness))
-    targets = one_hot(classes, count).toarray()
-    return targets - inverse @ targets / inverse.diagonal()[:, None]
-
-
 def chance_right(margins: np.ndarray, tested: np.ndarray, is_right: np.ndarray) -> np.ndarray:
     """Turn `margins` into chances, by how often held-out points with `tested` ones were right."""
     # A wrong tie and a right clear lead keep the fit finite where no test point is wrong.
     fit = LogisticRegression(C=100).fit(np.r_[tested, 0, 1][:, None], np.r_[is_right, False, True])
     return expit(fit.coef_[0, 0] * margins + fit.intercept_[0])
-
-
-def _gram(anchors: np.ndarray, sharpness: float) -> np.ndarray:
-    return kernel(anchors, anchors, sharpness) + RIDGE * np.eye(len(anchors), dtype=anchors.dtype)

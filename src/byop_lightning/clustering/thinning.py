@@ -9,7 +9,7 @@ Axes: N points, K neighbours.
 import numpy as np
 from scipy import sparse
 
-from byop_lightning.clustering.ridge import evenly
+from byop_lightning.clustering.ridge import stratified_sample
 
 SAMPLE = 16_000
 MOST_LABELED = 8_000
@@ -34,7 +34,7 @@ def thinned(nearest: np.ndarray, labels: np.ndarray, is_junk: np.ndarray, count:
         is_sure = chances == 1
         left = max(0, size - is_sure.sum()) / max(1e-12, weights[~is_sure].sum())
         chances = np.where(is_sure, 1, np.minimum(1, left * weights))
-    chances[evenly(labels, MOST_LABELED)] = 1
+    chances[stratified_sample(labels, MOST_LABELED)] = 1
     return np.random.default_rng(0).random(len(chances)) < chances
 
 

@@ -48,6 +48,11 @@ def targets(node: Any) -> Iterator[str]:
             yield from targets(value)
 
 
+def packages_in(config: dict[str, Any]) -> str:
+    """List the packages whose classes `config` names, in the form that `trust` takes."""
+    return ",".join(sorted({str(name).partition(".")[0] for name in targets(config)}))
+
+
 def require_trusted(config: dict[str, Any], trusted: str | None) -> None:
     """Refuse a stored config that names any classes but ours and those of `trusted` packages."""
     packages = {"byop_lightning", *(trusted or "").split(",")}

@@ -9,11 +9,10 @@ from byop_lightning.config.checks import check_values
 from byop_lightning.config.hydra_state import own_hydra
 from byop_lightning.config.overrides import CONF, GROUPS, TEXT_KEYS, is_verbatim, options, unquoted
 from byop_lightning.config.settings import Config, flatten
-from byop_lightning.migrations.configs import migrated
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import absolute
 
-_DEFAULT_MODEL = ["facebook/dinov2-small", "auto"]
+DEFAULT_MODEL = {"name": "facebook/dinov2-small", "side": 224, "crop": False}
 
 
 class HydraSettings(NamedTuple):
@@ -69,18 +68,17 @@ def compose_all(overrides: Sequence[str], config_dir: Path | None = None) -> Com
                 text = unquoted(value) if key in TEXT_KEYS else str(absolute(unquoted(value)))
                 is_unset = value in ("", "null")
                 OmegaConf.update(tree, key, None if is_unset else text.replace("${", r"\${"))
-            # Spelled out, so that stored runs and recorded results keep their hashes.
-            if [
-                OmegaConf.select(tree, f"model.{key}") for key in ("name", "side")
-            ] == _DEFAULT_MODEL:
-                tree.model.side = 224
+            # data.side follows a fine-tuned model's side, and so needs a number.
+            is_default = OmegaConf.select(tree, "model.name") == DEFAULT_MODEL["name"]
+            if is_default and OmegaConf.select(tree, "model.side") == "auto":
+                tree.model.side = DEFAULT_MODEL["side"]
             unresolved = OmegaConf.to_container(tree)
             config: Any = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)
     except (HydraException, OmegaConfBaseException) as error:
         check_values(unresolved)  # A bad value fails in whichever setting is made from it.
         raise InputError(_explain(error, overrides, config_dir)) from error
     del config["tuned"]  # Each value that the run reads now stands where it is used.
-    return Composed(migrated(config), unresolved, settings)
+    return Composed(config, unresolved, settings)
 
 
 def _hydra_settings(node: Any) -> HydraSettings:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 
 @contextmanager
@@ -30,7 +29,6 @@ def own_hydra(conf: Path) -> Iterator[None]:
     stored = store.repo
     store.repo = {name: node for name, node in stored.items() if name.startswith(("hydra", "_"))}
     try:
-        OmegaConf.register_new_resolver("by", _by_choice, replace=True)
         OmegaConf.register_new_resolver("share", _share, replace=True)
         with hydra.initialize_config_dir(str(conf), "byop_lightning", version_base="1.3"):
             yield
@@ -40,12 +38,6 @@ def own_hydra(conf: Path) -> Iterator[None]:
             Singleton._instances.pop(kind, None)
         Singleton._instances.update(outer)
         BaseContainer._resolvers = resolvers
-
-
-def _by_choice(group: str, values: dict[str, Any], *, _root_: Any) -> Any:
-    """Pick a value by the option chosen in `group`. Users' copies of older configs do this."""
-    choice = _root_.choices[group]
-    return values[choice if choice in values else "else"]
 
 
 def _share(share: float, number: int) -> int:

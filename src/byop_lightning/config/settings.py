@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from byop_lightning.migrations.configs import as_first_version
+from byop_lightning.migrations.configs import ADDED_KEYS
 from byop_lightning.utils.storage import digest
 
 Config = dict[str, Any]
@@ -20,6 +20,15 @@ HOUSEKEEPING = (
     "config_version",
 )
 """Keys that change no result."""
+
+
+OWN_DATA = {
+    "byop_lightning.FolderDataModule": "folder",
+    "byop_lightning.TableDataModule": "table",
+    "byop_lightning.FeatureDataModule": "features",
+    "byop_lightning.ArrayDataModule": "arrays",
+}
+"""The form of the data that each `data._target_` stands for."""
 
 
 def flatten(config: Config, prefix: str = "") -> Config:
@@ -49,7 +58,9 @@ def settings_of(config: Config) -> Config:
 
 
 def config_hash(config: Config) -> str:
-    return digest(as_first_version(settings_of(config)))[:8]
+    """Hash the settings. A key that a release has added counts only once it is set."""
+    settings = settings_of(config).items()
+    return digest({key: x for key, x in settings if (key, x) not in ADDED_KEYS.items()})[:8]
 
 
 def is_frozen(config: Config) -> bool:
@@ -62,10 +73,14 @@ def is_adaptive(config: Config) -> bool:
     return (config["choices"]["prior"], config["choices"]["labeler"]) == ("graph", "partition")
 
 
+def is_benchmark(config: Config) -> bool:
+    return config["data"]["_target_"] == "byop_lightning.BenchmarkDataModule"
+
+
 def trains_nothing(config: Config) -> bool:
-    """Whether the estimator is the whole run. Only a benchmark's test scores would need heads."""
-    is_benchmark = config["data"]["_target_"] == "byop_lightning.BenchmarkDataModule"
-    return is_adaptive(config) and is_frozen(config) and not is_benchmark
+    """Whether `ClassDiscovery` is the whole run. Only a benchmark's test scores need heads."""
+    is_own_data = config["data"]["_target_"] in OWN_DATA
+    return is_own_data and (bool(config["previous"]) or (is_adaptive(config) and is_frozen(config)))
 
 
 def is_given_features(config: Config) -> bool:

@@ -26,7 +26,8 @@ def embed(
 ) -> np.ndarray:
     """Turn images into features with a pretrained model.
 
-    Features are cached by each image's content, and runs share that cache.
+    Features are cached by each image's content, and runs share that cache. Files of more than 8
+    bits get one range of brightness in each call, so embed a data set in one.
 
     Args:
         images: Paths, PIL images, arrays or tensors, in a list, an array, a column or a Dataset.
@@ -69,7 +70,9 @@ def embed(
     source = absolute(model) if absolute(model).is_dir() else model
     with torch.random.fork_rng(devices=[]):
         backbone = PretrainedBackbone(str(source), side, crop=crop)
-    features, failures = FeatureEncoder(backbone, cache_dir, accelerator, precision)(sources)
+    encoder = FeatureEncoder(backbone, cache_dir, accelerator, precision)
+    encoder.measure(sources)
+    features, failures = encoder(sources)
     if failures:
         ids = ids_of(sources)
         lines = [f"{ids[row]}: {failures[row]}" for row in sorted(failures)]

@@ -4,17 +4,15 @@ import copy
 import math
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
-from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from joblib import Parallel, delayed
 from torch import Tensor
 
 from byop_lightning.embedding.cache import FeatureCache
@@ -26,6 +24,8 @@ from byop_lightning.io.images.decoding import (
     content_key,
     decode,
 )
+from byop_lightning.io.images.depth import find_deep, measure_ranges
+from byop_lightning.io.images.levels import PixelRanges
 from byop_lightning.utils.blocks import blocks, spilling
 from byop_lightning.utils.hardware import choose_embedding_device, choose_precision, worker_threads
 from byop_lightning.utils.progress import progress_bar
@@ -33,7 +33,6 @@ from byop_lightning.utils.ranks import from_all_ranks, on_each_rank, rank, world
 from byop_lightning.utils.storage import cache_root, digest, waiting_for
 
 Images = Sequence[ImageSource] | np.ndarray
-Result = TypeVar("Result")
 
 
 class Encoded(NamedTuple):
@@ -43,7 +42,24 @@ class Encoded(NamedTuple):
     """The reason for each image that could not be read."""
 
 
-class PixelEncoder:
+class Encoder:
+    """Turns images into the inputs of a network.
+
+    Attributes:
+        ranges: How pixels of more than 8 bits are scaled. With None, each image has its own range.
+    """
+
+    ranges: PixelRanges | None = None
+
+    def measure(self, images: Iterable[object], known: PixelRanges | None = None) -> None:
+        """Choose one range for the deep ones among `images`, where none is `known` yet."""
+        self.ranges = measure_ranges(find_deep(images), known or {})
+
+    def __call__(self, images: Images) -> Encoded:
+        raise NotImplementedError
+
+
+class PixelEncoder(Encoder):
     """Decodes each image to `side` x `side` pixels."""
 
     def __init__(self, side: int, channels: int = 3) -> None:
@@ -61,15 +77,15 @@ class PixelEncoder:
             def fill(rows: Sequence[int]) -> None:
                 for row in rows:
                     try:
-                        pixels[row] = decode(images[row], self.side, self.channels)
+                        pixels[row] = decode(images[row], self.side, self.channels, self.ranges)
                     except UnreadableImage as error:
                         failures[row] = str(error)
 
-            list(_in_chunks("Decoding", fill, range(len(images)), 64))
+            _in_chunks("Decoding", fill, range(len(images)), size=64)
         return Encoded(torch.from_numpy(pixels.transpose(0, 3, 1, 2).copy()), failures)
 
 
-class FeatureEncoder:
+class FeatureEncoder(Encoder):
     """Embeds each image with a frozen backbone, once.
 
     Features are cached by the image's content, for each backbone and precision.
@@ -113,11 +129,14 @@ class FeatureEncoder:
         together: Any = on_each_rank if self.ranks > 1 else lambda work: work()
         keys = _content_keys(mine, failures)
         # All ranks have read each other's files before any writes to its own.
-        missing = together(lambda: self.cache.fill(keys, features))
+        missing = together(lambda: self.cache.fill(self._cache_keys(mine, keys), features))
         together(lambda: self._add(mine, missing, features, failures))
         if self.ranks > 1:
             features, keys, failures = self._gathered(len(images), features, keys, failures)
-        self.keys |= {x: key for row, key in keys.items() if isinstance(x := images[row], Path)}
+        for row, key in keys.items():
+            image = images[row]
+            if isinstance(image, Path):
+                self.keys[image] = key
         return Encoded(torch.from_numpy(features), failures)
 
     def seconds_for(self, images: Images) -> tuple[float, float]:
@@ -130,14 +149,23 @@ class FeatureEncoder:
         keys = _content_keys(sample, {})
         reading = time.perf_counter() - began
         features = np.zeros((len(sample), self.backbone.feature_dim), np.float32)
-        missing = list(self.cache.fill(keys, features))
+        missing = list(self.cache.fill(self._cache_keys(sample, keys), features))
         work = partial(self._embed, self._working_copy(), sample, features, {})
         began = time.perf_counter()
-        list(_in_chunks("Embedding", work, missing[: self.rows_per_pass], self.rows_per_pass))
+        _in_chunks("Embedding", work, missing[: self.rows_per_pass], size=self.rows_per_pass)
         each = (time.perf_counter() - began) / self.rows_per_pass
         threads = worker_threads() if self.device.type == "cpu" else 1
         seconds = (reading + each * len(missing) / threads) * len(images) / len(sample)
         return seconds, 1 - len(missing) / max(1, len(keys))
+
+    def _cache_keys(self, images: Images, keys: dict[int, str]) -> dict[int, str]:
+        """Add the range to the key of each deep image, since its feature depends on both."""
+        if not self.ranges:
+            return keys
+        deep = find_deep(images)
+        ending = digest(self.ranges)[:8]
+        rows = [row for row in keys if isinstance(images[row], Path) and images[row] in deep]
+        return keys | {row: f"{keys[row]}-{ending}" for row in rows}
 
     def _working_copy(self) -> PretrainedBackbone:
         model = copy.deepcopy(self.backbone).eval().to(self.device)
@@ -160,7 +188,7 @@ class FeatureEncoder:
                 done = self._embed(model, images, features, failures, batch)
                 self.cache.add({keys[row]: features[row] for row in done})
 
-            deque(_in_chunks("Embedding", work, rows, self.rows_per_pass), maxlen=0)
+            _in_chunks("Embedding", work, rows, size=self.rows_per_pass)
 
     def _embed(
         self,
@@ -175,7 +203,7 @@ class FeatureEncoder:
         done = list[int]()
         for row in rows:
             try:
-                batch[len(done)] = decode(images[row], model.framing)
+                batch[len(done)] = decode(images[row], model.framing, ranges=self.ranges)
                 done.append(row)
             except UnreadableImage as error:
                 failures[row] = str(error)
@@ -201,45 +229,46 @@ class FeatureEncoder:
 
 
 def _content_keys(images: Images, failures: dict[int, str]) -> dict[int, str]:
-    def read(rows: Sequence[int]) -> dict[int, str]:
-        keys = {}
+    keys = {}
+
+    def read(rows: Sequence[int]) -> None:
         for row in rows:
             try:
                 keys[row] = content_key(images[row])
             except UnreadableImage as error:
                 failures[row] = str(error)
-        return keys
 
     # Over small files, threads would only hand Python's lock back and forth.
     is_small = False
     with suppress(OSError, ValueError):  # Such a file is named below.
         sample = images[:: 1 + len(images) // 20]
         is_small = all(x.stat().st_size < 2**17 for x in sample if isinstance(x, Path))
-    chunks = _in_chunks("Reading", read, range(len(images)), 256, 1 if is_small else None)
-    return {row: key for chunk in chunks for row, key in chunk.items()}
+    _in_chunks("Reading", read, range(len(images)), size=256, threads=1 if is_small else None)
+    return dict(sorted(keys.items()))
 
 
 def _in_chunks(
     description: str,
-    work: Callable[[Sequence[int]], Result],
+    work: Callable[[Sequence[int]], object],
     rows: Sequence[int],
     size: int,
     threads: int | None = None,
-) -> Iterator[Result]:
+) -> None:
     """Run `work` on chunks of `rows`. Each core takes whole ones, and so waits for no other."""
-    chunks = (rows[start : start + size] for start in range(0, len(rows), size))
+
+    def on_one_core(chunk: Sequence[int]) -> int:
+        torch.set_num_threads(1)
+        work(chunk)
+        return len(chunk)
+
     threads_before = torch.get_num_threads()
-    pool = ThreadPoolExecutor(
-        threads or worker_threads(), initializer=torch.set_num_threads, initargs=(1,)
+    pool = Parallel(threads or worker_threads(), backend="threading", return_as="generator")
+    tasks = (
+        delayed(on_one_core)(rows[start : start + size]) for start in range(0, len(rows), size)
     )
     try:
         with progress_bar(description, len(rows), "image") as bar:
-            # A few are queued at a time, since a million futures would fill the memory.
-            queue = deque(pool.submit(work, each) for each in islice(chunks, 4 * worker_threads()))
-            while queue:
-                yield queue.popleft().result()
-                bar.update(min(size, len(rows) - bar.n))
-                queue.extend(pool.submit(work, each) for each in islice(chunks, 1))
+            for count in pool(tasks):
+                bar.update(count)
     finally:
-        pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads_before)

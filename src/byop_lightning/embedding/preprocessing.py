@@ -1,6 +1,7 @@
 """What a model's own pipeline does to an image, read from each library's config."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -90,3 +91,11 @@ def _as_stated(measured: np.ndarray, processor: Any, name: str) -> list[float]:
     stated = _get(processor, f"image_{name}")
     agrees = np.shape(stated) == measured.shape and np.allclose(stated, measured, atol=1e-5)
     return list(stated) if agrees else measured.round(6).tolist()
+
+
+def preprocessing_in(architecture: str) -> Preprocessing:
+    """Read the preprocessing from the `architecture` of a `PretrainedBackbone`."""
+    layout = json.loads(architecture)
+    return Preprocessing(
+        **{x.name: layout[x.name] for x in fields(Preprocessing) if x.name in layout}
+    )

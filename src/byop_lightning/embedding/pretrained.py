@@ -1,7 +1,6 @@
 """A pretrained image model as a backbone."""
 
 import json
-from dataclasses import fields
 from typing import Any
 
 import torch
@@ -10,18 +9,12 @@ from torch.nn import functional as F
 
 from byop_lightning.embedding import loading
 from byop_lightning.embedding.backbone import Backbone, check_fit
-from byop_lightning.embedding.preprocessing import Preprocessing
+from byop_lightning.embedding.preprocessing import preprocessing_in
+from byop_lightning.embedding.weights import hash_weights
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import digest
 
 _LUMINANCE = (0.299, 0.587, 0.114)
-
-
-def preprocessing_in(architecture: str) -> Preprocessing:
-    layout = json.loads(architecture)
-    return Preprocessing(
-        **{x.name: layout[x.name] for x in fields(Preprocessing) if x.name in layout}
-    )
 
 
 class PretrainedBackbone(Backbone):
@@ -58,6 +51,7 @@ class PretrainedBackbone(Backbone):
         self.name = name
         self.architecture = architecture
         self.lr_scale = lr_scale
+        self.crop = crop
         self.framing = steps.framing(side, crop)
         self.order = list(steps.order)
         self.side = self.framing.side
@@ -144,6 +138,10 @@ class PretrainedBackbone(Backbone):
             weights |= {f"model.{key}": value for key, value in renamed.items()}
         check_fit(self.state_dict(), weights)
         self.load_state_dict(weights)
+
+    def weights_hash(self) -> str:
+        """Hash the weights alone, whatever names and order a library's version gives them."""
+        return hash_weights(self.state_dict())
 
     def fingerprint(self) -> str:
         """Hash the network, its weights and the size of its input."""

@@ -1,14 +1,14 @@
 """Reading each labelled image's class from the folders that it lies in."""
 
-import csv
 import logging
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from byop_lightning.io.tables.table import read_table
 from byop_lightning.utils.ownership import EXPORT, holds_run
-from byop_lightning.utils.text import KNOWN_PREFIX, as_typed, known_folder, normal_name
+from byop_lightning.utils.text import KNOWN_PREFIX, known_folder, normal_name
 
 log = logging.getLogger(__name__)
 _SPLIT = re.compile(
@@ -51,8 +51,9 @@ def _exported_names(root: Path, folders: set[str]) -> dict[str, str]:
     names = {each: each.removeprefix(KNOWN_PREFIX) for each in prefixed}
     if is_in_run and (table := root.parent / "assignments.csv").is_file():
         # A folder's name has lost what a file system does not take.
-        with table.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-            known = {as_typed(row.get("known_class") or "") for row in csv.DictReader(file)}
+        assignments = read_table(table)
+        place = assignments.find("known_class")
+        known = set() if place is None else set(assignments.column(place))
         names |= {known_folder(name): name for name in sorted(known) if name}
     log.info("%s is a run's export, so %s is the class %s.", root, *min(names.items()))
     return names

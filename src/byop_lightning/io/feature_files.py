@@ -1,204 +1,207 @@
-"""Reading embeddings, and the columns that describe their rows, from files."""
+"""Reading embeddings from a file, with the columns that describe their rows.
+
+Axes: N rows, D features.
+"""
 
 import logging
 import re
-import zipfile
-import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from byop_lightning.clustering.inputs import check_rows
-from byop_lightning.io.columns import TableSettings, plain
-from byop_lightning.io.sheets import column_of, read_sheet
-from byop_lightning.utils.blocks import MOST_BYTES_IN_MEMORY, by_blocks, check_count
+from byop_lightning.io.arrays import read_numpy
+from byop_lightning.io.tables.cells import read_parquet
+from byop_lightning.io.tables.columns import plain
+from byop_lightning.io.tables.joining import DESCRIBING_NAMES
+from byop_lightning.io.tables.table import Table, table_of_arrays
+from byop_lightning.utils.blocks import by_blocks, check_count
 from byop_lightning.utils.errors import InputError, require
-from byop_lightning.utils.text import normal_name
 
 log = logging.getLogger(__name__)
+
 FEATURE_SUFFIXES = (".npy", ".npz", ".parquet")
 _FEATURE_NAMES = ("features", "feature", "embeddings", "embedding", "x")
-_COLUMN_NAMES = {
-    "row": ("row",),
-    "id": ("id", "ids"),
-    "path": ("path", "paths", "file", "files", "filename", "file_name", "filepath", "image"),
-    "label": ("label", "labels", "y", "class", "classes"),
-}
-_ALL_NAMES = {name for names in _COLUMN_NAMES.values() for name in names}
-Columns = dict[str, list[str]]
-"""Text by kind of column: `row`, `id`, `path` or `label`. An empty cell is an empty string."""
+_OTHER_VECTOR_NAMES = re.compile(r"(^|_)(emb\w*|vec|vectors?|feats?|features?)($|_)")
+_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+_VECTOR_TEXT = re.compile(rf"(\w+\()?[\[({{\s]*{_NUMBER}([,;\s]+{_NUMBER}){{2}}")
+"""The start of a vector as JSON, Python, NumPy or PostgreSQL prints it."""
 
 
 @dataclass
 class FeatureFile:
+    """Embeddings, and whatever else their file says about each row."""
+
     features: np.ndarray
-    """Float32, [N, D]."""
-    columns: Columns
+    """The embeddings in float32, [N, D]."""
+    table: Table
+    """The other columns. It has no rows if there are none."""
 
 
 def read_features(file: Path) -> FeatureFile:
-    """Read a `.npy`, `.npz` or Parquet file. Nothing in it is ever unpickled."""
-    arrays = _read_arrays(file)
-    # Data sets ship their true classes under these names, and training must not see those.
-    described = _columns_in(file, {k: v for k, v in arrays.items() if not k.startswith("class")})
-    names = _names_of_features(file, arrays)
-    parts = [arrays[name].reshape(len(arrays[name]), -1) for name in names]
-    features = parts[0]
-    check_count(len(features), f"rows in {file}")
-    if len(parts) > 1 or features.dtype != np.float32 or features.flags.f_contiguous:
-        with np.errstate(over="ignore"):  # The row is named below.
-            features = by_blocks(
-                lambda rows: np.hstack([each[rows] for each in parts]),
-                len(features),
-                np.float32,
-                True,
-            )
-    unused = [name for name in arrays if name not in {*names, *described.values()}]
-    if unused:
-        log.info("Passed over these parts of %s: %s.", file, ", ".join(unused))
-    columns = {kind: _as_text(kind, arrays[name]) for kind, name in described.items()}
-    for kind, cells in columns.items():
-        require(
-            len(cells) == len(features),
-            f"{file} has {len(features)} rows of features, but {len(cells)} of {described[kind]}.",
-        )
-    check_rows(features, str(file), ids_in(columns))
-    return FeatureFile(features, columns)
-
-
-def read_columns(file: Path, settings: TableSettings) -> Columns:
-    """Read the ids, paths and labels in a table, or in a NumPy file."""
-    wanted = "one of the columns id, path and label, or the one that data.label_column names"
-    columns: Columns = {}
-    if file.suffix.lower() in FEATURE_SUFFIXES:
-        arrays = _read_arrays(file, lone_array="label")
-        header = [name for name, each in arrays.items() if each.ndim == 1]
-        for kind, place in _places(file, header, settings).items():
-            columns[kind] = _as_text(kind, arrays[header[place]])
-        require(columns, f"{file} needs {wanted}. It holds {', '.join(arrays)}.")
-        require(len({*map(len, columns.values())}) == 1, f"The arrays of {file} differ in length.")
-        return columns
-    names = _ALL_NAMES | settings.names
-    header, rows, grid = read_sheet(
-        file, lambda header: bool(names & set(map(plain, header))), wanted, settings.encoding
-    )
-    for kind, place in _places(file, header, settings).items():
-        for line, cells in rows.items():
-            grid.check_closed(line, cells[place])
-        columns[kind] = _as_text(kind, [cells[place] for cells in rows.values()])
-    return columns
-
-
-def _places(file: Path, header: list[str], settings: TableSettings) -> dict[str, int]:
-    """Return the place in `header` of each kind of column that there is."""
-    chosen = {kind: settings.columns(f"{kind}_column", file, header) for kind in ("path", "label")}
-    require(max(map(len, chosen.values())) < 2, "With data=features, a setting names one column.")
-    spelled = list(map(plain, header))
-    places = {
-        kind: chosen[kind][0] if chosen.get(kind) else column_of(file, spelled, kind, names)
-        for kind, names in _COLUMN_NAMES.items()
-    }
-    return {kind: place for kind, place in places.items() if place is not None}
-
-
-def ids_in(columns: Columns) -> list[str] | None:
-    return columns.get("id", columns.get("path"))
-
-
-def check_distinct(ids: list[str], file: Path | str) -> None:
-    for name, count in Counter(ids).items():
-        require(count == 1, f"{count} rows of {file} are called {name!r}. Give each its own id.")
-
-
-def _read_arrays(file: Path, lone_array: str = "features") -> dict[str, np.ndarray]:
-    """Return the arrays or columns by their names, in lower case."""
-    suffix = file.suffix.lower()
+    """Read a `.npy`, `.npz` or Parquet file."""
     require(file.is_file(), f"{file} is not a file. Check the path.")
     require(
-        suffix in FEATURE_SUFFIXES,
+        file.suffix.lower() in FEATURE_SUFFIXES,
         f"{file} must be a .npy, .npz or .parquet file. Save the embeddings with numpy.save.",
     )
+    read = _from_parquet if file.suffix.lower() == ".parquet" else _from_numpy
+    parts, table = read(file)
+    features = parts[0]
+    require(features.size, f"{file} has no rows of features. Give it one for each image.")
+    check_count(len(features), f"rows in {file}")
+    if len(parts) > 1 or features.dtype != np.float32 or features.flags.f_contiguous:
+        with np.errstate(over="ignore"):  # The check of the rows names such a one.
+            features = by_blocks(
+                lambda block: np.hstack([part[block] for part in parts]),
+                count=len(features),
+                dtype=np.float32,
+                may_spill=True,
+            )
+    return FeatureFile(features, table)
+
+
+def holds_features(file: Path) -> bool:
+    """Whether `file` is one of embeddings, and not a table of images."""
+    if file.suffix.lower() != ".parquet":
+        return file.suffix.lower() in FEATURE_SUFFIXES
+    import pyarrow
+    from pyarrow import parquet
+
     try:
-        if suffix == ".parquet":
-            arrays = _read_parquet(file)
-        elif suffix == ".npy" and file.stat().st_size > MOST_BYTES_IN_MEMORY:
-            arrays = {lone_array: np.lib.format.open_memmap(file, mode="c")}
-        else:
-            with file.open("rb") as stream:
-                loaded = np.load(stream, allow_pickle=False)
-                arrays = {lone_array: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except InputError:
-        raise
-    except (ValueError, EOFError, OSError, zipfile.BadZipFile, zlib.error) as error:
-        require(
-            "Object arrays" not in str(error),
-            f"{file} holds Python objects, which are not safe to load. Save numbers as floats, and "
-            "text with .astype(str).",
-        )
-        raise InputError(f"{file} is damaged, or is no {suffix} file. Save it again.") from error
-    return {name.strip().casefold(): np.asarray(array) for name, array in arrays.items()}
+        with parquet.ParquetFile(file) as source:
+            first = next(source.iter_batches(batch_size=16), None)
+    except (pyarrow.ArrowException, OSError):
+        return True  # Reading it says what is wrong.
+    columns = first.columns if first else []
+    num_floats = sum(pyarrow.types.is_floating(column.type) for column in columns)
+    return any(map(_holds_vectors, columns)) or num_floats > len(columns) / 2
 
 
-def _read_parquet(file: Path) -> dict[str, np.ndarray]:
-    from pyarrow import parquet, types
-
-    table = parquet.read_table(file)
-    arrays = {}
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        if types.is_dictionary(column.type):
-            column = column.cast(column.type.value_type)
-        arrays[name] = column.to_numpy()
-        is_list = hasattr(column.type, "value_type")
-        if is_list and types.is_floating(column.type.value_type) and len(column):
-            lengths = [0 if each is None else len(each) for each in arrays[name]]
-            usual = Counter(lengths).most_common(1)[0][0]
-            for row, length in enumerate(lengths):
-                require(
-                    length == usual,
-                    f"Row {row} of {file} has {length} numbers in {name}, where most have {usual}. "
-                    "Remove that row, or embed its image again.",
-                )
-            arrays[name] = np.stack(arrays[name])
-    return arrays
-
-
-def _names_of_features(file: Path, arrays: dict[str, np.ndarray]) -> list[str]:
-    """Find the one matrix of features or, in Parquet, the columns of floats."""
-    matrices = [
-        name for name, each in arrays.items() if each.ndim == 2 and each.dtype.kind in "fiu"
-    ]
-    names = [name for name in matrices if name in _FEATURE_NAMES] or matrices
-    require(len(names) < 2, f"{file} holds {' and '.join(names)}. Name just one of them features.")
-    if not names and file.suffix.lower() == ".parquet":
-        floats = [name for name, each in arrays.items() if each.dtype.kind == "f"]
-        names = [name for name in floats if name not in _ALL_NAMES]
-        log.info("The features are the %d columns of floats in %s.", len(names), file)
-    shapes = ", ".join(f"{name} {list(each.shape)}" for name, each in arrays.items())
+def _from_numpy(file: Path) -> tuple[list[np.ndarray], Table]:
+    arrays = read_numpy(file, lone_name="features")
+    matrices = [name for name, x in arrays.items() if x.ndim == 2 and x.dtype.kind in "fiu"]
+    shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
     require(
-        names and arrays[names[0]].size,
+        matrices,
         f"{file} needs a matrix of numbers with a row for each image, and holds: {shapes}.",
     )
+    chosen = _choose(file, matrices)
+    features = arrays[chosen]
+    columns = {name: x for name, x in arrays.items() if x.shape == (len(features),)}
+    for name in arrays.keys() - columns.keys() - {chosen}:
+        require(
+            name not in DESCRIBING_NAMES or arrays[name].ndim != 1,
+            f"{file} has {len(features)} rows of features, but {arrays[name].size} of {name}.",
+        )
+        log.info("Passed over %s in %s.", name, file)
+    return [features], table_of_arrays(file, columns)
+
+
+def _from_parquet(file: Path) -> tuple[list[np.ndarray], Table]:
+    import pyarrow
+    from pyarrow import parquet
+
+    try:
+        with parquet.ParquetFile(file) as source:
+            first = next(source.iter_batches(batch_size=16), None)
+            if not first:
+                raise InputError(f"{file} has no rows of features. Give it one for each image.")
+            vectors = [name for name in source.schema_arrow.names if _holds_vectors(first[name])]
+            if vectors:
+                names = [_choose(file, vectors)]
+                parts = [_matrix_of(file, names[0], source.read(names)[0])]
+            else:
+                names = _columns_of_numbers(file, source.schema_arrow)
+                parts = [column.to_numpy()[:, None] for column in source.read(names).columns]
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"{file} is damaged, or is no Parquet file. Save it again.") from error
+    for name in vectors:
+        if name not in names:
+            log.info("Passed over %s in %s.", name, file)
+    return parts, Table.of_columns(file, read_parquet(file, left_out={*names, *vectors}))
+
+
+def _choose(file: Path, names: list[str]) -> str:
+    """Choose the features among several matrices, by their names."""
+    chosen = [name for name in names if plain(name) in _FEATURE_NAMES]
+    chosen = chosen or [name for name in names if _OTHER_VECTOR_NAMES.search(plain(name))] or names
+    require(
+        len(chosen) < 2, f"{file} holds {' and '.join(chosen)}. Name just one of them features."
+    )
+    return chosen[0]
+
+
+def _holds_vectors(column: Any) -> bool:
+    """Whether an Arrow column starts with lists of numbers, or with such lists as text."""
+    from pyarrow import types
+
+    values = column.drop_null().to_pylist()
+    if values and all(isinstance(value, str) for value in values):
+        return any(_VECTOR_TEXT.match(value) for value in values)
+    inner = getattr(column.type, "storage_type", column.type)
+    is_list = hasattr(inner, "value_field")
+    while hasattr(inner, "value_field"):
+        inner = inner.value_type
+    return is_list and (types.is_floating(inner) or types.is_integer(inner))
+
+
+def _matrix_of(file: Path, name: str, column: Any) -> np.ndarray:
+    """Stack an Arrow column of vectors, [N, D]."""
+    rows = []
+    for row, value in enumerate(column.to_numpy()):
+        try:
+            rows.append(_vector_of(value))
+        except ValueError as error:
+            raise InputError(
+                f"Row {row} of {file} has no whole list of numbers in {name} ({error}). Save the "
+                "embeddings as lists of floats."
+            ) from error
+    usual = Counter(map(len, rows)).most_common(1)[0][0]
+    for row, vector in enumerate(rows):
+        require(
+            len(vector) == usual,
+            f"Row {row} of {file} has {len(vector)} numbers in {name}, where most have {usual}. "
+            "Remove that row, or embed its image again.",
+        )
+    return np.stack(rows)
+
+
+def _vector_of(value: Any) -> np.ndarray:
+    if value is None:
+        return np.zeros(0, np.float32)
+    if isinstance(value, str):
+        inside = re.sub(r"^\w+\(|, *dtype=.*", "", value)
+        return np.array(re.findall(r"[^\s,;\[\](){}]+", inside), np.float32)
+    return np.concatenate(value) if value.dtype == object else value
+
+
+def _columns_of_numbers(file: Path, schema: Any) -> list[str]:
+    """Find the features of a file that has a column for each."""
+    from pyarrow import types
+
+    floats = [field.name for field in schema if types.is_floating(field.type)]
+    numbers = [field.name for field in schema if types.is_integer(field.type)] + floats
+    for field in schema:
+        require(
+            field.name in numbers or not _OTHER_VECTOR_NAMES.search(plain(field.name)),
+            f"The column {field.name} of {file} is of the type {field.type}, and holds no lists "
+            "of numbers. Save the embeddings as lists of floats.",
+        )
+    # Numbered columns, such as f0 to f383, leave out coordinates and sizes that lie beside them.
+    families = defaultdict(list)
+    for name in schema.names:
+        if name in numbers and name[-1:].isdigit():
+            families[name.rstrip("0123456789")].append(name)
+    largest = max(families.values(), key=len, default=[])
+    floats = [name for name in floats if plain(name) not in DESCRIBING_NAMES]
+    names = largest if len(largest) > max(2, len(floats) / 2) else floats
+    require(
+        names,
+        f"{file} needs a matrix of numbers with a row for each image: a column of lists, or a "
+        f"column of floats for each feature. It holds {', '.join(schema.names)}.",
+    )
+    log.info("The features are %d columns of %s, %s to %s.", len(names), file, names[0], names[-1])
     return names
-
-
-def _columns_in(file: Path, arrays: dict[str, np.ndarray]) -> dict[str, str]:
-    """Return the name of the array for each kind of column that there is."""
-    header = [name for name, each in arrays.items() if each.ndim == 1]
-    return {kind: header[at] for kind, at in _places(file, header, TableSettings()).items()}
-
-
-def _as_text(kind: str, values: Any) -> list[str]:
-    cells = []
-    for value in values:
-        text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-        is_missing = value is None or (isinstance(value, float | np.floating) and np.isnan(value))
-        cells.append("" if is_missing else text.strip())
-    # pandas writes a column of whole numbers with gaps as floats.
-    if all(re.fullmatch(r"(-?\d+\.0)?", cell) for cell in cells):
-        cells = [cell.removesuffix(".0") for cell in cells]
-    if kind == "label":
-        return ["" if cell == "-1" else normal_name(cell) for cell in cells]
-    return [cell.replace("\\", "/") for cell in cells] if kind == "path" else cells

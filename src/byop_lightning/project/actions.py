@@ -1,125 +1,163 @@
-"""What a person can do in a review. Each function is one action, which can be undone."""
+"""What a person can do. Each function checks one action, and returns it for the project to take."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from byop_lightning.project.collection import JUNK
-from byop_lightning.project.review import Review
-from byop_lightning.project.state import CLUSTER_LABEL, Change
+from byop_lightning.project.catalog import JUNK
+from byop_lightning.project.history import History, Step
+from byop_lightning.project.labels import Labels
+from byop_lightning.project.state import Change
 from byop_lightning.utils.errors import require
-from byop_lightning.utils.text import normal_name
+from byop_lightning.utils.labels import CLUSTER_LABEL, is_missing
+from byop_lightning.utils.text import counted, normal_name
 
 Target = int | str
-"""A group's id, or a name. A name that no group has makes a new one."""
+"""A group's id, or a label. A label that no group has makes a new one."""
+
 LONGEST_NAME = 200
 LARGEST_CHECK = 2000
 
 
 def answer(
-    review: Review,
-    rows: Sequence[int],
-    target: Target,
-    strays: Sequence[int] = (),
-    asked: bool = False,
-) -> None:
-    """Say that `rows` are in a group, and that `strays` are not.
+    history: History,
+    labels: Labels,
+    accepted: Mapping[int, Target],
+    rejected: Mapping[int, Target],
+    asked: Sequence[int] = (),
+) -> Step:
+    """Say which group each `accepted` row is in, and which each `rejected` row is not in.
 
     Args:
-        asked: The rows were suggested questions, so they may speak for a nameless cluster.
+        asked: The rows that were suggested questions. They may speak for a nameless cluster.
     """
-    require(len(rows) or len(strays), "Choose some images first.")
+    require(accepted or rejected, "Choose some images first.")
     change: Change = {}
-    group, label = group_for(review, target, change)
-    change["answers"] = [[key, group] for key in _keys(review, rows)]
-    change["excluded"] = [[key, group] for key in _keys(review, strays)]
-    change["asked"] = _keys(review, rows) if asked else []
-    words = [f"{_images(len(rows))} as {label}"] if len(rows) else []
-    words += [f"{_images(len(strays))} as not {label}"] if len(strays) else []
-    review.do(f"Mark {', and '.join(words)}", change)
+    targets = Targets(history, change)
+    change["answers"] = _by_key(labels, {row: targets.group_of(x) for row, x in accepted.items()})
+    change["excluded"] = _by_key(labels, {row: targets.existing(x) for row, x in rejected.items()})
+    change["asked"] = [labels.catalog.keys[row] for row in asked]
 
-
-def name(review: Review, group: int, text: str) -> None:
-    """Name a group. If another goes by that name, the two are merged."""
-    group = _existing(review, group)
-    text = _checked_name(text)
-    state = review.state
-    require(group != JUNK, "The junk cannot be named. Move its images to a class.")
-    other = state.find(text)
-    if other not in (None, group):
-        merge(review, group, other or JUNK)
-    else:
-        old = state.groups[group]
-        review.do(
-            f"Rename {old.label} to {text}", {"groups": [[group, _new_name(text), old.number]]}
+    def in_words(entries: list[list], prefix: str) -> str:
+        groups = {group for _, group in entries}
+        what = (
+            targets.label_of(*groups) if len(groups) == 1 else counted(len(groups), "class", "es")
         )
+        return f"{counted(len(entries), 'image')} as {prefix}{what}"
+
+    parts = [(change["answers"], ""), (change["excluded"], "not ")]
+    words = [in_words(entries, prefix) for entries, prefix in parts if entries]
+    return Step(f"Mark {', and '.join(words)}", change)
 
 
-def merge(review: Review, group: int, into: int) -> None:
+def name(history: History, labels: Labels, group: int, text: str) -> Step:
+    """Name a group. If another goes by that name, the two are merged."""
+    group = _existing(history, group)
+    text = _checked_name(text)
+    require(group != JUNK, "The junk cannot be named. Move its images to a class.")
+    other = history.state.find(text)
+    if other is not None and other != group:
+        return merge(history, labels, group, into=other)
+    entry = [group, _new_name(text), history.state.groups[group].number]
+    return Step(f"Rename {labels.names[group]} to {text}", {"groups": [entry]})
+
+
+def merge(history: History, labels: Labels, group: int, into: int) -> Step:
     """Put all of `group` into another, whose name and number it takes."""
-    group = _existing(review, group)
-    into = _existing(review, into)
-    groups = review.state.groups
+    group = _existing(history, group)
+    into = _existing(history, into)
+    groups = history.state.groups
     require(group not in (into, JUNK), "These cannot be merged: they are one already, or junk.")
     change: Change = {"merged": [[group, into]]}
     if groups[group].name and not groups[into].name:
         change["groups"] = [[into, groups[group].name, groups[into].number]]
-    review.do(f"Merge {groups[group].label} into {groups[into].label}", change)
+    return Step(f"Merge {labels.names[group]} into {labels.names[into]}", change)
 
 
-def keep_apart(review: Review, first: int, second: int) -> None:
-    pair = sorted(_existing(review, each) for each in (first, second))
-    labels = " and ".join(review.state.groups[each].label for each in pair)
-    review.do(f"Keep {labels} apart", {"apart": [pair]})
+def keep_apart(history: History, labels: Labels, first: int, second: int) -> Step:
+    """Say that two groups differ, so that they are not proposed for a merge again."""
+    pair = sorted([_existing(history, first), _existing(history, second)])
+    both = " and ".join(labels.names[group] for group in pair)
+    return Step(f"Keep {both} apart", {"apart": [pair]})
 
 
-def split(review: Review, group: int, parts: Sequence[Sequence[int]]) -> None:
+def split(history: History, labels: Labels, group: int, parts: Sequence[Sequence[int]]) -> Step:
     """Leave the first of `parts` in `group`, and make a cluster of each other one."""
-    group = _existing(review, group)
+    group = _existing(history, group)
     change: Change = {}
-    homes = [group, *(review.new_group(None, change) for _ in parts[1:])]
-    change["moved"] = [
-        [key, home] for home, rows in zip(homes, parts, strict=True) for key in _keys(review, rows)
-    ]
-    review.do(f"Split {review.state.groups[group].label} in {len(parts)}", change)
+    homes = [group, *(history.new_group(None, change) for _ in parts[1:])]
+    moved = {row: home for home, rows in zip(homes, parts, strict=True) for row in rows}
+    change["moved"] = [[_key(labels, row), home] for row, home in moved.items()]
+    return Step(f"Split {labels.names[group]} in {len(parts)}", change)
 
 
-def start_check(review: Review) -> None:
+def start_check(history: History, labels: Labels, size: int = LARGEST_CHECK) -> Step:
     """Draw a random sample of the pool, and note how it is labelled before any of it is seen."""
-    pool = review.images.pool
-    groups = review.labels.group
-    rows = np.random.default_rng().permutation(pool)[:LARGEST_CHECK]
-    sample = {"rows": rows, "guesses": groups[rows], "sizes": np.bincount(groups[pool])}
-    review.do("Start a check", {"check": {key: each.tolist() for key, each in sample.items()}})
+    require(0 < size <= LARGEST_CHECK, f"A check takes 1 to {LARGEST_CHECK:,} images, not {size}.")
+    pool = labels.catalog.pool
+    rows = np.random.default_rng().permutation(pool)[:size]
+    sample = {
+        "rows": rows.tolist(),
+        "guesses": labels.group[rows].tolist(),
+        "sizes": np.bincount(labels.group[pool]).tolist(),
+    }
+    return Step("Start a check", {"check": sample})
 
 
-def check(review: Review, row: int, target: Target) -> None:
-    """Give the true class of a row of the check's sample."""
-    sample = review.state.check
-    require(sample and row in sample["rows"], "This image is not of the current check.")
+def check(history: History, labels: Labels, truths: Mapping[int, Target]) -> Step:
+    """Give the true class of some rows of the check's sample."""
+    sample = set(history.state.check["rows"]) if history.state.check else set()
+    require(truths, "Choose some images first.")
+    require(truths.keys() <= sample, "An image is not of the current check.")
     change: Change = {}
-    group, label = group_for(review, target, change)
-    change |= {"checked": [[row, group]], "answers": [[review.images.keys[row], group]]}
-    review.do(f"Check 1 image as {label}", change)
+    targets = Targets(history, change)
+    groups = {row: targets.group_of(target) for row, target in truths.items()}
+    change["checked"] = [[row, group] for row, group in groups.items()]
+    change["answers"] = _by_key(labels, groups)
+    what = f" as {targets.label_of(*groups.values())}" if len(groups) == 1 else ""
+    return Step(f"Check {counted(len(groups), 'image')}{what}", change)
 
 
-def group_for(review: Review, target: Target, change: Change) -> tuple[int, str]:
-    """Return the id and the label of `target`. A new group is added to `change`."""
-    if isinstance(target, str):
-        text = _checked_name(target)
-        found = review.state.find(text)
-        if found is None:
-            return review.new_group(_new_name(text), change), text
-        target = found
-    group = _existing(review, target)
-    return group, review.state.groups[group].label
+class Targets:
+    """Finds the groups that one action names. Those that are new are added to its `change`."""
+
+    def __init__(self, history: History, change: Change) -> None:
+        self._history = history
+        self._change = change
+        self._found: dict[str, int] = {}
+        self._made: dict[str, int] = {}
+        self.new_names: dict[int, str] = {}
+
+    def group_of(self, target: Target) -> int:
+        if not isinstance(target, str):
+            return _existing(self._history, target)
+        if target not in self._found:
+            text = _checked_name(target)
+            group = self._history.state.find(text)
+            self._found[target] = self._new_group(text) if group is None else group
+        return self._found[target]
+
+    def existing(self, target: Target) -> int:
+        group = self.group_of(target)
+        require(group not in self.new_names, f"There is no class or cluster {target!r}.")
+        return group
+
+    def label_of(self, group: int) -> str:
+        return self.new_names.get(group) or self._history.state.labels()[group]
+
+    def _new_group(self, text: str) -> int:
+        if text.casefold() not in self._made:
+            group = self._history.new_group(_new_name(text), self._change)
+            self._made[text.casefold()] = group
+            self.new_names[group] = text
+        return self._made[text.casefold()]
 
 
 def _checked_name(text: str) -> str:
     text = normal_name(text).strip()
     require(0 < len(text) <= LONGEST_NAME, f"A name needs 1 to {LONGEST_NAME} characters.")
-    is_plain = all(unicodedata.category(each) not in ("Cc", "Cs") for each in text)
+    is_plain = all(unicodedata.category(character) not in ("Cc", "Cs") for character in text)
     require(is_plain, f"A name cannot hold line breaks or control characters, as {text!r} does.")
     return text
 
@@ -128,18 +166,28 @@ def _new_name(text: str) -> str:
     require(
         not CLUSTER_LABEL.fullmatch(text), f"A name cannot be a cluster's number, as {text} is."
     )
+    require(not is_missing(text), f"A name cannot be {text}, which in a table means no label.")
     return text
 
 
-def _existing(review: Review, group: int) -> int:
-    require(group in review.state.groups, "That cluster is gone, since its making was undone.")
-    return review.state.home(group)
+def _existing(history: History, group: int) -> int:
+    require(group in history.state.groups, "That cluster is gone, since its making was undone.")
+    return history.state.home(group)
 
 
-def _keys(review: Review, rows: Sequence[int]) -> list[str]:
-    require(all(0 <= row < len(review.images) for row in rows), "There is no such image.")
-    return [review.images.keys[row] for row in rows]
+def _key(labels: Labels, row: int) -> str:
+    require(0 <= row < len(labels.catalog), "There is no such image.")
+    return labels.catalog.keys[row]
 
 
-def _images(count: int) -> str:
-    return "1 image" if count == 1 else f"{count:,} images"
+def _by_key(labels: Labels, groups: Mapping[int, int]) -> list[list]:
+    """List each row's key with its group. Exact copies share a key, and so must agree."""
+    first_rows: dict[str, int] = {}
+    for row, group in groups.items():
+        first = first_rows.setdefault(_key(labels, row), row)
+        require(
+            groups[first] == group,
+            f"{labels.catalog.ids[first]} and {labels.catalog.ids[row]} are the same image, and "
+            "cannot have two labels.",
+        )
+    return [[labels.catalog.keys[row], group] for row, group in groups.items()]

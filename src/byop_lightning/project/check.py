@@ -3,14 +3,14 @@
 Axes: G groups by their id, S images of the sample.
 """
 
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import binomtest, norm
 
 from byop_lightning.project.state import State
 
-Z = norm.ppf(0.975)
+Z = NormalDist().inv_cdf(0.975)
 
 
 class Interval(NamedTuple):
@@ -22,11 +22,13 @@ class Interval(NamedTuple):
 
 
 class Estimates(NamedTuple):
+    """What a check says."""
+
     size: int
-    """Of the sample."""
+    """How many images the sample has."""
     accuracy: Interval
     shares: dict[int, Interval]
-    """Of the pool, for each group that has images."""
+    """Each group's share of the pool, for those that have images."""
 
 
 def estimate(sizes: np.ndarray, guesses: np.ndarray, truths: np.ndarray) -> Estimates:
@@ -39,6 +41,8 @@ def estimate(sizes: np.ndarray, guesses: np.ndarray, truths: np.ndarray) -> Esti
         guesses: The group that each image of the sample was given, [S].
         truths: Its true group, [S].
     """
+    from scipy.stats import binomtest  # It takes half a second to import.
+
     size = len(truths)
     is_wrong = guesses != truths
     missed = np.bincount(truths[is_wrong], minlength=len(sizes))
@@ -50,7 +54,7 @@ def estimate(sizes: np.ndarray, guesses: np.ndarray, truths: np.ndarray) -> Esti
     errors = Z * np.sqrt((up + down - (up - down) ** 2) / (size + 2) * unsampled)
     ends = np.c_[shares, shares - errors, shares + errors].clip(0, 1).tolist()
     test = binomtest(int((~is_wrong).sum()), size)
-    accuracy = Interval(test.statistic, *map(float, test.proportion_ci(method="wilson")))
+    accuracy = Interval(float(test.statistic), *map(float, test.proportion_ci(method="wilson")))
     present = np.flatnonzero(sizes + missed).tolist()
     return Estimates(size, accuracy, {group: Interval(*ends[group]) for group in present})
 

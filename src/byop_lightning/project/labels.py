@@ -1,133 +1,191 @@
-"""Each image's label: what a person said, or else the latest guess that fits all that they said.
+"""The one table of labels: what a person said, or else the latest guess that fits all they said.
 
-Axes: N images, K choices.
+The page, the tables, the report, the scores, the exports and `predict` are all made from it.
+
+Axes: N images, K choices, G groups by their id.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from byop_lightning.project.collection import JUNK, Collection
+from byop_lightning.project.catalog import JUNK, Catalog, FirstGuesses
 from byop_lightning.project.state import State
 
 MOVED_CONFIDENCE = 0.6
+"""The confidence in the part that a split has put an image in."""
 
 
-class Guessed(NamedTuple):
-    """The outcome of a refit. Actions may have followed it."""
+class Refit(NamedTuple):
+    """The guesses of a refit. Actions may have followed it."""
 
-    serial: np.ndarray
-    """The id of the last action that it knew."""
+    action_id: np.ndarray
+    """The last action that it knew of."""
     belief: np.ndarray
-    """What it started from, [N]."""
+    """The group that it started from for each image, [N]."""
     choices: np.ndarray
-    """[N, K]."""
+    """Each image's likeliest groups, the best first, [N, K]."""
     confidence: np.ndarray
+    """The confidence in the first of those, [N]."""
     questions: np.ndarray
+    """The rows that are most worth asking about."""
 
     @classmethod
-    def by_run(cls, images: Collection) -> "Guessed":
-        choices = np.c_[images.belief, images.closest]
-        return cls(np.array(0), images.belief, choices, images.confidence, np.zeros(0, int))
+    def before_any(cls, first: FirstGuesses) -> Self:
+        """Stand in for a refit, while there has been none."""
+        return cls(
+            action_id=np.array(0),
+            belief=first.group,
+            choices=np.c_[first.group, first.closest],
+            confidence=first.confidence,
+            questions=np.zeros(0, int),
+        )
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Labels:
-    """A snapshot, which later actions leave alone. Every group in it is one that is not merged.
+    """Every image's label at one moment. Later actions leave it alone.
+
+    No group in its arrays is one that has been merged into another.
 
     Attributes:
+        action_id: The last action that counts here.
         answer: The group that a person or a given label says, or -1, [N].
-        is_confirmed: Whether that is from the review, [N].
-        is_asked: Whether it is from a suggested question, [N].
+        is_confirmed: Whether that is a person's answer, [N].
+        is_asked: Whether it answers a suggested question, [N].
         excluded: Pairs of a row and a group that it is not in.
-        belief: The group that the run or a split chose, [N].
-        strength: The confidence in that, [N].
-        choices: The likeliest groups, best first, or -1 for one that is ruled out, [N, K].
+        belief: The group that the first guess or a split chose, [N].
+        belief_confidence: The probability that the belief is right, [N].
+        choices: The likeliest groups, the best first, or -1 for one that is ruled out, [N, K].
+        confidence: The confidence in each image's label, [N].
     """
 
-    serial: int
+    catalog: Catalog
+    first: FirstGuesses
     state: State
+    action_id: int
     answer: np.ndarray
     is_confirmed: np.ndarray
     is_asked: np.ndarray
     excluded: np.ndarray
     belief: np.ndarray
-    strength: np.ndarray
+    belief_confidence: np.ndarray
     choices: np.ndarray
     confidence: np.ndarray
 
     @cached_property
     def group(self) -> np.ndarray:
-        return _first(self.choices, self.choices >= 0, JUNK)
+        """Each image's group, [N]."""
+        return _first_allowed(self.choices, self.choices >= 0, otherwise=JUNK)
 
     @cached_property
     def closest(self) -> np.ndarray:
-        """Like `group`, but for junk the likeliest other one. It is `JUNK` if there is none."""
-        others = self.group[self.group != JUNK]
-        return _first(self.choices, self.choices > JUNK, others[0] if len(others) else JUNK)
+        """Like `group`, but for junk the likeliest other group, [N]."""
+        homes = self.state.homes(self.state.num_groups)[self.first.closest]
+        fallback = np.where(homes > JUNK, homes, self.first.closest)
+        return _first_allowed(self.choices, self.choices > JUNK, otherwise=fallback)
 
     @cached_property
     def sources(self) -> np.ndarray:
-        is_guessed = self.answer < 0
-        return np.select([self.is_confirmed, is_guessed], ["confirmed", "guessed"], "given")
+        """Whether each label is `given`, `confirmed` or `guessed`, [N]."""
+        return np.select([self.is_confirmed, self.answer < 0], ["confirmed", "guessed"], "given")
+
+    @cached_property
+    def names(self) -> dict[int, str]:
+        """What each group is called."""
+        return self.state.labels()
 
     @property
-    def count(self) -> int:
-        """One more than the highest id."""
-        return max(self.state.groups) + 1
+    def latest_batch(self) -> int:
+        return int(self.catalog.batch.max())
+
+    def sizes(self, rows: np.ndarray) -> np.ndarray:
+        """Count the images of each group among `rows`, [G]."""
+        return np.bincount(self.group[rows], minlength=self.state.num_groups)
+
+    @property
+    def suspects(self) -> list[tuple[int, int]]:
+        """The rows whose given label looks wrong and is not settled, with their likelier groups."""
+        pairs = [(row, self.state.home(group)) for row, group in self.first.suspects.tolist()]
+        return [
+            (row, likelier)
+            for row, likelier in pairs
+            if self.sources[row] == "given" and self.group[row] != likelier
+        ]
+
+    @cached_property
+    def clusters(self) -> list[int]:
+        """The clusters that hold images of the pool, in the order of their numbers."""
+        filled = np.flatnonzero(self.sizes(self.catalog.pool)).tolist()
+        clusters = [group for group in filled if self.state.is_cluster(group)]
+        return sorted(clusters, key=lambda group: self.state.groups[group].number or 0)
+
+    @cached_property
+    def new_clusters(self) -> list[int]:
+        """The clusters that the latest batch has brought: no earlier image was in them then."""
+        is_earlier = self.catalog.batch < self.latest_batch
+        earlier = {self.state.home(x) for x in np.unique(self.first.group[is_earlier]).tolist()}
+        sizes = self.sizes(np.flatnonzero(~is_earlier & (self.catalog.given < 0)))
+        return [group for group in self.clusters if sizes[group] and group not in earlier]
 
 
-def labels_of(images: Collection, state: State, guessed: Guessed, serial: int) -> Labels:
-    homes = state.homes(max(*state.groups, guessed.choices.max(), guessed.belief.max()) + 1)
+def labels_of(
+    catalog: Catalog, first: FirstGuesses, state: State, refit: Refit, action_id: int
+) -> Labels:
+    """Lay a person's answers over the guesses of a `refit`, which may not know of all of them."""
+    homes = state.homes(max(state.num_groups, refit.choices.max() + 1, refit.belief.max() + 1))
 
-    def column(entries: dict[str, int]) -> np.ndarray:
-        return homes[[entries.get(key, -1) for key in images.keys]]
+    def column(group_by_key: dict[str, int]) -> np.ndarray:
+        return homes[[group_by_key.get(key, -1) for key in catalog.keys]]
 
     said = column(state.answers)
     moved = column(state.moved)
-    belief = np.where(moved >= 0, moved, homes[images.belief])
-    strength = np.where(moved >= 0, MOVED_CONFIDENCE, images.confidence)
-    excluded = _excluded_rows(images, state)
-    answer = homes[images.given]
-    answer[excluded[answer[excluded[:, 0]] == excluded[:, 1], 0]] = -1
+    belief = np.where(moved >= 0, moved, homes[first.group])
+    belief_confidence = np.where(moved >= 0, MOVED_CONFIDENCE, first.confidence)
+
+    excluded = _excluded_rows(catalog, state)
+    excluded_rows, excluded_groups = excluded.T
+    answer = homes[catalog.given]
+    answer[excluded_rows[answer[excluded_rows] == excluded_groups]] = -1
     answer = np.where(said >= 0, said, answer)
 
     # A split, or the undoing of a merge, outdates the guesses for its rows.
-    is_outdated = homes[guessed.belief] != belief
-    guesses = np.where(is_outdated[:, None], -1, homes[guessed.choices])
-    choices = np.c_[guesses, belief]
-    barred = excluded[:, 0] * len(homes) + excluded[:, 1]
-    choices[
-        np.isin(np.arange(len(images))[:, None] * len(homes) + choices, barred) & (choices >= 0)
-    ] = -1
+    is_outdated = homes[refit.belief] != belief
+    choices = np.c_[np.where(is_outdated[:, None], -1, homes[refit.choices]), belief]
+    pair_codes = np.arange(len(catalog))[:, None] * len(homes) + choices
+    is_barred = np.isin(pair_codes, excluded_rows * len(homes) + excluded_groups)
+    choices[is_barred & (choices >= 0)] = -1
     confidence = np.select(
-        [answer >= 0, is_outdated, choices[:, 0] < 0], [1, strength, 0], guessed.confidence
+        [answer >= 0, is_outdated, choices[:, 0] < 0], [1, belief_confidence, 0], refit.confidence
     )
-    is_asked = np.array([key in state.asked for key in images.keys])
     return Labels(
-        serial,
-        state,
-        answer,
-        said >= 0,
-        is_asked,
-        excluded,
-        belief,
-        strength,
-        np.c_[answer, choices],
-        confidence,
+        catalog=catalog,
+        first=first,
+        state=state,
+        action_id=action_id,
+        answer=answer,
+        is_confirmed=said >= 0,
+        is_asked=np.array([key in state.asked for key in catalog.keys]),
+        excluded=excluded,
+        belief=belief,
+        belief_confidence=belief_confidence,
+        choices=np.c_[answer, choices],
+        confidence=confidence,
     )
 
 
-def _excluded_rows(images: Collection, state: State) -> np.ndarray:
+def _excluded_rows(catalog: Catalog, state: State) -> np.ndarray:
     barred: dict[str, list[int]] = {}
-    for key, group in state.excluded:
+    for key, group in sorted(state.excluded):
         barred.setdefault(key, []).append(state.home(group))
-    pairs = [(row, each) for row, key in enumerate(images.keys) for each in barred.get(key, ())]
+    pairs = [(row, group) for row, key in enumerate(catalog.keys) for group in barred.get(key, ())]
     return np.array(pairs, int).reshape(-1, 2)
 
 
-def _first(choices: np.ndarray, is_allowed: np.ndarray, otherwise: int) -> np.ndarray:
-    first = choices[range(len(choices)), is_allowed.argmax(axis=1)]
+def _first_allowed(
+    choices: np.ndarray, is_allowed: np.ndarray, otherwise: int | np.ndarray
+) -> np.ndarray:
+    first = choices[np.arange(len(choices)), is_allowed.argmax(axis=1)]
     return np.where(is_allowed.any(axis=1), first, otherwise)

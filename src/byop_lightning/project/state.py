@@ -1,36 +1,34 @@
 """All that a person has said, as the sum of their actions."""
 
-import re
+import copy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from byop_lightning.project.collection import JUNK
+from byop_lightning.project.catalog import JUNK
+from byop_lightning.utils.labels import CLUSTER_LABEL, JUNK_LABEL, cluster_label
 
 Change = dict[str, Any]
-"""One action, as JSON. Each key is a field of `State`, and lists the entries to add to it."""
-JUNK_LABEL = "(junk)"
-CLUSTER_LABEL = re.compile(r"cluster[ _]?(\d+)", re.IGNORECASE)
+"""One action, as JSON. Most keys are fields of `State`, and list the entries to add to them."""
 
 
 class Group(NamedTuple):
+    """A known class or a cluster."""
+
     name: str | None
     number: int | None
-    """Of a cluster. A known class has none."""
-
-    @property
-    def label(self) -> str:
-        return self.name or f"cluster_{self.number:03d}"
+    """The cluster's number. A known class has none."""
 
 
-@dataclass
+@dataclass(kw_only=True)
 class State:
-    """Images go by their content's key, and groups by their id.
+    """What is known after some actions. Images go by their content's key, and groups by their id.
 
     Attributes:
-        groups: Those that were merged away stay here.
-        merged: The group that each has joined.
+        groups: Every group so far, also those that were merged into others.
+        given_names: The group that each class of the user's labels was first read into.
+        merged: The group that each merged one has joined.
         answers: The group that a person has put each image in.
         asked: The images among those that were suggested questions.
         excluded: Pairs of an image and a group that it is not in.
@@ -38,9 +36,11 @@ class State:
         apart: Pairs of groups that are not to be proposed for a merge again.
         check: The latest check's sample: its `rows`, their `guesses`, and the groups' `sizes`.
         checked: The true group of each of those rows, as far as the person has come.
+        num_added: How many batches have been added to the images that the project began with.
     """
 
     groups: dict[int, Group] = field(default_factory=lambda: {JUNK: Group(JUNK_LABEL, None)})
+    given_names: dict[str, int] = field(default_factory=dict)
     merged: dict[int, int] = field(default_factory=dict)
     answers: dict[str, int] = field(default_factory=dict)
     asked: set[str] = field(default_factory=set)
@@ -49,22 +49,42 @@ class State:
     apart: set[tuple[int, int]] = field(default_factory=set)
     check: dict[str, list[Any]] | None = None
     checked: dict[int, int] = field(default_factory=dict)
+    num_added: int = 0
 
     def apply(self, change: Change) -> None:
-        self.groups |= {group: Group(*rest) for group, *rest in change.get("groups", ())}
-        self.merged |= change.get("merged", ())
-        self.moved |= change.get("moved", ())
-        self.apart |= set(map(tuple, change.get("apart", ())))
+        if "batch" in change:
+            # The batch's first guesses take in the splits. A check was about a smaller pool.
+            self.num_added += 1
+            self.moved = {}
+            self.asked = set()
+            self.check = None
+            self.checked = {}
+        for group, name, number in change.get("groups", ()):
+            if group not in self.groups and number is None:
+                self.given_names.setdefault(name, group)
+            self.groups[group] = Group(name, number)
+        self.merged.update(change.get("merged", ()))
+        self.moved.update(change.get("moved", ()))
+        self.apart.update(map(tuple, change.get("apart", ())))
         for key, group in change.get("excluded", ()):
             self.excluded.add((key, group))
             if key in self.answers and self.home(self.answers[key]) == group:
                 del self.answers[key]
-        self.answers |= change.get("answers", ())
-        self.asked |= set(change.get("asked", ()))
+        self.answers.update(change.get("answers", ()))
+        self.asked.update(change.get("asked", ()))
         if "check" in change:
             self.check = change["check"]
             self.checked = {}
-        self.checked |= change.get("checked", ())
+        self.checked.update(change.get("checked", ()))
+
+    def copy(self) -> "State":
+        """Return a state that later actions leave alone."""
+        return State(**{name: copy.copy(value) for name, value in vars(self).items()})
+
+    @property
+    def num_groups(self) -> int:
+        """One more than the highest id."""
+        return max(self.groups) + 1
 
     def home(self, group: int) -> int:
         """Follow `group` through its merges."""
@@ -74,7 +94,22 @@ class State:
 
     def homes(self, count: int) -> np.ndarray:
         """Return the `home` of the ids below `count`, and -1 for one that is no group, or is -1."""
-        return np.array([*(self.home(g) if g in self.groups else -1 for g in range(count)), -1])
+        homes = [self.home(group) if group in self.groups else -1 for group in range(count)]
+        return np.array([*homes, -1])
+
+    def is_cluster(self, group: int) -> bool:
+        """Whether the group was found, and so is neither a known class nor the junk."""
+        return self.groups[group].number is not None
+
+    def labels(self) -> dict[int, str]:
+        """Return what each group is called in the tables and on the page."""
+        names = {group.name for group in self.groups.values()}
+        labels = {}
+        for group, (name, number) in self.groups.items():
+            label = name or cluster_label(number or 0)
+            # A class of a later batch may be called what a cluster is called already.
+            labels[group] = f"{label} (new)" if name is None and label in names else label
+        return labels
 
     def find(self, label: str, or_merged: bool = False) -> int | None:
         """Return the group that goes by `label`. Letter case counts only where it has to.
@@ -83,14 +118,22 @@ class State:
             or_merged: Whether the name of a group that was merged away leads to its new home.
         """
         ordered = sorted(self.groups, key=lambda group: group in self.merged)
-        names = [
-            (self.groups[g].name or "", g) for g in ordered if or_merged or g not in self.merged
-        ]
-        found = [group for name, group in names if name == label]
-        found += [group for name, group in names if name.casefold() == label.casefold()]
+        named = [group for group in ordered if or_merged or group not in self.merged]
+        labels = self.labels()
+        found = [group for group in named if labels[group] == label]
+        found += [group for group in named if labels[group].casefold() == label.casefold()]
         number = CLUSTER_LABEL.fullmatch(label)
         if number:
             found += [group for group in ordered if self.groups[group].number == int(number[1])]
         if label.casefold() == "junk":
             found.append(JUNK)
         return self.home(found[0]) if found else None
+
+    def find_given(self, name: str) -> int | None:
+        """Return the group of a class in the user's labels: by its name now, or by its first."""
+        current = [(each.name, x) for x, each in self.groups.items() if x not in self.merged]
+        found = [group for known, group in current if known == name]
+        found += [group for known, group in current if (known or "").casefold() == name.casefold()]
+        if not found and name in self.given_names:
+            return self.home(self.given_names[name])
+        return found[0] if found else None

@@ -2,15 +2,17 @@
 
 import io
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from flask import Blueprint, Flask, Response, abort, request, send_file, send_from_directory
 from werkzeug.serving import BaseWSGIServer, WSGIRequestHandler, make_server
 
-from byop_lightning.io.images.decoding import UnreadableImage, as_picture
+from byop_lightning.io.images.decoding import UnreadableImage
 from byop_lightning.project import actions
-from byop_lightning.project.review import Review
+from byop_lightning.project.history import History, Step
+from byop_lightning.project.labels import Labels
+from byop_lightning.project.store import Action
 from byop_lightning.review import views
 from byop_lightning.review.session import Session
 from byop_lightning.utils.errors import InputError, require
@@ -68,7 +70,6 @@ def make_app(session: Session, token: str) -> Flask:
 
 def _files(session: Session) -> Blueprint:
     routes = Blueprint("files", __name__)
-    inventory = session.run.inventory
 
     @routes.get("/")
     @routes.get("/static/<name>")
@@ -80,10 +81,12 @@ def _files(session: Session) -> Blueprint:
     @routes.get("/images/<any(small, large):size>/<int:row>")
     def image(size: str, row: int) -> Response:
         """Send an image by its row, never by a path, and encoded afresh."""
-        if row >= len(inventory.ids) or (source := inventory.sources[row]) is None:
+        with session.looking() as project:
+            files = project.files
+        if row >= len(files.catalog):
             abort(404)
         try:
-            picture = as_picture(source, SIDES[size])
+            picture = files.picture(row, SIDES[size])
         except UnreadableImage:
             abort(404)
         picture.thumbnail((SIDES[size], SIDES[size]))
@@ -94,78 +97,123 @@ def _files(session: Session) -> Blueprint:
 
     @routes.get("/api/names/<int:row>")
     def name_of(row: int) -> views.View:
-        return {"id": inventory.ids[row]} if row < len(inventory.ids) else abort(404)
+        with session.looking() as project:
+            ids = project.labels.catalog.ids
+        return {"id": ids[row]} if row < len(ids) else abort(404)
 
     return routes
 
 
 def _screens(session: Session) -> Blueprint:
     routes = Blueprint("screens", __name__)
-    plain = {
-        each.__name__: each for each in (views.status, views.overview, views.merges, views.check)
-    }
+    plain = {"overview": views.overview, "merges": views.merges, "check": views.check}
+
+    @routes.get("/api/status")
+    def status() -> views.View:
+        with session.looking() as project:
+            return views.status(project, session.trouble)
 
     @routes.get(f"/api/<any({', '.join(plain)}):name>")
     def screen(name: str) -> views.View:
-        with session.lock:
-            return plain[name](session)
+        with session.looking() as project:
+            return plain[name](project)
 
     @routes.get("/api/groups/<int:group>")
     def members(group: int) -> views.View:
-        with session.lock:
-            return views.members(session, group)
+        with session.looking() as project:
+            return views.members(project, group)
 
     @routes.get("/api/groups/<int:group>/split/<int(min=2, max=9):count>")
     def preview(group: int, count: int) -> views.View:
-        with session.lock:
-            labels = session.review.labels
-        return {"parts": [each.tolist() for each in session.space.split(labels, group, count)]}
+        with session.looking() as project:
+            return {"parts": project.split_parts(group, count)}
 
     @routes.get("/api/question")
     def question() -> views.View:
-        with session.lock:
-            return views.question(session, set(request.args.getlist("skip", int)))
+        with session.looking() as project:
+            return views.question(project, set(request.args.getlist("skip", int)))
 
     return routes
 
 
-_ACTIONS: dict[str, Callable[..., None]] = {
-    "undo": Review.undo,
-    "redo": Review.redo,
-    **{
-        each.__name__: each
-        for each in (
-            actions.answer,
-            actions.name,
-            actions.merge,
-            actions.keep_apart,
-            actions.split,
-            actions.start_check,
-            actions.check,
-        )
-    },
+def _answer(
+    history: History,
+    labels: Labels,
+    rows: list[int],
+    target: actions.Target,
+    strays: Sequence[int] = (),
+    asked: bool = False,
+) -> Step:
+    return actions.answer(
+        history,
+        labels,
+        accepted=dict.fromkeys(rows, target),
+        rejected=dict.fromkeys(strays, target),
+        asked=rows if asked else [],
+    )
+
+
+def _check(history: History, labels: Labels, row: int, target: actions.Target) -> Step:
+    return actions.check(history, labels, {row: target})
+
+
+_STEPS: dict[str, Callable[..., Step]] = {
+    "answer": _answer,
+    "name": actions.name,
+    "merge": actions.merge,
+    "keep_apart": actions.keep_apart,
+    "split": actions.split,
+    "start_check": actions.start_check,
+    "check": _check,
 }
 
 
 def _actions(session: Session) -> Blueprint:
+    """Make the routes that change the project. Each replies once its action is on the disk."""
     routes = Blueprint("actions", __name__)
 
-    @routes.post(f"/api/do/<any({', '.join(_ACTIONS)}):name>")
+    def arguments() -> dict[str, Any]:
+        sent = request.get_json()
+        require(
+            isinstance(sent, dict) and _is_plain(sent),
+            "The page sent a request that makes no sense. Reload it.",
+        )
+        return sent
+
+    def check_is_seen(action: Action | None) -> None:
+        require(
+            action and action.id == arguments().get("action_id"),
+            "Another tab has acted since. Look at what it did, and then try again.",
+        )
+
+    @routes.post(f"/api/do/<any({', '.join(_STEPS)}):name>")
     def act(name: str) -> views.View:
-        """Reply only once the action is on the disk."""
-        arguments = request.get_json()
-        require(_is_plain(arguments), "The page sent a request that makes no sense. Reload it.")
-        with session.acting() as review:
+        with session.acting() as project:
             try:
-                _ACTIONS[name](review, **arguments)
+                step = _STEPS[name](project.history, project.labels, **arguments())
             except TypeError as error:
                 abort(400, str(error))
-            return views.status(session)
+            project.do(step)
+            return views.status(project, session.trouble)
+
+    @routes.post("/api/do/undo")
+    def undo() -> views.View:
+        with session.acting() as project:
+            check_is_seen(project.history.next_to_undo)
+            project.step_back()
+            return views.status(project, session.trouble)
+
+    @routes.post("/api/do/redo")
+    def redo() -> views.View:
+        with session.acting() as project:
+            check_is_seen(project.history.next_to_redo)
+            project.step_forward()
+            return views.status(project, session.trouble)
 
     @routes.post("/api/write")
     def write() -> views.View:
         session.write_files(with_report=True)
-        return {"folder": str(session.run.folder.path)}
+        return {"folder": str(session.project.folder.path)}
 
     return routes
 

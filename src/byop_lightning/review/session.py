@@ -1,78 +1,81 @@
-"""A review while its page is open: one lock for all requests, and a thread that refits."""
+"""A project while its page is open: one lock for all requests, and a thread that refits."""
 
 import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from byop_lightning.project.review import Review
-from byop_lightning.runner.reviewed import ReviewedRun
+from byop_lightning.project.project import Project
 
 log = logging.getLogger(__name__)
+
 QUIET_SECONDS = 2
 """The tables are written once nothing has happened for so long."""
 
 
 class Session:
-    """Keeps the guesses, the questions and the run's tables up to date with the actions.
+    """Answers an action at once, and brings the guesses and the files up to date behind it.
 
     Attributes:
-        is_ready: The first refit is over, so there are questions.
         trouble: Why the last refit or writing failed, if it did.
     """
 
-    def __init__(self, run: ReviewedRun) -> None:
-        self.run = run
-        self.review = run.review
-        self.space = run.space
-        self.is_ready = len(run.review.guessed.questions) > 0
+    def __init__(self, project: Project) -> None:
+        self.project = project
         self.trouble = ""
-        self.lock = threading.RLock()
-        self._files_lock = threading.Lock()
-        self._changed = threading.Event()
+        self._lock = threading.RLock()
+        self._wakes = threading.Event()
+        self._has_acted = False
+        self._has_stale_tables = False
         self._is_over = False
-        self._changed.set()
         self._thread = threading.Thread(target=self._work, daemon=True)
+
+    def start(self) -> None:
+        self._wakes.set()
         self._thread.start()
 
     @contextmanager
-    def acting(self) -> Iterator[Review]:
-        with self.lock:
-            yield self.review
-        self._changed.set()
+    def looking(self) -> Iterator[Project]:
+        """Read the project, with all that a notebook or a command has done to it meanwhile."""
+        with self._lock:
+            self.project.sync()
+            if not self.project.has_current_refit and not self.trouble:
+                self._wakes.set()
+            yield self.project
+
+    @contextmanager
+    def acting(self) -> Iterator[Project]:
+        with self._lock, self.project.changing():
+            yield self.project
+            self._has_acted = True
+            self._has_stale_tables = True
+        self._wakes.set()
 
     def write_files(self, with_report: bool) -> None:
-        """Write the tables, unless they are still the run's own."""
-        with self._files_lock:
-            with self.lock:
-                labels = self.review.labels
-                is_untouched = self.review.is_untouched
-            if not is_untouched or self.run.is_published:
-                self.run.publish(labels, with_report)
+        with self._lock, self.project.changing():
+            self.project.write_files(with_report)
+            self._has_stale_tables = False
 
     def stop(self) -> None:
         """End the refits, and wait for the one that is under way."""
         self._is_over = True
-        self._changed.set()
-        self._thread.join()
+        self._wakes.set()
+        if self._thread.is_alive():
+            self._thread.join()
 
     def close(self) -> None:
-        """Bring all files up to date. An untouched review has nothing to wait for."""
-        if not self.review.is_untouched or self.run.is_published:
+        """Bring all files up to date. If nothing has been said, there is nothing to wait for."""
+        if self._has_acted or self.project.has_saved_actions:
             log.info("Your answers are saved. Writing the tables and the report.")
             self.stop()
-            if self.review.needs_refit:
-                self._refit()
             self.write_files(with_report=True)
 
     def _work(self) -> None:
-        while self._changed.wait():
-            self._changed.clear()
-            if self._is_over:
-                return
+        while self._wakes.wait() and not self._is_over:
+            self._wakes.clear()
             try:
                 self._refit()
-                if not self._changed.wait(QUIET_SECONDS):
+                if self._has_stale_tables and not self._wakes.wait(QUIET_SECONDS):
                     self.write_files(with_report=False)
                 self.trouble = ""
             except Exception as error:  # The page goes on, and says so.
@@ -80,15 +83,11 @@ class Session:
                 log.error("%s", self.trouble)
 
     def _refit(self) -> None:
-        store = self.review.store
-        assert store
-        if self.space.nearest is None:
-            self.space.prepare(store, may_write=True)
-        with self.lock:
-            labels = self.review.labels
-            is_untouched = self.review.is_untouched
-        guessed = self.space.refit(labels, is_untouched)
-        with self.lock:
-            self.review.take(guessed)
-            self.is_ready = True
-        store.save("guessed", guessed._asdict())
+        with self._lock:
+            if self.project.has_current_refit:
+                return
+            work = self.project.prepare_refit()
+        refit = work()
+        with self._lock:
+            if not self.project.has_current_refit:
+                self.project.take_refit(refit)

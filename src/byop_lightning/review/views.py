@@ -5,108 +5,116 @@ from typing import Any
 
 import numpy as np
 
+from byop_lightning.project.catalog import JUNK
 from byop_lightning.project.check import estimates_of
-from byop_lightning.project.collection import JUNK
-from byop_lightning.project.labels import Labels
-from byop_lightning.review.session import Session
+from byop_lightning.project.outputs.summaries import headline
+from byop_lightning.project.project import Project
+from byop_lightning.project.store import Action
 
 View = dict[str, Any]
-EXAMPLES = 6
+NUM_EXAMPLES = 6
 EXAMPLE_SAMPLE = 300
-MERGES = 12
+"""A card's examples are the most typical among about so many of its images."""
+NUM_MERGES = 12
+NUM_CHOICES = 5
 
 
-def status(session: Session) -> View:
-    review = session.review
-    labels = review.labels
-    pool = review.images.pool
-    groups = review.state.groups
-    undo = review.done[1:][-1:]
-    redo = review.undone[:1]
-    names = (each.name for g, each in groups.items() if g != JUNK and g not in review.state.merged)
+def status(project: Project, trouble: str) -> View:
+    labels = project.labels
+    state = labels.state
+    pool = labels.catalog.pool
+    current = [group for group in state.groups if group != JUNK and group not in state.merged]
+    names = [state.groups[group].name for group in current]
+
+    def described(action: Action | None) -> list[View]:
+        return [{"id": action.id, "summary": action.summary}] if action else []
+
     return {
-        "run": session.run.folder.path.name,
+        "run": project.folder.path.name,
         "size": len(pool),
         "confirmed": int(labels.is_confirmed[pool].sum()),
-        "undo": [{"id": each.id, "summary": each.summary} for each in undo],
-        "redo": [{"id": each.id, "summary": each.summary} for each in redo],
+        "undo": described(project.history.next_to_undo),
+        "redo": described(project.history.next_to_redo),
         "names": sorted(filter(None, names), key=str.casefold),
-        "refitting": review.needs_refit or not session.is_ready,
-        "trouble": session.trouble,
+        "refitting": not project.has_current_refit,
+        "trouble": trouble,
     }
 
 
-def overview(session: Session) -> View:
-    labels = session.review.labels
+def overview(project: Project) -> View:
+    labels = project.labels
     order = np.argsort(labels.group, kind="stable")
     groups, starts = np.unique(labels.group[order], return_index=True)
     members = zip(groups.tolist(), np.split(order, starts[1:]), strict=True)
-    cards = [_card(session, labels, group, rows) for group, rows in members]
+    cards = [_card(project, group, rows) for group, rows in members]
     return {
-        "groups": sorted(cards, key=lambda card: -card["size"]),
+        "headline": headline(labels),
+        "groups": sorted(cards, key=lambda card: (not card["is_new"], -card["size"])),
         "checked": len(labels.state.checked),
     }
 
 
-def members(session: Session, group: int) -> View:
+def members(project: Project, group: int) -> View:
     """List a group's images from the most typical. The page keeps that order while it is open."""
-    labels = session.review.labels
+    labels = project.labels
     group = labels.state.home(group) if group in labels.state.groups else JUNK
-    rows = session.space.by_typicality(np.flatnonzero(labels.group == group))
+    rows = project.by_typicality(np.flatnonzero(labels.group == group))
     is_done = labels.answer[rows] >= 0
-    return _card(session, labels, group, rows) | {
-        "open": rows[~is_done].tolist(),
-        "done": rows[is_done].tolist(),
-    }
+    lists = {"open": rows[~is_done].tolist(), "done": rows[is_done].tolist()}
+    return _card(project, group, rows) | lists
 
 
-def merges(session: Session) -> View:
-    labels = session.review.labels
-    pairs = session.space.likely_merges(labels, MERGES)
-    return {"pairs": [[_card(session, labels, each) for each in pair] for pair in pairs]}
+def merges(project: Project) -> View:
+    pairs = project.likely_merges(NUM_MERGES)
+    return {"pairs": [[_card(project, group) for group in pair] for pair in pairs]}
 
 
-def question(session: Session, skipped: Collection[int]) -> View:
+def question(project: Project, skipped: Collection[int]) -> View:
     """Return the next suggested image, with its likeliest groups."""
-    labels = session.review.labels
-    waiting = (row for row in session.review.guessed.questions.tolist() if labels.answer[row] < 0)
-    row = next((each for each in waiting if each not in skipped), None)
-    if row is None:
+    labels = project.labels
+    waiting = [row for row in project.questions if labels.answer[row] < 0 and row not in skipped]
+    if not waiting:
         return {"row": None}
-    choices = dict.fromkeys(each for each in labels.choices[row].tolist() if each > JUNK)
-    cards = [_card(session, labels, each, without=row) for each in list(choices)[:5]]
-    return {"row": row, "choices": [each for each in cards if each["examples"]]}
+    row = waiting[0]
+    choices = list(dict.fromkeys(group for group in labels.choices[row].tolist() if group > JUNK))
+    cards = [_card(project, group, without=row) for group in choices[:NUM_CHOICES]]
+    return {"row": row, "choices": [card for card in cards if card["examples"]]}
 
 
-def check(session: Session) -> View:
+def check(project: Project) -> View:
     """Return the sample's next image, but never our guess for it, and the estimates so far."""
-    labels = session.review.labels
+    labels = project.labels
     state = labels.state
-    found = estimates_of(labels.state)
+    estimates = estimates_of(state)
     rows = state.check["rows"] if state.check else []
-    sizes = np.bincount(labels.group[session.review.images.pool], minlength=labels.count)
+    sizes = labels.sizes(labels.catalog.pool)
     shares = [
-        {"label": state.groups[group].label, "counted": sizes[group] / sizes.sum(), "share": share}
-        for group, share in (found.shares.items() if found else ())
+        {"label": labels.names[group], "counted": sizes[group] / sizes.sum(), "share": share}
+        for group, share in (estimates.shares.items() if estimates else ())
     ]
     return {
         "started": bool(rows),
-        "row": next((each for each in rows if each not in state.checked), None),
+        "row": next((row for row in rows if row not in state.checked), None),
         "size": len(state.checked),
-        "nameless": sum(state.groups[each].name is None for each in np.flatnonzero(sizes).tolist()),
-        "accuracy": found and found.accuracy,
-        "shares": sorted(shares, key=lambda each: -each["share"][0]),
+        "nameless": sum(state.groups[group].name is None for group in labels.clusters),
+        "accuracy": estimates and estimates.accuracy,
+        "shares": sorted(shares, key=lambda entry: -entry["share"][0]),
     }
 
 
-def _card(
-    session: Session, labels: Labels, group: int, rows: np.ndarray | None = None, without: int = -1
-) -> View:
+def _card(project: Project, group: int, rows: np.ndarray | None = None, without: int = -1) -> View:
     """Describe a group in a few facts and images. Checked images show best what it is."""
+    labels = project.labels
     rows = np.flatnonzero(labels.group == group) if rows is None else rows
     others = rows[rows != without]
-    sample = session.space.by_typicality(others[:: 1 + len(others) // EXAMPLE_SAMPLE])
-    examples = sample[np.argsort(labels.answer[sample] < 0, kind="stable")[:EXAMPLES]]
-    name, number = labels.state.groups[group]
-    facts = {"id": group, "name": name, "number": number, "examples": examples.tolist()}
-    return facts | {"size": len(rows), "checked": int((labels.answer[rows] >= 0).sum())}
+    sample = project.by_typicality(others[:: 1 + len(others) // EXAMPLE_SAMPLE])
+    examples = sample[np.argsort(labels.answer[sample] < 0, kind="stable")[:NUM_EXAMPLES]]
+    return {
+        "id": group,
+        "name": labels.state.groups[group].name,
+        "number": labels.state.groups[group].number,
+        "is_new": labels.latest_batch > 1 and group in labels.new_clusters,
+        "examples": examples.tolist(),
+        "size": len(rows),
+        "checked": int((labels.answer[rows] >= 0).sum()),
+    }

@@ -1,13 +1,21 @@
-"""A whole run as one Python call."""
+"""A whole run, and a prediction, as one Python call each."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from byop_lightning.config.settings import is_benchmark, trains_nothing
+from byop_lightning.io.checkpoints import RECORD, read_checkpoint
+from byop_lightning.migrations.checkpoints import lists_no_images
+from byop_lightning.project.folder import RunFolder
 from byop_lightning.runner.job import Job
 from byop_lightning.runner.launch import launch
-from byop_lightning.runner.process_state import left_as_found
+from byop_lightning.utils.errors import require
+from byop_lightning.utils.ownership import PROJECT
 from byop_lightning.utils.storage import absolute
+
+if TYPE_CHECKING:
+    from byop_lightning.project.outputs.tables import Assignment
 
 
 def discover(
@@ -30,6 +38,58 @@ def discover(
     """
     job = Job.of(["data=_arrays", *overrides], absolute(run_dir) if run_dir else None)
     job.images = {"unlabeled": unlabeled, "labeled": labeled, "labels": labels, "truth": truth}
-    with left_as_found():
+    from byop_lightning.runner.process_state import left_as_found
+
+    with left_as_found(trains=not trains_nothing(job.config)):
         launch(job)
     return job.folder.path
+
+
+def predict_images(
+    run: str | Path,
+    images: Any,
+    *,
+    open_pool: bool | None = None,
+    trust: str | None = None,
+    model: str | Path | None = None,
+    accelerator: str | None = None,
+    cache_dir: str | Path | None = None,
+) -> "list[Assignment]":
+    """Label images with a finished run. One that cannot be read is logged and left out.
+
+    Args:
+        run: The run's folder.
+        images: A folder, a file, or anything that `ArrayDataModule` takes. For a run on fixed
+            features, it may be those: a matrix, or a `.npy`, `.npz` or Parquet file.
+        open_pool: Whether an image may get a known class. By default, as in the run.
+        trust: Packages of your own, separated by commas, whose classes the run may name.
+        model: Where the pretrained model is now, if it has moved. Other weights are refused.
+        accelerator: `auto`, `cpu`, `cuda` or `mps`. By default `cpu` if the run said so.
+        cache_dir: Where features are kept. By default the run's own, if this machine has it.
+
+    Returns:
+        A named tuple for each image, whose fields are the columns of `assignments.csv`.
+    """
+    from byop_lightning.project.predicting import list_new
+    from byop_lightning.project.project import Project
+
+    folder = RunFolder(absolute(run))
+    options: dict[str, Any] = {"model": model, "accelerator": accelerator, "cache_dir": cache_dir}
+    record = _record_without_images(folder)
+    if record is None:
+        return Project.open(run, trust=trust).predict(images, open_pool=open_pool, **options)
+    from byop_lightning.runner.trained import predictor_in_checkpoint
+
+    predictor = predictor_in_checkpoint(folder, record, trust=trust, **options)
+    return predictor.predict(list_new(images, predictor.embedder.cache_dir), open_pool)
+
+
+def _record_without_images(folder: RunFolder) -> dict[str, Any] | None:
+    """Return the record of a run whose checkpoint is all that it has to predict from."""
+    if (folder.path / PROJECT).exists() or folder.holds_review or not folder.checkpoint.is_file():
+        return None
+    record = read_checkpoint(folder.checkpoint)[RECORD]
+    require("result" in record, f"This run has not finished. To go on: {folder.resume_command}")
+    if not is_benchmark(record["config"]):
+        folder.check_finished()
+    return record if lists_no_images(record) else None

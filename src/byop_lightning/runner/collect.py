@@ -37,9 +37,12 @@ def find_runs(parent: Path) -> list[Run]:
 
 
 def _read_scores(folder: Path) -> dict[str, float]:
-    damaged = f"{folder / 'metrics.json'} is damaged. Delete it, and resume the run."
+    """Read a run's own scores, and never those that a person's answers have raised."""
+    file = folder / "metrics-before-review.json"
+    file = file if file.exists() else folder / "metrics.json"
+    damaged = f"{file} is damaged. Delete it, and resume the run."
     try:
-        scores = json.loads((folder / "metrics.json").read_bytes())
+        scores = json.loads(file.read_bytes())
     except ValueError as error:
         raise InputError(damaged) from error
     require(isinstance(scores, dict) and {*map(type, scores.values())} <= {int, float}, damaged)

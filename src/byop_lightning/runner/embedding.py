@@ -11,8 +11,8 @@ from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.embedding.pretrained import PretrainedBackbone
 from byop_lightning.io.feature_files import FEATURE_SUFFIXES
 from byop_lightning.io.images.arrays import ids_of
+from byop_lightning.io.tables.writing import write_csv
 from byop_lightning.io.walking import PassedOver, existing_folder, find_images
-from byop_lightning.project.outputs.tables import write_csv
 from byop_lightning.utils.blocks import blocks, rows_of
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.hardware import choose_embedding_device, choose_precision
@@ -37,11 +37,13 @@ def embed_folder(
     images = on_each_rank(lambda: _list(folder, cache_dir))
     names = from_all_ranks(lambda: digest([each.relative_to(folder) for each in images]))
     require(len(set(names)) == 1, "The ranks see different images. Give every machine the same.")
-    same = from_first_rank(
+    shared_precision = from_first_rank(
         lambda: choose_precision(precision, choose_embedding_device(accelerator))
     )
     backbone = on_each_rank(lambda: PretrainedBackbone(**model))
-    features, failures = FeatureEncoder(backbone, cache_dir, accelerator, same, True)(images)
+    encoder = FeatureEncoder(backbone, cache_dir, accelerator, shared_precision, is_shared=True)
+    encoder.measure(images)
+    features, failures = encoder(images)
     ids = ids_of(images)
     for row in sorted(failures):
         log.warning("Skipped %s: %s", ids[row], failures[row])
@@ -83,7 +85,6 @@ def _list(folder: Path, cache_dir: str | None) -> list[Path]:
 
 
 def _write(out: Path, features: np.ndarray, paths: list[str]) -> None:
-    paths = [each.encode(errors="backslashreplace").decode() for each in paths]
     table = _table_beside(out)
     if table:
         write_csv(table, ["path", "label"], ([each, ""] for each in paths))

@@ -6,17 +6,15 @@ from importlib.metadata import version
 from pathlib import Path
 
 from byop_lightning.project.folder import RunFolder
-from byop_lightning.runner.plan import Plan
-from byop_lightning.utils.hardware import describe
 from byop_lightning.utils.ranks import world_size
 from byop_lightning.utils.storage import write_json
 
 
-def write_environment(plan: Plan, folder: RunFolder) -> None:
+def write_environment(folder: RunFolder, hardware: str, precision: str) -> None:
     environment = {
-        "hardware": describe(plan.device),
+        "hardware": hardware,
         "ranks": world_size(),
-        "precision": plan.precision,
+        "precision": precision,
         "commit": source_commit(),
         "python": platform.python_version(),
         **{name: version(name) for name in ("byop-lightning", "torch", "lightning")},

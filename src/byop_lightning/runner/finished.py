@@ -1,68 +1,44 @@
-"""What can be done with a finished run from its tables, without its networks."""
+"""What `resume` and a sweep still do for a run that has finished."""
 
 import logging
 from collections import Counter
 from pathlib import Path
 
-from byop_lightning.config.build import build
-from byop_lightning.config.settings import Config, is_given_features
-from byop_lightning.io.images.decoding import ImageSource
 from byop_lightning.project.folder import RunFolder
-from byop_lightning.project.outputs.export import (
-    check_images_exist,
-    check_links_work,
-    export_clusters,
-)
-from byop_lightning.project.outputs.tables import read_assignments
-from byop_lightning.runner.collapse import collapse_warning
-from byop_lightning.utils.errors import InputError, require
-from byop_lightning.utils.ownership import REVIEW
+from byop_lightning.runner.folders import check_spares_images
 
 log = logging.getLogger(__name__)
 
 
-def export_run(folder: RunFolder, config: Config) -> None:
-    """Lay the clusters out as folders, in the way that `config["export"]` names."""
-    with folder.locked():
-        assignments = read_assignments(folder.path / "assignments.csv")
-        images = _images([each.id for each in assignments], config)
-        folder.check_spares_images(images)
-        if config["export"] == "links":
+def export_run(folder: RunFolder, mode: str, trust: str | None) -> None:
+    """Lay the pool out as folders of `links` or of `copies`, as it is labelled now."""
+    from byop_lightning.project.outputs.export import check_links_work, export_clusters
+    from byop_lightning.project.project import Project
+
+    project = Project.open(folder.path, trust=trust)
+    with project.changing():
+        labels = project.current_labels()
+        check_spares_images(folder, [Path(path) for path in labels.catalog.paths if path])
+        if mode == "links":
             check_links_work(folder.path)
-        export_clusters(folder.path, assignments, images, config["export"])
-
-
-def _images(ids: list[str], config: Config) -> list[ImageSource]:
-    paths = [Path(each) for each in ids]
-    if all(path.is_absolute() for path in paths) and not is_given_features(config):
-        missing = [path for path in paths if not path.is_file()]
-        if missing:
-            raise InputError(f"{len(missing)} of the run's images are gone, such as {missing[0]}.")
-        return list(paths)
-    require(
-        config["data"]["_target_"] == "byop_lightning.BenchmarkDataModule"
-        or is_given_features(config),
-        "This run's images were not files, so only the run itself can export them.",
-    )
-    pool = build(config["data"], cache_dir=config["cache_dir"]).listing.unlabeled
-    by_id = dict(zip(pool.ids, pool.images, strict=True))
-    require(by_id.keys() >= set(ids), "The images have changed since this run was saved.")
-    images = [by_id[each] for each in ids]
-    check_images_exist(ids, images)
-    return images
+        export_clusters(labels, project.files, folder.path, links=mode == "links")
 
 
 def collapse_of(folder: RunFolder) -> str | None:
-    """The warning for a run whose clusters have collapsed. None without readable tables."""
-    if (folder.path / REVIEW).exists():
-        return None  # A person has looked, and may have merged and renumbered them.
+    """Return the warning for a run whose clusters have collapsed, if its tables can be read."""
+    from byop_lightning.io.tables.table import read_table
+    from byop_lightning.runner.collapse import collapse_warning
+
+    if folder.holds_review:
+        return None  # A person has looked, and may have merged them.
     try:
-        assignments = read_assignments(folder.path / "assignments.csv")
-        num_clusters = len((folder.path / "prior.csv").read_bytes().splitlines()) - 1
-    except (InputError, FileNotFoundError):
+        assignments = read_table(folder.path / "assignments.csv", names=["cluster"])
+        prior = read_table(folder.path / "prior.csv", names=["cluster", "estimated"])
+        sizes = Counter(assignments.column(assignments.names.index("cluster")))
+        clusters = prior.column(prior.names.index("cluster"))
+    except ValueError:
         return None
-    sizes = Counter(each.cluster for each in assignments)
-    return collapse_warning([sizes[each] for each in range(num_clusters)], folder.read_config())
+    return collapse_warning([sizes[cluster] for cluster in clusters], folder.read_config())
 
 
 def warn_of_collapse(folder: RunFolder) -> None:

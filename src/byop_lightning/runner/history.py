@@ -8,15 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
-from byop_lightning.project.outputs.tables import write_csv
+from byop_lightning.io.tables.writing import write_csv
+from byop_lightning.utils.history import Row
 
 log = logging.getLogger(__name__)
-Row = dict[str, Any]
-
-
-def profile(row: Row, prefix: str) -> list[float]:
-    """Read back the shares that a row holds under `prior/estimated` or `prior/true`."""
-    return [share for key, share in row.items() if key.startswith(f"{prefix}_")]
 
 
 class RunLog(Protocol):

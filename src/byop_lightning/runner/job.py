@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from byop_lightning.config.build import packages_in
 from byop_lightning.config.checks import check
 from byop_lightning.config.composing import compose_all
 from byop_lightning.config.effects import ignored_keys
 from byop_lightning.config.overrides import expand, is_for_hydra, key_of
 from byop_lightning.config.settings import Config
-from byop_lightning.project.folder import RunFolder, first_unfinished, folder_for
+from byop_lightning.project.folder import RunFolder
+from byop_lightning.runner.folders import first_unfinished, folder_for
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.storage import absolute
 
@@ -35,6 +37,11 @@ class Job:
     group: str | None = None
     images: dict[str, Any] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
+
+    @property
+    def trusted_packages(self) -> str:
+        """The packages whose classes this job's own config names, separated by commas."""
+        return packages_in(self.config)
 
     @classmethod
     def of(

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from functools import partial
 
+from byop_lightning.config.settings import trains_nothing
+from byop_lightning.runner.folders import check_spares_files_of_user, check_spares_other_run
 from byop_lightning.runner.job import Job
 from byop_lightning.utils.interrupts import Interrupted
 from byop_lightning.utils.ranks import is_torchrun
@@ -29,9 +31,14 @@ def launch(job: Job) -> None:
 
 
 def _run(job: Job) -> None:
-    from byop_lightning.runner.pipeline import run
+    if trains_nothing(job.config):
+        from byop_lightning.runner.discovery import run_discovery
 
-    run(job)
+        run_discovery(job)
+    else:
+        from byop_lightning.runner.pipeline import run_training
+
+        run_training(job)
 
 
 def _launch_as_rank(job: Job) -> None:
@@ -49,11 +56,11 @@ def _claimed(job: Job) -> Iterator[None]:
     """Hold the job's folder, and put the config there unless an old run must stay for now."""
     folder = job.folder
     if not job.is_resumed:
-        folder.check_spares_files_of_user(job.config)
+        check_spares_files_of_user(folder, job.config)
     with folder.locked():
         if not job.is_resumed:
-            folder.check_spares_other_run(job.config)
-            has_results = folder.is_finished or folder.checkpoint.exists()
+            check_spares_other_run(folder, job.config)
+            has_results = folder.is_finished or folder.checkpoint.exists() or folder.holds_review
             job.replaces_run = job.config["overwrite"] and has_results
             if not job.replaces_run:
                 folder.write_config(job.config)

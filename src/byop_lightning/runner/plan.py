@@ -9,6 +9,7 @@ import torch
 from lightning.pytorch import Callback
 from torch import Tensor
 
+from byop_lightning.clustering.fit_result import FitResult
 from byop_lightning.config.build import build, construct
 from byop_lightning.config.settings import Config, is_frozen
 from byop_lightning.embedding.backbone import Backbone
@@ -19,7 +20,6 @@ from byop_lightning.training.methods.base import Objective
 from byop_lightning.training.module import DiscoveryModule, PretrainingModule
 from byop_lightning.training.optimization import Optimization
 from byop_lightning.training.runtime import derive_seed
-from byop_lightning.training.verdict import Verdict
 
 
 def build_objective(config: Config, stage: str, facts: dict[str, Any]) -> Objective:
@@ -36,7 +36,7 @@ class Plan:
         record: That of the checkpoint, if the run is resumed.
         weights: What the first stage starts from, if the user gave it.
         identity: A hash of the data, once that is embedded.
-        findings: What the survey found.
+        findings: What `ClassDiscovery` found between pretraining and discovery.
     """
 
     config: Config
@@ -90,22 +90,28 @@ class Plan:
         return objective.backbone
 
     def settle(self, findings: dict[str, Any]) -> None:
-        """Apply the labels and the class count that a `survey` has found."""
+        """Apply the labels and the class count that `cluster_features` has found."""
         self.findings = findings
         if "labels" in findings:
             self.data.labels = np.array(findings["labels"])
         if "count" in findings:
-            self.facts["num_novel"] = findings.get("num_novel", findings["count"]["best"])
+            self.facts["num_novel"] = findings["num_novel"]
 
     @cached_property
-    def verdict(self) -> Verdict | None:
-        """That of the findings. Ask for it only once they are settled."""
-        return Verdict.among(self.findings)
+    def fit(self) -> FitResult | None:
+        """What `ClassDiscovery` found, if it ran. Ask for it only once the findings are settled."""
+        return FitResult.in_findings(self.findings)
 
     def record_of(self, stage: str) -> dict[str, Any]:
-        """What a checkpoint says about the run."""
-        found = {"data": self.identity, "facts": self.facts, "findings": self.findings}
-        return {"config": self.config, "stage": stage, **found}
+        """Return what a checkpoint says about the run."""
+        return {
+            "config": self.config,
+            "stage": stage,
+            "data": self.identity,
+            "pixel_ranges": self.data.encoder.ranges,
+            "facts": self.facts,
+            "findings": self.findings,
+        }
 
     def view_settings(self, stage: str) -> dict[str, Any]:
         settings = self.config["stages"][stage]

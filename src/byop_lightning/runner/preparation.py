@@ -1,6 +1,5 @@
 """The two steps before training: plan the run, which is quick, and then embed its images."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,20 +7,23 @@ import torch
 from torch import Tensor
 
 from byop_lightning.config.build import build, construct
-from byop_lightning.config.overrides import PATH_KEYS
 from byop_lightning.config.settings import (
     Config,
     is_frozen,
     is_given_features,
-    settings_of,
-    without,
 )
 from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.embedding.pretrained import PretrainedBackbone
+from byop_lightning.io.checkpoints import RECORD, objective_weights, read_checkpoint
 from byop_lightning.io.images.framing import Framing
-from byop_lightning.project.outputs.export import check_images_exist
+from byop_lightning.migrations.checkpoints import has_same_data, uses_own_filter
+from byop_lightning.runner.input_checks import (
+    check_images_exist,
+    check_num_novel,
+    outline_of,
+    require_alike,
+)
 from byop_lightning.runner.plan import Plan
-from byop_lightning.training.checkpoints import RECORD, objective_weights, read_checkpoint
 from byop_lightning.training.data.module import DiscoveryDataModule
 from byop_lightning.training.feature_priors import KMeansPriorCallback
 from byop_lightning.training.methods.base import Objective
@@ -29,8 +31,8 @@ from byop_lightning.training.methods.labelers import PartitionLabeler
 from byop_lightning.training.priors import OraclePriorCallback, find_labeler
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.hardware import choose_device, choose_embedding_device, choose_precision
-from byop_lightning.utils.ranks import from_all_ranks, from_first_rank, on_each_rank, world_size
-from byop_lightning.utils.storage import cache_root, check_writable, digest
+from byop_lightning.utils.ranks import from_first_rank, on_each_rank, world_size
+from byop_lightning.utils.storage import cache_root, check_writable
 
 
 def plan_run(
@@ -52,7 +54,10 @@ def plan_run(
     record = from_first_rank(lambda: _record_in(checkpoint))
     weights = None if record else from_first_rank(lambda: _given_weights(config))
     data = on_each_rank(lambda: _list_data(config, images or {}, device, precision, record))
-    _require_alike(lambda: _outline(config, data), "their settings or their lists of images")
+    require_alike(
+        lambda: outline_of(config, data.listing.labeled.classes, len(data.listing.unlabeled.ids)),
+        "their settings or their lists of images",
+    )
 
     # Stand-ins for what only the embedded images can tell.
     catalog = data.listing
@@ -75,7 +80,7 @@ def embed_data(plan: Plan) -> Plan:
     data = plan.data
     count = _wanted_count(plan.config, plan.data)
     data.setup()
-    _check_count(count, len(data.truth))
+    check_num_novel(count, len(data.truth))
     plan.facts |= {
         "mean": data.mean,
         "std": data.std,
@@ -86,11 +91,10 @@ def embed_data(plan: Plan) -> Plan:
     prior = plan.prior()
     if isinstance(prior, OraclePriorCallback):
         prior.check(data, count)
-    plan.identity = _require_alike(data.identity, "their images")
+    plan.identity = require_alike(data.identity, "their images")
     require(
         plan.record is None
-        or plan.record["data"] == plan.identity
-        or plan.record["data"] == data.identity(by_size=True),
+        or has_same_data(plan.record, plan.identity, lambda: data.identity(by_size=True)),
         "The images or the model have changed since this run was saved. Restore them, or "
         "start afresh with overwrite=true.",
     )
@@ -109,8 +113,11 @@ def _list_data(
         is_frozen(config) or not is_given_features(config),
         "data=features has no pixels to train a backbone on. Use recipe=frozen.",
     )
+    require(not config["previous"], "previous= is for your own images, not for benchmarks.")
     data = build(config["data"], cache_dir=config["cache_dir"], **images)
-    _check_count(_wanted_count(config, data), len(data.listing.unlabeled.ids))
+    if record and record["pixel_ranges"] is None:
+        data.shares_pixel_range = False
+    check_num_novel(_wanted_count(config, data), len(data.listing.unlabeled.ids))
     if config["export"]:
         check_images_exist(data.listing.unlabeled.ids, data.listing.unlabeled.images)
     if is_frozen(config) and not is_given_features(config):
@@ -118,18 +125,12 @@ def _list_data(
         if choose_embedding_device(config["accelerator"]) != device:
             precision = config["precision"]  # An Apple GPU embeds, and resolves `auto` for itself.
         model = construct(PretrainedBackbone, **config["model"])
-        if record and record["format_version"] == 1:  # It began with this filter, for any model.
+        if record and not uses_own_filter(record):
             model.framing = Framing(model.side)
         data.encoder = FeatureEncoder(
             model, config["cache_dir"], config["accelerator"], precision, is_shared=True
         )
     return data
-
-
-def _outline(config: Config, data: DiscoveryDataModule) -> str:
-    """Hash what all ranks must share, wherever their machines keep the files."""
-    settings = settings_of(without(config, [*PATH_KEYS, "model.name", "backbone.name"]))
-    return digest(settings, data.listing.labeled.classes, len(data.listing.unlabeled.ids))
 
 
 def _wanted_count(config: Config, data: DiscoveryDataModule) -> int | None:
@@ -138,13 +139,6 @@ def _wanted_count(config: Config, data: DiscoveryDataModule) -> int | None:
     count = config["num_novel"] or (data.listing.test and len(data.listing.novel_names))
     require(count, "Say how many classes to look for with num_novel=N, or num_novel=auto.")
     return count if isinstance(count, int) else None
-
-
-def _check_count(count: int | None, num_images: int) -> None:
-    require(
-        count is None or count <= num_images,
-        f"num_novel={count} is more classes than the {num_images} unlabelled images. Lower it.",
-    )
 
 
 def _try_stages(plan: Plan) -> None:
@@ -175,13 +169,3 @@ def _given_weights(config: Config) -> dict[str, Tensor] | None:
 
 def _record_in(checkpoint: Path | None) -> dict[str, Any] | None:
     return read_checkpoint(checkpoint)[RECORD] if checkpoint and checkpoint.exists() else None
-
-
-def _require_alike(compute: Callable[[], str], what: str) -> str:
-    """Return the hash that `compute` gives, which must be the same on all ranks."""
-    hashes = from_all_ranks(compute)
-    require(
-        len(set(hashes)) == 1,
-        f"The ranks differ in {what}. Give every machine the same command and the same data.",
-    )
-    return hashes[0]

@@ -2,93 +2,108 @@
 
 import logging
 import time
+from collections import Counter
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
-import torch
 from tabulate import tabulate
 
-from byop_lightning.config.settings import is_frozen
-from byop_lightning.embedding.encoders import FeatureEncoder
+from byop_lightning.config.settings import is_frozen, trains_nothing
 from byop_lightning.io.images.decoding import header_fault
+from byop_lightning.io.listing import Listing
 from byop_lightning.runner.job import Job
-from byop_lightning.runner.plan import Plan
-from byop_lightning.runner.preparation import plan_run
-from byop_lightning.training.data.module import Catalog
-from byop_lightning.utils.hardware import describe
+from byop_lightning.runner.own_data import list_data, load_encoder
+from byop_lightning.runner.previous import open_previous
 from byop_lightning.utils.logs import quiet_lightning
+
+if TYPE_CHECKING:
+    from byop_lightning.embedding.encoders import FeatureEncoder
+    from byop_lightning.runner.plan import Plan
 
 log = logging.getLogger(__name__)
 MOST_OPENED = 20_000
 MOST_NAMED = 20
 SECONDS_PER_ROW = 5e-4
 SECONDS_AT_LEAST = 5
-"""Of a run on ready features, on two cores. docs/speed.md has the measurements."""
+"""The time of a run on ready features, on two cores. docs/speed.md has the measurements."""
 
 
 def preview(job: Job) -> None:
     """List the job's data and check its settings, and write nothing to its folder."""
-    quiet_lightning()
-    plan = plan_run(job.config, job.images)
-    catalog = plan.data.listing
-    _tell_classes(catalog)
-    _tell_unreadable(
-        [x for x in (*catalog.labeled.images, *catalog.unlabeled.images) if isinstance(x, Path)]
-    )
-    _tell_time(plan, catalog)
+    seconds = _preview_discovery(job) if trains_nothing(job.config) else _preview_training(job)
+    times = ", and ".join(f"{_in_words(each)} for {name}" for name, each in seconds.items())
+    log.info("Estimated time on this machine: %s.", times)
     for key in job.ignored:
         log.warning("%s has no effect on this run.", key)
     log.info("This was a dry run. Without dry_run, it goes to %s", job.folder.path)
 
 
-def _tell_classes(catalog: Catalog) -> None:
-    sizes = np.bincount(catalog.labeled.classes, minlength=len(catalog.base_names))
-    if catalog.base_names:
-        rows = zip(catalog.base_names, (f"{size:,}" for size in sizes), strict=True)
+def _preview_discovery(job: Job) -> dict[str, float]:
+    if job.config["previous"]:
+        open_previous(job)
+    listing = list_data(job)
+    _tell_contents(listing)
+    seconds = {}
+    if listing.features is None:
+        seconds["embedding"] = _embedding_seconds(load_encoder(job.config), listing.images)
+    seconds["finding the classes"] = SECONDS_AT_LEAST + SECONDS_PER_ROW * len(listing)
+    return seconds
+
+
+def _preview_training(job: Job) -> dict[str, float]:
+    from byop_lightning.embedding.encoders import FeatureEncoder
+    from byop_lightning.runner.preparation import plan_run
+
+    quiet_lightning()
+    plan = plan_run(job.config, job.images)
+    catalog = plan.data.listing
+    listing = catalog.as_listing()
+    _tell_contents(listing)
+    images = [*listing.images, *(catalog.test.images if catalog.test else [])]
+    seconds = {}
+    if isinstance(plan.data.encoder, FeatureEncoder):
+        seconds["embedding"] = _embedding_seconds(plan.data.encoder, images)
+    if is_frozen(plan.config):
+        seconds["finding the classes"] = SECONDS_AT_LEAST + SECONDS_PER_ROW * len(images)
+    else:
+        seconds["training"] = _training_seconds(plan)
+    return seconds
+
+
+def _tell_contents(listing: Listing) -> None:
+    sizes = Counter(listing.labels)
+    names = listing.class_names
+    if names:
+        rows = [(name, f"{sizes[name]:,}") for name in names]
         table = tabulate(
             rows, ["Class", "Images"], colalign=("left", "right"), disable_numparse=True
         )
         log.info("\n%s\n", table)
-    counts = f"{sizes.sum():,}", len(sizes), f"{len(catalog.unlabeled.ids):,}"
-    log.info("%s labelled images in %d classes, and %s unlabelled images.", *counts)
+    num_labeled = int(listing.is_labeled.sum())
+    log.info(
+        "%s labelled images in %d classes, and %s unlabelled images.",
+        f"{num_labeled:,}",
+        len(names),
+        f"{len(listing) - num_labeled:,}",
+    )
+    _tell_unreadable([image for image in listing.images if isinstance(image, Path)])
 
 
-def _tell_unreadable(files: list[Path]) -> None:
-    opened = files[:: 1 + (len(files) - 1) // MOST_OPENED] if files else []
-    faults = [(file, fault) for file in opened if (fault := header_fault(file))]
-    for file, fault in faults[:MOST_NAMED]:
-        log.warning("Would skip %s: %s", file, fault)
-    if opened:
-        log.info(
-            "Opened %s of the %s files, and %d cannot be read. Damage further in shows only later.",
-            f"{len(opened):,}",
-            f"{len(files):,}",
-            len(faults),
-        )
+def _embedding_seconds(encoder: "FeatureEncoder", images: list) -> float:
+    seconds, cached_share = encoder.seconds_for(images)
+    log.info(
+        "The model sees %d pixels a side. About %.0f%% of the images are in the cache.",
+        encoder.backbone.side,
+        100 * cached_share,
+    )
+    return seconds
 
 
-def _tell_time(plan: Plan, catalog: Catalog) -> None:
-    parts = [each for each in (catalog.labeled, catalog.unlabeled, catalog.test) if each]
-    images = [image for part in parts for image in part.images]
-    seconds = {}
-    encoder = plan.data.encoder
-    if isinstance(encoder, FeatureEncoder):
-        seconds["embedding"], cached = encoder.seconds_for(images)
-        log.info(
-            "The model sees %d pixels a side. About %.0f%% of the images are in the cache.",
-            encoder.backbone.side,
-            100 * cached,
-        )
-    if is_frozen(plan.config):
-        seconds["finding the classes"] = SECONDS_AT_LEAST + SECONDS_PER_ROW * len(images)
-    else:
-        seconds["training"] = _training_seconds(plan, catalog)
-    times = ", and ".join(f"{_in_words(each)} for {name}" for name, each in seconds.items())
-    log.info("Estimated time on %s: %s.", describe(plan.device), times)
-
-
-def _training_seconds(plan: Plan, catalog: Catalog) -> float:
+def _training_seconds(plan: "Plan") -> float:
     """Time the backbone on one batch of noise, and count the views that it will see."""
+    import torch
+
+    catalog = plan.data.listing
     backbone = plan.backbone().to(plan.device)
     side = plan.data.side
     batch = torch.rand(16, plan.data.channels, side, side, device=plan.device)
@@ -105,6 +120,20 @@ def _training_seconds(plan: Plan, catalog: Catalog) -> float:
         size = len(catalog.labeled.ids) if is_brief else plan.facts["num_images"]
         views += stage["epochs"] * stage["num_views"] * size
     return each * views
+
+
+def _tell_unreadable(files: list[Path]) -> None:
+    opened = files[:: 1 + (len(files) - 1) // MOST_OPENED] if files else []
+    faults = [(file, fault) for file in opened if (fault := header_fault(file))]
+    for file, fault in faults[:MOST_NAMED]:
+        log.warning("Would skip %s: %s", file, fault)
+    if opened:
+        log.info(
+            "Opened %s of the %s files, and %d cannot be read. Damage further in shows only later.",
+            f"{len(opened):,}",
+            f"{len(files):,}",
+            len(faults),
+        )
 
 
 def _in_words(seconds: float) -> str:

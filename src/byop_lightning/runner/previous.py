@@ -1,46 +1,74 @@
-"""`previous=RUN_DIR`: a run that goes on from the names, numbers and answers of an earlier one."""
+"""`previous=RUN_DIR`: a copy of an earlier project, to which this run's images are added."""
 
-import logging
-from pathlib import Path
+from dataclasses import replace
 
-from byop_lightning.project.carrying import carried_over
-from byop_lightning.project.folder import RunFolder
-from byop_lightning.project.outputs.result import Result
-from byop_lightning.project.review import Review
-from byop_lightning.runner.inventory import Inventory
-from byop_lightning.runner.plan import Plan
-from byop_lightning.runner.reviewed import ReviewedRun
+from byop_lightning.config.composing import DEFAULT_MODEL
+from byop_lightning.config.settings import Config
+from byop_lightning.project.contents import Model
+from byop_lightning.project.embedder import Embedder
+from byop_lightning.project.project import Project
+from byop_lightning.runner.finishing import check_folder, finish_untrained, main_settings
+from byop_lightning.runner.job import Job
+from byop_lightning.runner.own_data import list_data
 from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.processor import processor_name
 
-log = logging.getLogger(__name__)
 
-
-def read_previous(plan: Plan) -> Review | None:
-    """Read the review of the run that `previous` names, with its guesses up to date."""
-    path = plan.config["previous"]
-    if not path:
-        return None
-    require(plan.data.listing.test is None, "previous= is for your own images, not for benchmarks.")
-    require(
-        plan.config["num_novel"] == "auto", "previous= finds the count itself. Leave num_novel out."
-    )
+def open_previous(job: Job) -> Project:
+    path = job.config["previous"]
     try:
-        earlier = ReviewedRun.open(RunFolder(Path(path)))
+        return Project.open(path, trust=job.trusted_packages)
     except InputError as error:
         raise InputError(f"Cannot use previous={path}. {error}") from error
-    earlier.catch_up(may_write=False)
-    return earlier.review
 
 
-def go_on_from(
-    earlier: Review, plan: Plan, folder: RunFolder, inventory: Inventory, result: Result
-) -> ReviewedRun:
-    """Start the run's review from `earlier`, and write its tables and report from that."""
-    fresh = inventory.new_review(plan.data.base_names, plan.verdict)
-    settings = plan.config["open_pool"], plan.config["granularity"]
-    review = Review.starting(*carried_over(earlier, fresh, inventory.features, *settings))
-    run = ReviewedRun(folder, inventory, review, result.framing)
-    run.make_lasting()
-    run.catch_up(may_write=True)
-    run.publish(run.review.labels, with_report=True, of_run=result)
-    return run
+def run_next_batch(job: Job) -> None:
+    """Add the job's images to a copy of the earlier project, which is left as it is."""
+    config = job.config
+    earlier = open_previous(job)
+    listing = list_data(job)
+    check_folder(job, listing.images)
+
+    project = earlier.copied_to(job.folder)
+    # A benchmark's pixels are found through its own config, which the copy does not have.
+    settings = replace(
+        earlier.contents.settings,
+        open_pool=config["open_pool"],
+        granularity=config["granularity"],
+        accelerator=config["accelerator"],
+        cache_dir=config["cache_dir"],
+        is_benchmark=False,
+    )
+    embedder = Embedder(
+        earlier.folder,
+        settings,
+        model=_model_name(config, settings.model) if listing.features is None else None,
+        accelerator=config["accelerator"],
+        cache_dir=config["cache_dir"],
+        trust=job.trusted_packages,
+    )
+    project.add_listing(listing, embedder, renames=True)
+    project.current_labels()
+
+    hardware = processor_name()
+    project.contents.notes.settings = main_settings(config, hardware, settings.precision)
+    if project.contents.settings.model:
+        project.contents.notes.settings["model"] = project.contents.settings.model.name
+    finish_untrained(job, project, hardware, settings.precision, earlier.folder.checkpoint)
+
+
+def _model_name(config: Config, model: Model | None) -> str | None:
+    """Return the model that the command names, or None if it leaves that to the earlier run."""
+    chosen = config["model"]
+    if model is None or chosen == DEFAULT_MODEL:
+        return None
+    side = model.framing[0]
+    require(
+        chosen["side"] in ("auto", side),
+        f"The earlier run saw {side} pixels a side, and so must this one. Leave model.side out.",
+    )
+    require(
+        model.crop or not chosen["crop"],
+        "The earlier run did not crop its images, and nor can this one. Leave model.crop out.",
+    )
+    return None if chosen["name"] == DEFAULT_MODEL["name"] else chosen["name"]

@@ -16,9 +16,10 @@ from byop_lightning.utils.logs import LIGHTNING_LOGGERS
 
 
 @contextmanager
-def left_as_found() -> Iterator[None]:
+def left_as_found(trains: bool) -> Iterator[None]:
     """Restore random generators, torch's switches, logging, warnings, signals and `os.environ`."""
-    import lightning  # noqa: F401  Its import sets the log levels that are to be kept.
+    if trains:
+        import lightning  # noqa: F401  Its import sets the log levels that are to be kept.
 
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(range(torch.cuda.device_count())))

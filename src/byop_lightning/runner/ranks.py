@@ -5,9 +5,10 @@ So ranks start here or by torchrun, and Lightning finds their process group read
 """
 
 import contextlib
+import logging
 import os
-import socket
 import sys
+import uuid
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any
@@ -15,11 +16,14 @@ from typing import Any
 import torch
 from torch import distributed as dist
 from torch import multiprocessing
+from torch.distributed.elastic.multiprocessing import SignalException
+from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
 from byop_lightning.utils.allocator import keep_freed_memory
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.hardware import choose_device
-from byop_lightning.utils.interrupts import Interrupted, interruptible
+from byop_lightning.utils.interrupts import Interrupted, handlers_restored, interruptible
 from byop_lightning.utils.logs import start_logging
 
 
@@ -51,41 +55,39 @@ def _check_gpu_count(wanted: int) -> None:
 
 def spawn_ranks(work: Callable[[], None], count: int, accelerator: str) -> None:
     """Call `work`, which must be picklable, on each of `count` new processes."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    config = LaunchConfig(
+        min_nodes=1,
+        max_nodes=1,
+        nproc_per_node=count,
+        run_id=uuid.uuid4().hex,
+        rdzv_backend="c10d",
+        rdzv_endpoint="127.0.0.1:0",
+        local_addr="127.0.0.1",
+        max_restarts=0,
+    )
     errors = multiprocessing.get_context("spawn").SimpleQueue()
     threads = max(1, torch.get_num_threads() // count)
-    ranks = multiprocessing.spawn(
-        _rank_main, (work, count, accelerator, port, threads, errors), count, join=False
-    )
-    try:
-        while not ranks.join(grace_period=5):
-            pass
-    except (multiprocessing.ProcessExitedException, multiprocessing.ProcessRaisedException):
-        if errors.empty():
-            raise
-        raise errors.get() from None
-    finally:
-        for process in ranks.processes:
-            process.terminate()
-        for process in ranks.processes:
-            process.join(timeout=15)
-            process.kill()
+    # The launcher would print a traceback for every error, also for one that the user can mend.
+    launcher_log = logging.getLogger("torch.distributed.elastic.multiprocessing.api")
+    agent_log = logging.getLogger("torch.distributed.elastic.agent.server.api")
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(handlers_restored())
+        for logger in (launcher_log, agent_log):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        try:
+            elastic_launch(config, _rank_main)(work, accelerator, threads, errors)
+        except SignalException as stop:
+            raise Interrupted(stop.sigval) from None
+        except ChildFailedError:
+            if errors.empty():
+                raise
+            raise errors.get() from None
 
 
-def _rank_main(
-    rank: int,
-    work: Callable[[], None],
-    count: int,
-    accelerator: str,
-    port: int,
-    threads: int,
-    errors: Any,
-) -> None:
-    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), GROUP_RANK="0")
-    os.environ.update(WORLD_SIZE=str(count), LOCAL_WORLD_SIZE=str(count))
-    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+def _rank_main(work: Callable[[], None], accelerator: str, threads: int, errors: Any) -> None:
+    # Unlike under torchrun, `threads` is this rank's whole share of the cores already.
+    del os.environ["TORCHELASTIC_RUN_ID"]
     torch.set_num_threads(threads)
     start_logging()
     keep_freed_memory()

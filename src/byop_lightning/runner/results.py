@@ -1,196 +1,141 @@
-"""Ending a run: from the trained module to a plain result, and on to the run's files."""
+"""Ending a run that has trained: its choices fill a project's table, as discovery's would.
 
-import logging
+Axes: N images, the labelled ones first, D features.
+"""
+
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.preprocessing import normalize
 
-from byop_lightning.config.settings import is_given_features
-from byop_lightning.embedding.backbone import Backbone
+from byop_lightning.clustering.inputs import unit_rows
+from byop_lightning.clustering.matching import final_scores
+from byop_lightning.config.settings import is_benchmark
 from byop_lightning.embedding.encoders import FeatureEncoder
-from byop_lightning.project.folder import RunFolder
-from byop_lightning.project.outputs.export import export_clusters
-from byop_lightning.project.outputs.result import Doubts, Result
-from byop_lightning.project.outputs.scores import doubts_text, summary_text
-from byop_lightning.project.outputs.tables import read_assignments
-from byop_lightning.project.outputs.writing import write_outputs, write_skipped
-from byop_lightning.project.reporting import batch_text
-from byop_lightning.project.review import Review
+from byop_lightning.io.checkpoints import RECORD, read_checkpoint, write_checkpoint
+from byop_lightning.project.contents import Notes
+from byop_lightning.project.core import ProjectCore
+from byop_lightning.project.embedder import describe_model
+from byop_lightning.project.founding import FoundImages, first_contents, keys_of
+from byop_lightning.project.outputs.results import Results
+from byop_lightning.project.outputs.tables import cluster_anchors
+from byop_lightning.project.records import settings_in
 from byop_lightning.runner.collapse import collapse_warning
-from byop_lightning.runner.history import Row, RunLog
-from byop_lightning.runner.inventory import Inventory
+from byop_lightning.runner.finishing import finish_folder, finish_reviewed, main_settings
+from byop_lightning.runner.history import RunLog
+from byop_lightning.runner.job import Job
 from byop_lightning.runner.plan import Plan
-from byop_lightning.runner.previous import go_on_from
-from byop_lightning.runner.untrained import skips_training
-from byop_lightning.training.checkpoints import RECORD, read_checkpoint, write_checkpoint
-from byop_lightning.training.data.module import DiscoveryDataModule
+from byop_lightning.training.clustering import features_of
 from byop_lightning.training.evaluation import Outcome
-from byop_lightning.training.features import extract_features
-from byop_lightning.training.metrics import final_scores
 from byop_lightning.training.module import DiscoveryModule
-from byop_lightning.training.verdict import Verdict
 from byop_lightning.utils.hardware import describe
-from byop_lightning.utils.storage import write_json
-
-log = logging.getLogger(__name__)
-_IMAGES_FOR_A_MEAN = 50
+from byop_lightning.utils.history import Row
 
 
 def write_results(
-    plan: Plan,
-    folder: RunFolder,
-    module: DiscoveryModule,
-    rows: list[Row],
-    logs: Sequence[RunLog],
-    earlier: Review | None,
+    job: Job, plan: Plan, module: DiscoveryModule, rows: list[Row], logs: Sequence[RunLog]
 ) -> None:
-    """Write the run's files. `earlier` is the review of its `previous` run."""
-    assert module.outcome is not None
-    backbone = module.objective.backbone.to(plan.device)
-    extras = dict[str, Any]()
-    result = _result_of(plan, backbone, module.outcome, rows)
-    if plan.data.test is None:
-        inventory = Inventory.of(plan.data, backbone, result.assignments, plan.verdict)
-        extras["inventory"] = inventory.packed(plan.verdict)
-    _complete_checkpoint(plan, folder, module, extras | {"anchors": result.anchors})
-    if earlier:
-        for name in ("assignments.csv", "prior.csv", "report.html"):
-            (folder.path / name).unlink(missing_ok=True)  # Those of an attempt that was stopped.
-        write_skipped(folder.path, result)
-        folder.clear_review()
-        run = go_on_from(earlier, plan, folder, inventory, result)
-        summary = batch_text(run.review.images, run.review.labels)
-        if plan.config["export"]:
-            assignments = read_assignments(folder.path / "assignments.csv")
-            export_clusters(folder.path, assignments, result.images, plan.config["export"])
-    else:
-        write_outputs(folder.path, result, plan.config["export"])
-        summary = summary_text(result)
-    rows[-1] |= result.scores
-    for each in logs:
-        each.conclude(rows, result.scores)
-    write_json(folder.path / "metrics.json", result.scores)
-    log.info("\n%s\n\n%s", summary, doubts_text(result.doubts) + folder.review_hint)
-    log.info("Report: %s", folder.path / "report.html")
-    if result.warning:
-        log.warning("%s", result.warning)
-
-
-def _result_of(plan: Plan, backbone: Backbone, outcome: Outcome, rows: list[Row]) -> Result:
-    data = plan.data
-    doubts = None
-    verdict = plan.verdict
-    if verdict:
-        fits_nothing = verdict.fits_nothing[data.num_labeled :]
-        doubts = Doubts(fits_nothing, verdict.originals, verdict.suspects)
-        outcome = _overruled(outcome, verdict, data) if verdict.is_final else outcome
-    features, known_centers = _features(data, backbone, verdict)
-    sizes = np.bincount(outcome.choices, minlength=data.num_base + len(outcome.estimated_prior))
-    return Result(
-        ids=data.unlabeled.ids,
-        images=list(data.unlabeled.images),
-        features=features,
-        choices=outcome.choices,
-        confidences=outcome.confidences,
-        doubts=doubts,
-        labeled_ids=data.labeled.ids,
-        labeled_images=list(data.labeled.images),
-        labeled_classes=data.labeled.classes,
-        known_names=data.base_names,
-        known_centers=known_centers,
-        estimated_prior=outcome.estimated_prior,
-        true_prior=outcome.true_prior,
-        truth=data.truth,
-        novel_names=data.novel_names,
-        scores=outcome.scores,
-        history=rows,
-        settings=_main_settings(plan),
-        count=plan.findings.get("count"),
-        warning=collapse_warning(sizes[data.num_base :], plan.config),
-        skipped=data.skipped,
-        passed_over=data.passed_over.sentences(),
-        framing=data.encoder.backbone.framing if isinstance(data.encoder, FeatureEncoder) else None,
-    )
-
-
-def _overruled(outcome: Outcome, verdict: Verdict, data: DiscoveryDataModule) -> Outcome:
-    """Put the `verdict` in place of the heads' choices."""
-    choices = verdict.closest_labels[data.num_labeled :]
-    sizes = np.bincount(choices)[data.num_base :]
-    return replace(
-        outcome,
-        choices=choices,
-        confidences=verdict.confidence[data.num_labeled :],
-        estimated_prior=sizes / max(1, sizes.sum()),
-        scores=outcome.scores | final_scores(choices, data.truth, data.num_base),
-    )
-
-
-def _features(
-    data: DiscoveryDataModule, backbone: Backbone, verdict: Verdict | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the pool's features and the known classes' means, of unit length.
-
-    They are not centred: the mean lies near the largest class, which would then resemble nothing.
-    """
-
-    def features_of(rows: np.ndarray) -> np.ndarray:
-        if data.inputs.dim() == 2:
-            return data.inputs[rows].cpu().numpy()
-        return extract_features(backbone, data.inputs, rows)
-
-    if verdict and verdict.reference:
-        features = verdict.reference.features[data.num_labeled :]
-    else:
-        features = normalize(features_of(np.arange(data.num_labeled, len(data.labels))), copy=False)
-    means = np.zeros((data.num_base, features.shape[1]), np.float32)
-    for label in range(data.num_base):
-        members = np.flatnonzero(data.labeled.classes == label)[:_IMAGES_FOR_A_MEAN]
-        means[label] = features_of(members).mean(axis=0)
-    return features, normalize(means) if len(means) else means
-
-
-def _complete_checkpoint(
-    plan: Plan, folder: RunFolder, module: DiscoveryModule, extras: dict[str, Any]
-) -> None:
-    """Add what `predict` and a review need."""
+    """Complete the checkpoint, and write the project and the run's files."""
     outcome = module.outcome
     assert outcome is not None
-    result: dict[str, Any] = extras | {
+    if job.folder.holds_review:
+        finish_reviewed(job, outcome.scores)
+        return
+    checkpoint = read_checkpoint(job.folder.checkpoint)
+    record = checkpoint[RECORD]
+    record["result"] = _result_record(plan, module, outcome)
+    found = _found_images(plan, module, outcome)
+    project = _project_of(job, plan, found, record)
+    results = _results_of(plan, project, outcome, rows)
+
+    anchors = cluster_anchors(results.labels)
+    record["result"]["anchors"] = [anchors.get(group) for group in results.shares]
+    write_checkpoint(checkpoint, job.folder.checkpoint)
+    if record["result"]["has_project"]:
+        project.save_new()
+    finish_folder(job, project, results, rows, logs)
+
+
+def _result_record(plan: Plan, module: DiscoveryModule, outcome: Outcome) -> dict[str, Any]:
+    """Return what `predict` needs beside the weights. A benchmark keeps its frozen model here."""
+    result = {
         "head": outcome.head,
         "numbering": outcome.numbering.tolist(),
         "base_names": plan.data.base_names,
         "channels": plan.data.channels,
         "architecture": getattr(module.objective.backbone, "architecture", None),
+        "has_project": not is_benchmark(plan.config),
     }
     encoder = plan.data.encoder
-    if isinstance(encoder, FeatureEncoder):
+    if isinstance(encoder, FeatureEncoder) and is_benchmark(plan.config):
         result["architecture"] = encoder.backbone.architecture
         result["frozen_weights"] = dict(encoder.backbone.state_dict())
-    if skips_training(plan):
-        record = plan.record_of(plan.last_stage) | {"epochs_done": 0}
-        checkpoint = {"state_dict": module.state_dict(), RECORD: record}
+    return result
+
+
+def _found_images(plan: Plan, module: DiscoveryModule, outcome: Outcome) -> FoundImages:
+    data = plan.data
+    fit = plan.fit
+    listing = data.as_listing()
+    if fit and fit.is_final:
+        choices = fit.closest_labels
+        confidence = fit.confidence
     else:
-        checkpoint = read_checkpoint(folder.checkpoint)
-    checkpoint[RECORD]["result"] = result
-    write_checkpoint(checkpoint, folder.checkpoint)
+        choices = np.r_[data.labeled.classes, outcome.choices]
+        confidence = np.r_[np.ones(data.num_labeled), outcome.confidences]
+    if fit and fit.index:
+        features = fit.index.features
+    else:
+        backbone = module.objective.backbone.to(plan.device)
+        features = unit_rows(features_of(backbone, data, np.arange(len(listing))))
+    return FoundImages(
+        listing=listing,
+        keys=keys_of(listing, known=getattr(data.encoder, "keys", {})),
+        class_names=data.base_names,
+        choices=choices,
+        confidence=confidence,
+        read_features=lambda: features,
+    )
 
 
-def _main_settings(plan: Plan) -> dict[str, Any]:
-    config = plan.config
-    settings = {key: value for key, value in config["choices"].items() if key != "logger" and value}
-    if settings["backbone"] in ("features", "pretrained") and not is_given_features(config):
-        settings["model"] = config["model"]["name"]
-    for key in ("ir", "labeled", "unlabeled", "file", "labels"):
-        if config["data"].get(key):
-            settings[key] = config["data"][key]
-    keys = [] if skips_training(plan) else ["seed", "pretrain_epochs", "epochs", "batch_size", "lr"]
-    settings |= {key: config[key] for key in (*keys, "open_pool")}
-    if config["num_novel"] == "auto":
-        settings["granularity"] = config["granularity"]
-    if "mu" in config["prior"]:
-        settings["mu"] = config["prior"]["mu"]
-    return settings | {"precision": plan.precision, "hardware": describe(plan.device)}
+def _project_of(job: Job, plan: Plan, found: FoundImages, record: dict[str, Any]) -> ProjectCore:
+    data = plan.data
+    settings = settings_in(record)
+    if isinstance(data.encoder, FeatureEncoder) and settings.model is None:
+        settings.model = describe_model(data.encoder.backbone)
+    num_clusters = plan.facts["num_novel"]
+    least_length = 0 if plan.fit and plan.fit.is_final else data.num_base + num_clusters
+    cluster_sizes = np.bincount(found.choices, minlength=least_length)[data.num_base :]
+    notes = Notes(
+        settings=main_settings(plan.config, describe(plan.device), plan.precision),
+        count=plan.findings.get("count"),
+        warning=collapse_warning(cluster_sizes, plan.config),
+        skipped=data.skipped,
+        passed_over=data.passed_over.sentences(),
+    )
+    contents = first_contents(
+        found,
+        fit=plan.fit,
+        settings=settings,
+        notes=notes,
+        num_clusters=num_clusters if settings.has_heads else 0,
+    )
+    return ProjectCore(job.folder, contents)
+
+
+def _results_of(plan: Plan, project: ProjectCore, outcome: Outcome, rows: list[Row]) -> Results:
+    """Join what training has measured with the scores of the table that is written."""
+    data = plan.data
+    results = Results(labels=project.labels, history=rows)
+    if not (plan.fit and plan.fit.is_final):
+        shares = enumerate(outcome.estimated_prior.tolist(), start=data.num_base + 1)
+        results.trained_shares = dict(shares)
+    if is_benchmark(plan.config):
+        # The paper's protocol gives every image a cluster, also one that fits nothing.
+        choices = results.labels.closest[data.num_labeled :] - 1
+        table_scores = final_scores(choices, data.truth, data.num_base)
+    else:
+        scores = results.comparison.scores() if results.comparison else {}
+        table_scores = {key: score for key, score in scores.items() if "_final" in key}
+    results.trained_scores = outcome.scores | table_scores
+    return results

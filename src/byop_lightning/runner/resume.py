@@ -42,7 +42,7 @@ def resume(path: Path, overrides: list[str], trust: str | None) -> None:
         config = _moved(stored, given)
         check(config)
         if "export" in given and config["export"]:
-            export_run(folder, config)
+            export_run(folder, config["export"], trust)
         log.info("%s", folder.review_hint)
         log.info("This run has finished. Its report is %s", path / "report.html")
         warn_of_collapse(folder)

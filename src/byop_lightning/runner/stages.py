@@ -16,34 +16,34 @@ from torch import Tensor
 
 from byop_lightning.config.build import locate, targets
 from byop_lightning.embedding.pretrained import PretrainedBackbone
-from byop_lightning.runner.plan import Plan
-from byop_lightning.training.checkpoints import (
+from byop_lightning.io.checkpoints import (
     RECORD,
-    Checkpointer,
-    FirstRankIO,
     objective_weights,
     read_checkpoint,
     write_checkpoint,
 )
-from byop_lightning.training.monitor import Row
+from byop_lightning.runner.plan import Plan
+from byop_lightning.training.checkpoints import Checkpointer, FirstRankIO
 from byop_lightning.training.runtime import EpochSeed, StopAtOnce
 from byop_lightning.utils.errors import InputError
 from byop_lightning.utils.hardware import describe
+from byop_lightning.utils.history import Row
 from byop_lightning.utils.ranks import world_size
 from byop_lightning.utils.storage import cache_root, digest, waiting_for
 
 log = logging.getLogger(__name__)
 # With the stage's own classes, the code that decides what pretraining gives.
 _SHARED_CODE = (
-    "data/batches.py",
-    "data/views.py",
-    "functional/augmentation.py",
-    "networks/heads.py",
-    "methods/losses.py",
-    "methods/base.py",
-    "training/module.py",
-    "training/optimization.py",
+    "embedding/backbone.py",
     "training/batch_norm.py",
+    "training/data/batches.py",
+    "training/data/views.py",
+    "training/functional/augmentation.py",
+    "training/methods/base.py",
+    "training/methods/losses.py",
+    "training/module.py",
+    "training/networks/heads.py",
+    "training/optimization.py",
 )
 
 

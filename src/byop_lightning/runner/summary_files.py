@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
+from byop_lightning.io.tables.writing import write_csv
 from byop_lightning.project.outputs import figures
-from byop_lightning.project.outputs.tables import write_csv
 from byop_lightning.runner.summary import Group, split_by
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.ownership import Ledger

@@ -11,14 +11,13 @@ from byop_lightning.config.settings import is_adaptive, is_frozen
 from byop_lightning.project.folder import RunFolder
 from byop_lightning.runner.plan import Plan
 from byop_lightning.runner.stages import StageCache, make_trainer
-from byop_lightning.runner.untrained import only_row, outcome_of
 from byop_lightning.training.checkpoints import Checkpointer
+from byop_lightning.training.clustering import FeatureClusters, cluster_features
 from byop_lightning.training.data.batches import TrainBatches
 from byop_lightning.training.feature_priors import GraphPriorCallback
 from byop_lightning.training.module import DiscoveryModule, PretrainingModule
 from byop_lightning.training.monitor import Monitor
 from byop_lightning.training.runtime import StageProgress
-from byop_lightning.training.survey import Survey, survey
 from byop_lightning.utils.ranks import from_first_rank, rank
 
 log = logging.getLogger(__name__)
@@ -49,27 +48,15 @@ class Training:
         prior = plan.prior()
         if plan.record and self.resumed_stage == plan.last_stage:
             plan.settle(plan.record["findings"])
-        elif self._needs_survey(prior):
-            findings, clusters = from_first_rank(lambda: self._survey(weights))
+        elif self._needs_clustering(prior):
+            findings, clusters = from_first_rank(lambda: self._cluster_features(weights))
             plan.settle(findings)
             if isinstance(prior, GraphPriorCallback):
-                prior.surveyed = clusters
+                prior.first_clusters = clusters
         module = self._fit(plan.last_stage, weights, [prior] if prior else [])
         assert isinstance(module, DiscoveryModule)
         if module.outcome is None:
             module.trainer.validate(module, datamodule=plan.data, verbose=False)
-        return module
-
-    def run_untrained(self) -> DiscoveryModule:
-        """Fit the estimator alone, and return the heads as they start."""
-        plan = self.plan
-        plan.settle(plan.record["findings"] if plan.record else self._survey(None).findings)
-        module = plan.module(plan.last_stage)
-        verdict = plan.verdict
-        assert isinstance(module, DiscoveryModule)
-        assert verdict
-        module.outcome = outcome_of(plan, verdict)
-        self.monitor.add(only_row(plan, module.outcome))
         return module
 
     def _pretrain(self, stage: str, weights: Weights | None) -> Weights:
@@ -87,14 +74,14 @@ class Training:
                 cache.store(trained, [row for row in self.monitor.rows if row["stage"] == stage])
         return trained
 
-    def _needs_survey(self, prior: Callback | None) -> bool:
+    def _needs_clustering(self, prior: Callback | None) -> bool:
         plan = self.plan
         # A user's own images are also checked for junk, copies and wrong labels.
         is_wanted = isinstance(prior, GraphPriorCallback) or plan.data.test is None
         is_needed = plan.facts["num_novel"] is None or plan.open_pool
         return is_needed or (is_wanted and is_frozen(plan.config))
 
-    def _survey(self, weights: Weights | None) -> Survey:
+    def _cluster_features(self, weights: Weights | None) -> FeatureClusters:
         plan = self.plan
         config = self.plan.config
         model = ClassDiscovery(
@@ -103,7 +90,9 @@ class Training:
             granularity=config["granularity"],
             accelerator=plan.device.type,
         )
-        return survey(plan.backbone(weights).to(plan.device), plan.data, model, is_adaptive(config))
+        return cluster_features(
+            plan.backbone(weights).to(plan.device), plan.data, model, is_adaptive(config)
+        )
 
     def _fit(
         self, stage: str, weights: Weights | None, callbacks: list[Callback]

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from byop_lightning.project.outputs import figures
-from byop_lightning.runner.history import Row, profile
 from byop_lightning.utils.errors import InputError
+from byop_lightning.utils.history import Row, profile
 from byop_lightning.utils.storage import write_text
 
 log = logging.getLogger(__name__)

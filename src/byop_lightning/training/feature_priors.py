@@ -9,11 +9,11 @@ from byop_lightning.clustering.graph import one_hot
 from byop_lightning.clustering.kmeans import k_means
 from byop_lightning.clustering.neighbors import centered
 from byop_lightning.embedding.backbone import Backbone
+from byop_lightning.training.clustering import find_clusters
 from byop_lightning.training.data.module import DiscoveryDataModule
 from byop_lightning.training.features import extract_features
 from byop_lightning.training.methods.labelers import PartitionLabeler
 from byop_lightning.training.priors import data_of, find_labeler, shares
-from byop_lightning.training.survey import find_clusters
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.ranks import from_first_rank
 
@@ -58,16 +58,16 @@ class GraphPriorCallback(KMeansPriorCallback):
     """The adaptive rule: the clusters and their sizes are those that `ClassDiscovery` finds.
 
     Attributes:
-        surveyed: The first clusters, if a survey has found them already.
+        first_clusters: The first clusters, if the run has found them already.
     """
 
-    surveyed: np.ndarray | None = None
+    first_clusters: np.ndarray | None = None
 
     def cluster(
         self, backbone: Backbone, data: DiscoveryDataModule, rows: np.ndarray, count: int
     ) -> np.ndarray:
-        clusters = self.surveyed
-        self.surveyed = None
+        clusters = self.first_clusters
+        self.first_clusters = None
         return find_clusters(backbone, data, count) if clusters is None else clusters
 
 

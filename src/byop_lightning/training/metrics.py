@@ -5,7 +5,12 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from byop_lightning.clustering.matching import accuracies, clustering_scores, matched_hits
+from byop_lightning.clustering.matching import (
+    accuracies,
+    clustering_scores,
+    final_scores,
+    matched_hits,
+)
 from byop_lightning.training.methods.base import Prediction
 
 Scores = dict[str, float]
@@ -137,27 +142,6 @@ def pool_scores(
         return scores
     heads = prefixed("traditional/novel", mean_over_heads(confusions, sizes))
     return heads | scores | {"traditional/one_cluster": float(sizes.max() / sizes.sum())}
-
-
-def final_scores(choices: np.ndarray, truth: np.ndarray, num_base: int) -> Scores:
-    """Score the assignments themselves. The arguments are those of `pool_scores`."""
-    scores = {}
-    sizes = np.bincount(truth[truth >= num_base] - num_base)
-    if sizes.sum():
-        # A novel image that is called a known class counts as wrong.
-        both = (truth >= num_base) & (choices >= num_base)
-        final = np.zeros((len(sizes), max(1, choices.max() + 1 - num_base)), int)
-        np.add.at(final, (truth[both] - num_base, choices[both] - num_base), 1)
-        assigned = accuracies(matched_hits(final, sizes), sizes, sizes)
-        scores["traditional/novel_final"] = assigned[""]
-        scores["traditional/novel_final_macro"] = assigned["_macro"]
-    known = (truth >= 0) & (truth < num_base)
-    if known.any():
-        sizes = np.bincount(truth[known])
-        assigned = accuracies(np.bincount(truth[known], (choices == truth)[known]), sizes, sizes)
-        scores["traditional/known_final"] = assigned[""]
-        scores["traditional/known_final_macro"] = assigned["_macro"]
-    return scores
 
 
 def prefixed(prefix: str, scores: Scores) -> Scores:

@@ -10,6 +10,7 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 from torch import distributed as dist
 
+from byop_lightning.migrations.checkpoints import forget_frozen_parameters
 from byop_lightning.training.adjustment import measure_strength
 from byop_lightning.training.batch_norm import AcrossCpuRanks, convert_for_gpus
 from byop_lightning.training.data.batches import Batch
@@ -17,7 +18,7 @@ from byop_lightning.training.evaluation import Evaluation, Outcome
 from byop_lightning.training.functional.gathering import gather_batch
 from byop_lightning.training.methods.base import Loss, Method, Objective, Prediction
 from byop_lightning.training.networks.heads import Prototypes
-from byop_lightning.training.optimization import Optimization, forget_frozen_parameters
+from byop_lightning.training.optimization import Optimization
 from byop_lightning.training.priors import data_of, shares
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.ranks import from_first_rank, world_size
@@ -54,7 +55,7 @@ class PretrainingModule(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         for state in checkpoint.get("optimizer_states", []):
-            forget_frozen_parameters(state, self.objective)
+            forget_frozen_parameters(state, list(self.objective.backbone.parameters()))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self.optimization.optimizer(self.objective)

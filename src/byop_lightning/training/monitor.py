@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
@@ -14,9 +13,9 @@ from byop_lightning.clustering.matching import sorted_shares, total_variation
 from byop_lightning.training.module import DiscoveryModule
 from byop_lightning.training.priors import data_of
 from byop_lightning.utils.errors import require
+from byop_lightning.utils.history import Row, numbered
 
 log = logging.getLogger(__name__)
-Row = dict[str, Any]
 
 
 class Monitor(Callback):
@@ -80,12 +79,12 @@ class Monitor(Callback):
         count = max(1.0, float(self._sums["unlabeled"]))
         row = self._describe_clusters(trainer, count) if "usage" in self._sums else {}
         true_sizes = data_of(trainer).novel_sizes
-        row |= numbered("prior/true", true_sizes)
+        row |= numbered("prior/true", sorted_shares(true_sizes, 0))
         labeler = module.objective.labeler
         if labeler is not None:
             prior = labeler.prior.cpu().double().numpy()
             marginal = labeler.marginal(round(count / self._steps), len(prior))
-            row |= numbered("prior/estimated", prior)
+            row |= numbered("prior/estimated", sorted_shares(prior, 0))
             row["prior/used_ratio"] = float(marginal.max() / marginal.min().clamp_min(1e-9))
             if len(true_sizes):
                 row["prior/tv"] = total_variation(prior, true_sizes)
@@ -110,7 +109,3 @@ class Monitor(Callback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.rows = state_dict["rows"]
-
-
-def numbered(prefix: str, sizes: np.ndarray) -> Row:
-    return {f"{prefix}_{rank}": float(share) for rank, share in enumerate(sorted_shares(sizes, 0))}

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
@@ -63,20 +62,3 @@ class Optimization:
             nesterov=self.nesterov,
             fused=True,
         )
-
-
-def forget_frozen_parameters(state: dict[str, Any], objective: Objective) -> None:
-    """Fit a saved optimiser's `state` to the backbone's parameters that train now.
-
-    Some stored runs trained all of a pretrained backbone in spite of `last_stage_only`.
-    """
-    group = state["param_groups"][-1]
-    parameters = list(objective.backbone.parameters())
-    if len(group["params"]) == len(parameters):
-        saved = group["params"]
-        group["params"] = []
-        for number, parameter in zip(saved, parameters, strict=True):
-            if parameter.requires_grad:
-                group["params"].append(number)
-            else:
-                state["state"].pop(number, None)

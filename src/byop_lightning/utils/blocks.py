@@ -24,7 +24,10 @@ def check_count(count: int, what: str) -> None:
 
 
 def blocks(count: int) -> Iterator[slice]:
-    return (slice(start, start + BLOCK_ROWS) for start in range(0, count, BLOCK_ROWS))
+    """Cut `count` rows into slices."""
+    from sklearn.utils import gen_batches  # It takes a second to import, and an export needs none.
+
+    return gen_batches(count, BLOCK_ROWS) if count else iter([])
 
 
 def by_blocks(

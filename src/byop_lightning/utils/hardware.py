@@ -1,14 +1,13 @@
 """Choices that depend on the machine."""
 
 import os
-import platform
 import re
-from pathlib import Path
 
 import torch
 from joblib import cpu_count
 
 from byop_lightning.utils.errors import require
+from byop_lightning.utils.processor import about_cpu, processor_name
 
 
 def choose_device(accelerator: str = "auto") -> torch.device:
@@ -62,7 +61,7 @@ def choose_precision(precision: str, device: torch.device) -> str:
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = device.type == "cpu" and "avx512_bf16" in _about_cpu("flags").split()
+        native = device.type == "cpu" and "avx512_bf16" in about_cpu("flags").split()
     return "bfloat16" if native else "float32"
 
 
@@ -78,14 +77,7 @@ def worker_threads() -> int:
 def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    name = _about_cpu("model name") or platform.machine()
+    name = processor_name()
     threads = torch.get_num_threads()
     capability = torch.backends.cpu.get_cpu_capability()
     return f"{name} ({capability}), {threads} {'thread' if threads == 1 else 'threads'}"
-
-
-def _about_cpu(key: str) -> str:
-    """Return what Linux says about the processor, or nothing on other systems."""
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    return next((line.partition(":")[2].strip() for line in lines if line.startswith(key)), "")

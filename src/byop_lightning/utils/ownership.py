@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 from pathlib import Path
 
 from byop_lightning.utils.storage import RUN_MARKER, digest, write_json
@@ -20,9 +21,10 @@ RESULT_FILES = (
     "checkpoints/last.ckpt",
 )
 EXPORT = "clusters"
-RUN_NAMES = ("config.yaml", *RESULT_FILES, EXPORT)
-"""All that a run may replace in its folder."""
+PROJECT = "byop-project"
 REVIEW = "review.sqlite"
+RUN_NAMES = ("config.yaml", *RESULT_FILES, EXPORT, PROJECT, REVIEW)
+"""All that a run may replace in its folder."""
 REVIEW_TABLES = ("dataset.csv", "counts.csv")
 LEDGER = ".byop-made.json"
 # A file browser leaves these in any folder that it shows.
@@ -38,10 +40,9 @@ def holds_run(folder: Path) -> bool:
 def is_run_output(name: str) -> bool:
     """Whether a run made the file or folder `name` that lies directly in its folder."""
     is_export = re.fullmatch(rf"{EXPORT}(-edited)?(-\d+)?", name)
-    is_kept = re.fullmatch(r"\w+-(before-review|edited)(-\d+)?\.(csv|html)", name)
+    is_kept = re.fullmatch(r"\w+-(before-review|edited)(-\d+)?\.(csv|html|json)", name)
     return bool(is_export or is_kept) or name in (
         *RUN_NAMES,
-        REVIEW,
         *REVIEW_TABLES,
         "checkpoints",
         "wandb",
@@ -56,8 +57,8 @@ def run_that_owns(path: Path) -> Path | None:
     for folder in filter(holds_run, real.parents):
         # Many file systems ignore letter case.
         name = real.relative_to(folder).as_posix().lower()
-        if name in (*RUN_NAMES, REVIEW, *REVIEW_TABLES, RUN_MARKER, LEDGER) or name.startswith(
-            f"{EXPORT}/"
+        if name in (*RUN_NAMES, *REVIEW_TABLES, RUN_MARKER, LEDGER) or name.startswith(
+            (f"{EXPORT}/", f"{PROJECT}/")
         ):
             return folder
     return None
@@ -74,19 +75,31 @@ class Ledger:
         marks = {name: _fingerprint(self.folder / name) for name in names}
         write_json(self.file, self._read() | marks)
 
-    def is_unchanged(self, name: str) -> bool:
+    def forget(self, *names: str) -> None:
+        """Drop the record of files that have been deleted."""
         marks = self._read()
-        return name in marks and marks[name] == _fingerprint(self.folder / name)
+        if marks.keys() & set(names):
+            write_json(self.file, {name: mark for name, mark in marks.items() if name not in names})
 
-    def set_aside(self, name: str) -> Path | None:
-        """Rename the file `name` unless it is as we last wrote it, and return its new path."""
+    def disown(self, name: str) -> None:
+        """Treat the file `name` as the user's from now on."""
+        write_json(self.file, self._read() | {name: None})
+
+    def is_unchanged(self, name: str) -> bool:
+        mark = self._read().get(name)
+        return mark is not None and mark == _fingerprint(self.folder / name)
+
+    def keep_copy(self, name: str) -> Path | None:
+        """Copy the file `name` unless it is as we last wrote it, and return the copy's path."""
         path = self.folder / name
         if not os.path.lexists(path) or self.is_unchanged(name):
             return None
         reason = "edited" if name in self._read() else "before-review"
         endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
         places = (path.with_stem(f"{path.stem}-{reason}{ending}") for ending in endings)
-        return path.rename(next(place for place in places if not os.path.lexists(place)))
+        kept = next(place for place in places if not os.path.lexists(place))
+        shutil.copy2(path, kept, follow_symlinks=False)
+        return kept
 
     def _read(self) -> dict[str, str]:
         try:

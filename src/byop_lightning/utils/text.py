@@ -5,6 +5,7 @@ import unicodedata
 from typing import Any
 
 KNOWN_PREFIX = "known_"
+_RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 _FORMULA_STARTS = tuple("=+-@\t\r")
 
 
@@ -23,6 +24,23 @@ def as_typed(cell: str) -> str:
     return cell[1:] if cell[:1] == "'" and cell[1:].startswith(_FORMULA_STARTS) else cell
 
 
+def safe_file_name(text: str) -> str:
+    """Turn `text` into a name that every file system takes."""
+    name = re.sub(r'[\x00-\x1f<>:"/\\|?*]|^\.|[. ]$', "_", text) or "_"
+    name = name.encode(errors="replace")[:200].decode(errors="ignore")
+    return f"_{name}" if _RESERVED_ON_WINDOWS.fullmatch(name) else name
+
+
+def printable(text: str) -> str:
+    """Spell out the bytes of a file name that is not UTF-8, which no table could hold."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def counted(number: int, noun: str, plural: str = "s") -> str:
+    """Write a count with its noun, such as "1 image" or "2,000 images"."""
+    return f"{number:,} {noun}{'' if number == 1 else plural}"
+
+
 def known_folder(name: str) -> str:
     """Name the folder that a run exports for a known class."""
-    return KNOWN_PREFIX + re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", name)[:60]
+    return safe_file_name(KNOWN_PREFIX + name)

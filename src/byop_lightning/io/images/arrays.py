@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
 from byop_lightning.io.images.decoding import ImageSource
@@ -14,6 +13,7 @@ from byop_lightning.io.images.viewing import upright
 from byop_lightning.utils.blocks import check_count
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.storage import absolute
+from byop_lightning.utils.text import printable
 
 
 def as_images(collection: Any, name: str) -> tuple[Sequence[ImageSource], list[Any] | None]:
@@ -44,7 +44,7 @@ def _as_source(image: Any, name: str) -> ImageSource:
         return absolute(image)
     if isinstance(image, Image.Image):
         return np.asarray(upright(image).convert("RGB"))
-    pixels = image.detach().cpu().numpy() if isinstance(image, torch.Tensor) else np.asarray(image)
+    pixels = image.detach().cpu().numpy() if hasattr(image, "detach") else np.asarray(image)
     if pixels.ndim == 2:
         pixels = pixels[..., None]
     elif pixels.ndim == 3 and pixels.shape[0] in (1, 3) and pixels.shape[-1] not in (1, 3):
@@ -65,11 +65,14 @@ def _as_source(image: Any, name: str) -> ImageSource:
     return np.ascontiguousarray(pixels)
 
 
-def ids_of(images: Sequence[ImageSource]) -> list[str]:
-    """A file's path, or else the image's place."""
-    ids = [str(image if isinstance(image, Path) else place) for place, image in enumerate(images)]
+def ids_of(images: Sequence[ImageSource], prefix: str = "") -> list[str]:
+    """Name each image by its file's path, or else by `prefix` and its place."""
+    ids = [
+        str(image) if isinstance(image, Path) else f"{prefix}{place}"
+        for place, image in enumerate(images)
+    ]
     # Python keeps the bytes of a name that is not UTF-8 as characters that no table can hold.
-    odd = [each for each in ids if each.encode(errors="replace").decode() != each]
+    odd = [each for each in ids if printable(each) != each]
     if odd:
         logging.getLogger(__name__).warning(
             "%d file names are not UTF-8, such as %a. Their ids in the tables will not open the "
@@ -77,4 +80,4 @@ def ids_of(images: Sequence[ImageSource]) -> list[str]:
             len(odd),
             odd[0],
         )
-    return ids
+    return [printable(each) for each in ids] if odd else ids

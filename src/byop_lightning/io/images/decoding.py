@@ -13,7 +13,8 @@ from PIL import Image, ImageFile, UnidentifiedImageError
 
 from byop_lightning.io.images import formats
 from byop_lightning.io.images.framing import Framing
-from byop_lightning.io.images.viewing import eight_bits, upright
+from byop_lightning.io.images.levels import PixelRanges, eight_bits
+from byop_lightning.io.images.viewing import grey_levels, upright
 from byop_lightning.utils.storage import digest
 
 log = logging.getLogger(__name__)
@@ -57,14 +58,21 @@ def content_key(source: ImageSource) -> str:
         raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from error
 
 
-def decode(source: ImageSource, side: int | Framing, channels: int = 3) -> np.ndarray:
+def decode(
+    source: ImageSource, side: int | Framing, channels: int = 3, ranges: PixelRanges | None = None
+) -> np.ndarray:
     """Return uint8 pixels [side, side, channels]. A plain `side` squeezes, and never crops."""
     framing = side if isinstance(side, Framing) else Framing(side)
-    image = framing(as_picture(source, framing.full_side, channels))
+    image = framing(as_picture(source, framing.full_side, channels, ranges))
     return np.asarray(image).reshape(framing.side, framing.side, channels)
 
 
-def as_picture(source: ImageSource, side: int | None = None, channels: int = 3) -> Image.Image:
+def as_picture(
+    source: ImageSource,
+    side: int | None = None,
+    channels: int = 3,
+    ranges: PixelRanges | None = None,
+) -> Image.Image:
     """Return the upright image in its own shape. With `side`, it may be shrunk towards that."""
     mode = "RGB" if channels == 3 else "L"
     if isinstance(source, np.ndarray):
@@ -73,7 +81,27 @@ def as_picture(source: ImageSource, side: int | None = None, channels: int = 3) 
         if side:  # A JPEG then decodes at down to an eighth of its size.
             image.draft(None, (side, side))
         _warn_of_stack(image, source)
-        return upright(_loaded(image, source, side)).convert(mode)
+        return upright(_loaded(image, source, side, ranges), ranges).convert(mode)
+
+
+def deep_type(path: Path) -> str | None:
+    """Return Pillow's mode of an image with more than 8 bits, by its header. Otherwise None."""
+    try:
+        with _opened(path) as image:
+            if _has_deep_colour(image):
+                return "RGB;16"
+            return image.mode if image.mode.startswith(("I", "F")) else None
+    except UnreadableImage:
+        return None
+
+
+def deep_pixels(path: Path) -> np.ndarray:
+    """Return the pixels of an image that has a `deep_type`, as they are stored."""
+    with _opened(path) as image:
+        if _has_deep_colour(image):
+            return _deep_colour(image, path)
+        pixels, is_shown = grey_levels(image)
+        return pixels[is_shown]
 
 
 def _check_is_file(path: Path) -> None:
@@ -121,18 +149,30 @@ def _warn_of_stack(image: Image.Image, path: Path) -> None:
         log.warning("Of files with several frames, such as %s, only the first is read.", path)
 
 
-def _loaded(image: ImageFile.ImageFile, path: Path, side: int | None) -> Image.Image:
-    has_deep_colour = image.mode == "RGB" and ";16" in str(image.tile[:1])
+def _loaded(
+    image: ImageFile.ImageFile, path: Path, side: int | None, ranges: PixelRanges | None
+) -> Image.Image:
+    has_deep_colour = _has_deep_colour(image)  # Loading drops the tiles that show it.
     try:
         image.load()
     except OSError:
-        if image.format in ("JPEG", "MPO") and (whole := _unended_jpeg(path, side)):
+        whole = _unended_jpeg(path, side) if image.format in ("JPEG", "MPO") else None
+        if whole:
             return whole
         raise
-    if has_deep_colour and np.quantile(np.asarray(image), 0.9995) < 64:
-        deep = np.asarray(image).astype(np.uint16) << 8 | _low_bytes(path)
-        return Image.fromarray(eight_bits(deep))
+    if has_deep_colour and (ranges or np.quantile(np.asarray(image), 0.9995) < 64):
+        scaled = Image.fromarray(eight_bits(_deep_colour(image, path), ranges))
+        scaled.info = image.info
+        return scaled
     return image
+
+
+def _has_deep_colour(image: ImageFile.ImageFile) -> bool:
+    return image.mode == "RGB" and ";16" in str(image.tile[:1])
+
+
+def _deep_colour(image: Image.Image, path: Path) -> np.ndarray:
+    return np.asarray(image).astype(np.uint16) << 8 | _low_bytes(path)
 
 
 def _low_bytes(path: Path) -> np.ndarray:

@@ -1,25 +1,173 @@
-"""Laying the clusters out as folders."""
+"""Exporting a project's images with their labels, for other tools or as folders in the run."""
 
 import itertools
 import logging
 import os
 import shutil
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from byop_lightning.io.images.decoding import ImageSource
-from byop_lightning.project.outputs.tables import Assignment
-from byop_lightning.utils.errors import InputError
-from byop_lightning.utils.ownership import EXPORT, Ledger
-from byop_lightning.utils.progress import progress_bar
-from byop_lightning.utils.storage import draft_of
-from byop_lightning.utils.text import known_folder
+from byop_lightning.io.images.decoding import ImageSource, UnreadableImage
+from byop_lightning.project.catalog import JUNK
+from byop_lightning.project.files import ChangedImage, ImageFiles
+from byop_lightning.project.labels import Labels
+from byop_lightning.project.outputs import layouts
+from byop_lightning.project.outputs.tables import dataset_columns, write_columns
+from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.ownership import EXPORT, Ledger, run_that_owns
+from byop_lightning.utils.progress import tracked
+from byop_lightning.utils.storage import check_writable, draft_of
+from byop_lightning.utils.text import counted, known_folder
 
 log = logging.getLogger(__name__)
+
+FORMATS = ("folders", "csv", "fiftyone", "label_studio")
+MOST_NAMED = 20
+
+
+def check_out(out: Path, kind: str, links: bool) -> None:
+    """Refuse an export that cannot be made, or that would replace anything."""
+    require(kind in FORMATS, f"format must be {', '.join(FORMATS)}, not {kind}.")
+    makes_folder = kind in ("folders", "fiftyone")
+    require(makes_folder or not links, f"links=true has no meaning with format={kind}.")
+    is_empty = makes_folder and not out.is_symlink() and out.is_dir() and not any(out.iterdir())
+    require(is_empty or not os.path.lexists(out), f"{out} exists. Choose another out.")
+    require(not run_that_owns(out), f"{out} belongs to a run. Choose another out.")
+    check_writable(out.parent, "out")
+
+
+def export_dataset(
+    labels: Labels,
+    files: ImageFiles,
+    out: Path,
+    *,
+    kind: str,
+    guessed: bool,
+    links: bool,
+    skip_missing: bool,
+) -> None:
+    """Write `out`, which has passed `check_out`. The arguments are those of `Project.export`."""
+    rows = np.flatnonzero(guessed | (labels.answer >= 0))
+    if kind == "csv":
+        _, changed, _ = _look_at_files(files, rows)
+        kept = np.setdiff1d(rows, changed).tolist()
+        write_columns(out, dataset_columns(labels, kept))
+        log.info("Wrote %s to %s", counted(len(kept), "image"), out)
+        return
+    items = _items(labels, files, rows, names=labels.names, skip_missing=skip_missing)
+    require(items, "There is no image to export.")
+    if kind == "label_studio":
+        _write_tasks(out, items)
+    else:
+        write = layouts.write_folders if kind == "folders" else layouts.write_fiftyone
+        _write_whole(out, lambda draft: write(draft, items, links), make_room=_remove_if_empty)
+    log.info("Wrote %s to %s", counted(len(items), "image"), out)
+
+
+def export_clusters(labels: Labels, files: ImageFiles, run: Path, *, links: bool) -> None:
+    """Export the pool as folders, in place of any earlier such export in the folder `run`."""
+    names = {
+        group: name if labels.state.is_cluster(group) else known_folder(name)
+        for group, name in labels.names.items()
+    }
+    items = _items(labels, files, labels.catalog.pool, names=names, skip_missing=False)
+    _write_whole(
+        run / EXPORT,
+        lambda draft: layouts.write_folders(draft, items, links),
+        make_room=lambda _: retire_export(run),
+    )
+    Ledger(run).add(EXPORT)
+    log.info("Folders of the clusters: %s", run / EXPORT)
+
+
+def _items(
+    labels: Labels,
+    files: ImageFiles,
+    rows: np.ndarray,
+    *,
+    names: dict[int, str],
+    skip_missing: bool,
+) -> list[layouts.Item]:
+    """List the images of `rows` that have a class, and whose file is the one that was labelled."""
+    is_junk = labels.group[rows] == JUNK
+    sources, _, missing = _look_at_files(files, rows[~is_junk])
+    if missing:
+        first = labels.catalog.ids[missing[0]]
+        problem = f"{len(missing):,} of the images have no file, such as {first}."
+        require(
+            skip_missing,
+            f"This export needs the image files. {problem} If they have moved, find them with "
+            "images=DIR. skip_missing=true leaves them out, and format=csv needs no file.",
+        )
+        log.warning("%s They are left out.", problem)
+    if is_junk.any():
+        log.info("Left out %s of junk.", counted(int(is_junk.sum()), "image"))
+    return [
+        layouts.Item(
+            id=labels.catalog.ids[row],
+            image=source,
+            label=names[labels.group[row]],
+            source=str(labels.sources[row]),
+            confidence=round(float(labels.confidence[row]), 4),
+            ranges=files.ranges,
+        )
+        for row, source in sources.items()
+    ]
+
+
+def _look_at_files(
+    files: ImageFiles, rows: np.ndarray
+) -> tuple[dict[int, ImageSource], list[int], list[int]]:
+    """Return the images of `rows`, then the rows whose file has changed, and those without one."""
+    sources = {}
+    changed = []
+    missing = []
+    for row in tracked(rows.tolist(), "Reading", len(rows), "image"):
+        try:
+            sources[row] = files.source(row)
+        except ChangedImage:
+            changed.append(row)
+        except UnreadableImage:
+            missing.append(row)
+    for row in changed[:MOST_NAMED]:
+        log.warning(
+            "Left out %s: the file has changed since it was labelled.", files.catalog.ids[row]
+        )
+    if len(changed) > MOST_NAMED:
+        log.warning("So were %s more.", f"{len(changed) - MOST_NAMED:,}")
+    return sources, changed, missing
+
+
+def _write_whole(
+    out: Path, write: Callable[[Path], None], make_room: Callable[[Path], None]
+) -> None:
+    """Write a folder that appears as `out` only once it is whole."""
+    draft = draft_of(out)
+    try:
+        write(draft)
+        make_room(out)
+        draft.rename(out)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _remove_if_empty(out: Path) -> None:
+    if out.is_dir():
+        out.rmdir()  # Windows renames onto nothing.
+
+
+def _write_tasks(out: Path, items: list[layouts.Item]) -> None:
+    files = [item.image for item in items if isinstance(item.image, Path)]
+    require(len(files) == len(items), "Label Studio needs image files. Use format=folders.")
+    root = Path(os.path.commonpath([file.parent for file in files]))
+    config = out.with_name(f"{out.stem}-config.xml")
+    require(not os.path.lexists(config), f"{config} is in the way. Choose another out.")
+    layouts.write_labeling_config(config, items)
+    layouts.write_tasks(out, items, root)
+    log.info("Its labelling config is %s", config)
+    log.info("Label Studio must serve local files, with %s as their document root.", root)
 
 
 def check_links_work(run: Path) -> None:
@@ -34,34 +182,6 @@ def check_links_work(run: Path) -> None:
     probe.unlink()
 
 
-def check_images_exist(ids: Sequence[str], images: Sequence[ImageSource | None]) -> None:
-    """Refuse to export rows that are features alone."""
-    missing = [name for name, image in zip(ids, images, strict=True) if image is None]
-    if missing:
-        raise InputError(
-            f"export needs the image files, and {len(missing)} rows have none, such as "
-            f"{missing[0]}. Give their paths in data.labels, and their folder as data.images."
-        )
-
-
-def export_clusters(
-    run: Path, assignments: Sequence[Assignment], images: Sequence[ImageSource | None], mode: str
-) -> None:
-    """Make a folder for each cluster and each known class, as `links` or as `copies`.
-
-    They take the place of an earlier export in the folder `run`, once they are whole.
-    """
-    draft = draft_of(run / EXPORT)
-    try:
-        _lay_out(draft, assignments, images, mode)
-        retire_export(run)
-        draft.rename(run / EXPORT)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-    Ledger(run).add(EXPORT)
-    log.info("Folders of the clusters: %s", run / EXPORT)
-
-
 def retire_export(run: Path) -> None:
     """Delete the export in the folder `run`, or set it aside if someone may have worked on it."""
     export = run / EXPORT
@@ -74,41 +194,3 @@ def retire_export(run: Path) -> None:
     places = (run / f"{EXPORT}-edited{ending}" for ending in endings)
     kept = export.rename(next(place for place in places if not os.path.lexists(place)))
     log.warning("The earlier export may hold your changes, so it is kept as %s", kept)
-
-
-def _lay_out(
-    draft: Path, assignments: Sequence[Assignment], images: Sequence[ImageSource | None], mode: str
-) -> None:
-    """Put each image into its cluster's folder. One that has no file is written as PNG."""
-    taken: dict[str, int] = {}
-    with progress_bar("Exporting", len(assignments), "image") as bar:
-        for assignment, image in zip(assignments, images, strict=True):
-            source = image if isinstance(image, Path) else Path(assignment.id)
-            has_file = source.is_absolute()
-            name = (source.stem, source.suffix) if has_file else (source.name, ".png")
-            path = free_path(draft / _folder_name(assignment), *name, taken)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if not has_file:
-                pixels = np.asarray(image)
-                Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).save(path)
-            elif mode == "links":
-                path.symlink_to(source)
-            else:
-                shutil.copy2(source, path)
-            bar.update()
-
-
-def _folder_name(assignment: Assignment) -> str:
-    if assignment.known_class is None:
-        return f"cluster_{assignment.cluster:03d}"
-    return known_folder(assignment.known_class)
-
-
-def free_path(folder: Path, stem: str, suffix: str, taken: dict[str, int]) -> Path:
-    """Find an unused name in `folder`, by adding a number. Letter case does not count."""
-    name = stem + suffix
-    key = unicodedata.normalize("NFC", str(folder / name)).casefold()
-    taken[key] = taken.get(key, 0) + 1
-    if taken[key] == 1:
-        return folder / name
-    return free_path(folder, f"{stem}_{taken[key]}", suffix, taken)

@@ -11,7 +11,7 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.optimize import linear_sum_assignment
 
-from byop_lightning.runner.history import Row, profile
+from byop_lightning.utils.history import Row, profile
 
 BLUE = "#2166ac"
 GREY = "#a8adb4"
@@ -77,8 +77,8 @@ def losses(rows: Sequence[Row]) -> Figure:
     return figure
 
 
-def confusion(counts: np.ndarray, names: Sequence[str]) -> Figure:
-    """`counts` [classes, clusters], with the clusters reordered to face their matched classes."""
+def confusion(counts: np.ndarray, names: Sequence[str], numbers: Sequence[int]) -> Figure:
+    """Draw `counts` [classes, clusters], with each cluster facing the class that it matches."""
     matched = linear_sum_assignment(counts, maximize=True)[1]
     order = np.r_[matched, np.setdiff1d(np.arange(counts.shape[1]), matched)]
     counts = counts[:, order]
@@ -91,7 +91,9 @@ def confusion(counts: np.ndarray, names: Sequence[str]) -> Figure:
     # Figures keep to what the bundled font can draw. The page shows every name in full.
     labels = [name[:18] if name.isascii() else f"#{row}" for row, name in enumerate(names)]
     axes.set_xticks(
-        range(len(order)) if is_small else [], map(str, order) if is_small else [], size=7
+        range(len(order)) if is_small else [],
+        [str(numbers[x]) for x in order] if is_small else [],
+        size=7,
     )
     axes.set_yticks(
         range(len(names)) if is_small else [], labels if is_small else [], size=8, parse_math=False

@@ -9,68 +9,94 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
+from byop_lightning.project.catalog import JUNK
+from byop_lightning.project.check import estimates_of
+from byop_lightning.project.contents import Notes
+from byop_lightning.project.labels import Labels
 from byop_lightning.project.outputs import figures
 from byop_lightning.project.outputs.gallery import describe_clusters, describe_known
-from byop_lightning.project.outputs.result import Result
-from byop_lightning.project.outputs.scores import score_table
+from byop_lightning.project.outputs.results import Results
 from byop_lightning.project.outputs.second_look import describe_doubts
-from byop_lightning.project.outputs.thumbnails import data_uri
+from byop_lightning.project.outputs.summaries import headline, score_table
+from byop_lightning.project.outputs.thumbnails import Thumbnails, data_uri
 from byop_lightning.utils.storage import write_text
 
 MAP_POINTS = 1000
 SKIPPED_SHOWN = 1000
 
 
-def write_report(path: Path, result: Result) -> None:
-    clusters = result.clusters
+def write_report(
+    path: Path, results: Results, *, features: np.ndarray, show: Thumbnails, notes: Notes
+) -> None:
+    """Write the page. `features` are those of all images, at unit length, [N, D]."""
+    labels = results.labels
+    state = labels.state
+    pool = labels.catalog.pool
     overview = {}
-    sample = np.random.default_rng(0).permutation(len(clusters))[:MAP_POINTS]
-    if result.num_clusters:
-        bars = figures.prior_bars(
-            np.sort(result.estimated_prior[result.numbers])[::-1], result.true_prior
-        )
-        overview["Estimated class sizes"] = bars
+    if results.shares:
+        estimated = sorted(results.shares.values(), reverse=True)
+        overview["Estimated class sizes"] = figures.prior_bars(estimated, results.true_shares)
+
+    sample = np.random.default_rng(0).permutation(pool)[:MAP_POINTS]
+    numbers = [state.groups[group].number for group in labels.group[sample].tolist()]
+    colours = np.array([-1 if number is None else number for number in numbers])
     with ThreadPoolExecutor(1) as beside:  # t-SNE leaves Python free to make the thumbnails.
-        plane = beside.submit(figures.cluster_map, result.features[sample], clusters[sample])
-        new = describe_clusters(result)
-        known = describe_known(result)
-        doubts = describe_doubts(result)
+        plane = beside.submit(figures.cluster_map, features[sample], colours)
+        clusters = describe_clusters(labels, features, show)
+        known = describe_known(labels, show)
+        doubts = describe_doubts(labels, show)
     overview[f"Map of {len(sample):,} images (t-SNE)"] = plane.result()
+
+    current = [group for group in state.groups if group != JUNK and group not in state.merged]
+    is_as_found = labels.action_id == 1
     page = _template().render(
-        settings=result.settings,
-        count=result.count,
-        num_images=len(clusters),
-        num_labeled=len(result.labeled_ids),
-        num_base=len(result.known_names),
-        warning=result.warning,
-        clusters=new,
+        headline=headline(labels),
+        settings=notes.settings,
+        count=notes.count if is_as_found else None,
+        warning=notes.warning if is_as_found else None,
+        is_as_found=is_as_found,
+        num_batches=labels.latest_batch,
+        num_images=len(pool),
+        num_labeled=len(labels.catalog) - len(pool),
+        num_base=sum(not state.is_cluster(group) for group in current),
+        num_confirmed=int(labels.is_confirmed.sum()),
+        clusters=clusters,
         known=known,
         doubts=doubts,
         overview=_as_images(overview),
-        details=_as_images(_details(result) if result.history else {}),
-        checked=result.checked,
-        num_confirmed=None if result.is_confirmed is None else result.is_confirmed.sum(),
-        scores=score_table(result.scores),
-        passed_over=result.passed_over,
-        num_skipped=len(result.skipped),
-        skipped=list(result.skipped.items())[:SKIPPED_SHOWN],
+        details=_as_images(_details(results)),
+        has_trained=bool(results.history),
+        checked=_checked(labels),
+        scores=score_table(results.scores),
+        passed_over=notes.passed_over,
+        num_skipped=len(notes.skipped),
+        skipped=list(notes.skipped.items())[:SKIPPED_SHOWN],
     )
     write_text(path, page)
 
 
-def _details(result: Result) -> dict[str, Figure]:
+def _checked(labels: Labels) -> dict[str, Any] | None:
+    estimates = estimates_of(labels.state)
+    if estimates is None:
+        return None
+    ordered = sorted(estimates.shares.items(), key=lambda entry: -entry[1].value)
+    shares = [(labels.names[group], share) for group, share in ordered]
+    return {"size": estimates.size, "accuracy": estimates.accuracy, "shares": shares}
+
+
+def _details(results: Results) -> dict[str, Figure]:
     details = {}
-    has_trained = "lr" in result.history[-1]
-    if has_trained and result.num_clusters and "prior/estimated_0" in result.history[-1]:
-        details["The prior over time"] = figures.prior_over_time(result.history)
-    if result.num_clusters and (names := result.novel_names):
-        classes = result.truth - len(result.known_names)
-        scored = (classes >= 0) & (result.clusters >= 0)
-        counts = np.zeros((len(names), result.num_clusters), int)
-        np.add.at(counts, (classes[scored], result.clusters[scored]), 1)
-        details["Confusion of the unlabelled images"] = figures.confusion(counts, names)
-    if has_trained:
-        details["Training loss"] = figures.losses(result.history)
+    history = results.history
+    comparison = results.comparison
+    if history and results.shares and "prior/estimated_0" in history[-1]:
+        details["The prior over time"] = figures.prior_over_time(history)
+    if comparison and comparison.num_clusters and comparison.novel_names:
+        labels = results.labels
+        numbers = [labels.state.groups[group].number or 0 for group in labels.clusters]
+        figure = figures.confusion(comparison.confusion, comparison.novel_names, numbers)
+        details["Confusion of the unlabelled images"] = figure
+    if history:
+        details["Training loss"] = figures.losses(history)
     return details
 
 

@@ -4,14 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from byop_lightning.project.outputs.result import Doubts, Result
-from byop_lightning.project.outputs.thumbnails import Thumbnail, thumbnail
+from byop_lightning.project.catalog import JUNK
+from byop_lightning.project.labels import Labels
+from byop_lightning.project.outputs.thumbnails import Thumbnail, Thumbnails
 
 MOST_LISTED = 100
 MOST_COPIES_SHOWN = 5
 
 
-class Listing(NamedTuple):
+class Excerpt(NamedTuple):
     shown: list[Any]
     total: int
 
@@ -29,42 +30,34 @@ class CopyGroup(NamedTuple):
     """Those that its images were given."""
 
 
-def describe_doubts(result: Result) -> dict[str, Listing]:
-    """Return the listings `junk`, `suspects` and `copies`, if the run looked for them."""
-    doubts = result.doubts
-    if doubts is None:
-        return {}
-    junk = np.flatnonzero(doubts.fits_nothing)
-    names = result.known_names
-    suspects = [
-        Suspect(
-            thumbnail(*result.image(row), result.framing),
-            names[result.labeled_classes[row]],
-            names[likelier],
-        )
-        for row, likelier in doubts.suspects[:MOST_LISTED]
-    ]
-    junk_shown = [
-        thumbnail(result.ids[row], result.images[row], result.framing) for row in junk[:MOST_LISTED]
+def describe_doubts(labels: Labels, show: Thumbnails) -> dict[str, Excerpt]:
+    """Return the first entries of the lists `junk`, `suspects` and `copies`."""
+    pool = labels.catalog.pool
+    junk = pool[labels.group[pool] == JUNK].tolist()
+    suspects = labels.suspects
+    shown_suspects = [
+        Suspect(show(row), label=labels.names[labels.group[row]], likelier=labels.names[likelier])
+        for row, likelier in suspects[:MOST_LISTED]
     ]
     return {
-        "junk": Listing(junk_shown, len(junk)),
-        "suspects": Listing(suspects, len(doubts.suspects)),
-        "copies": _copies(result, doubts),
+        "junk": Excerpt(list(map(show, junk[:MOST_LISTED])), total=len(junk)),
+        "suspects": Excerpt(shown_suspects, total=len(suspects)),
+        "copies": _copies(labels, show),
     }
 
 
-def _copies(result: Result, doubts: Doubts) -> Listing:
+def _copies(labels: Labels, show: Thumbnails) -> Excerpt:
     """List the groups of copies. Those with a labelled image come first."""
-    firsts = np.flatnonzero(np.bincount(doubts.originals) > 1)
+    originals = labels.first.original
+    firsts = np.flatnonzero(np.bincount(originals) > 1)
     groups = []
     for first in firsts[:MOST_LISTED]:
-        rows = np.flatnonzero(doubts.originals == first)
-        classes = np.unique(result.labeled_classes[rows[rows < len(result.labeled_ids)]])
-        images = [thumbnail(*result.image(row), result.framing) for row in rows[:MOST_COPIES_SHOWN]]
-        groups.append(
-            CopyGroup(
-                images, len(rows), [result.known_names[each] for each in classes[classes >= 0]]
-            )
+        rows = np.flatnonzero(originals == first)
+        classes = np.unique(labels.group[rows[labels.catalog.given[rows] >= 0]])
+        group = CopyGroup(
+            images=list(map(show, rows[:MOST_COPIES_SHOWN].tolist())),
+            size=len(rows),
+            labels=[labels.names[each] for each in classes.tolist()],
         )
-    return Listing(groups, len(firsts))
+        groups.append(group)
+    return Excerpt(groups, total=len(firsts))

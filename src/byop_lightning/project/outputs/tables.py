@@ -1,7 +1,5 @@
-"""The CSV files of a run."""
+"""The table of labels in its several layouts: dataset, counts, assignments and prior."""
 
-import csv
-import io
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from pathlib import Path
@@ -9,101 +7,159 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from byop_lightning.utils.errors import InputError
-from byop_lightning.utils.storage import write_text
-from byop_lightning.utils.text import as_text, as_typed
+from byop_lightning.io.tables.writing import write_csv
+from byop_lightning.project.catalog import JUNK
+from byop_lightning.project.check import estimates_of
+from byop_lightning.project.labels import Labels
+from byop_lightning.project.outputs.anchors import anchors_of
+from byop_lightning.project.state import State
+
+Columns = dict[str, list[Any]]
 
 
-class _Place(NamedTuple):
+class Assignment(NamedTuple):
+    """Where one image went. Exactly one of `cluster` and `known_class` is not None."""
+
     id: str
     cluster: int | None
     known_class: str | None
     confidence: float
+    fits_nothing: bool | None
+    """Whether the class or cluster is only the closest one. It is None if the run cannot tell."""
+    anchor: str | None
+    """The id of the image that stands for the cluster."""
+    copy_of: str | None
+    """The id of the first image of which this one is a copy or a near-copy."""
+    name: str | None
+    """The name of the known class, or the one that a person has given the cluster."""
+    source: str
+    """`guessed`, or `confirmed` by a person."""
 
 
-class Assignment(_Place):
-    """Where one image went. Exactly one of `cluster` and `known_class` is not None.
-
-    It unpacks to `id`, `cluster`, `known_class` and `confidence`.
-
-    Attributes:
-        fits_nothing: Whether that place is only the closest. None if the run cannot tell.
-        anchor: The id of the image that stands for its cluster.
-        copy_of: The id of the first image that it is a copy or near-copy of.
-        name: Of its known class, or the one that a review has given its cluster.
-        source: `guessed`, or `confirmed` in a review.
-    """
-
-    fits_nothing: bool | None = None
-    anchor: str | None = None
-    copy_of: str | None = None
-    name: str | None = None
-    source: str = "guessed"
+def write_columns(path: Path, columns: Columns) -> None:
+    write_csv(path, list(columns), zip(*columns.values(), strict=True))
 
 
-def assignments_of(
+def dataset_columns(labels: Labels, rows: Sequence[int] | None = None) -> Columns:
+    """Lay out dataset.csv, for all images or for some `rows`."""
+    catalog = labels.catalog
+    rows = list(range(len(catalog)) if rows is None else rows)
+    groups = labels.group[rows].tolist()
+    names = [labels.names[group] for group in groups]
+    return {
+        "id": [catalog.ids[row] for row in rows],
+        "label": names,
+        "source": labels.sources[rows].tolist(),
+        "confidence": labels.confidence[rows].round(4).tolist(),
+        "cluster": [labels.state.groups[group].number for group in groups],
+        "batch": catalog.batch[rows].tolist(),
+        # The label again, so that a copy shows its own corrections, however old it is.
+        "written_as": names,
+        # The letter keeps a spreadsheet from reading a key as a number.
+        "key": [f"k{catalog.keys[row]}" for row in rows],
+    }
+
+
+def counts_columns(labels: Labels) -> Columns:
+    """Count the pool's images of each label and batch, with the shares that a check gives."""
+    pool = labels.catalog.pool
+    totals = labels.sizes(pool)
+    estimates = estimates_of(labels.state)
+    shares = estimates.shares if estimates else {}
+    by_size = np.argsort(-totals, kind="stable").tolist()
+    groups = [group for group in by_size if totals[group] or group in shares]
+
+    columns: Columns = {
+        "label": [labels.names[group] for group in groups],
+        "images": totals[groups].tolist(),
+    }
+    for batch in range(1, labels.latest_batch + 1):
+        sizes = labels.sizes(pool[labels.catalog.batch[pool] == batch])
+        columns[f"batch_{batch}"] = sizes[groups].tolist()
+    for place, name in enumerate(["true_share", "low", "high"]):
+        columns[name] = [round(shares[x][place], 4) if x in shares else None for x in groups]
+    return columns
+
+
+def cluster_anchors(labels: Labels) -> dict[int, str]:
+    """Return the id of the image that stands for each cluster, by its group."""
+    pool = labels.catalog.pool
+    rows = pool[labels.group[pool] != JUNK]
+    ids = [labels.catalog.ids[row] for row in rows]
+    anchors = anchors_of(ids, labels.group[rows], labels.confidence[rows])
+    return {group: name for group, name in anchors.items() if labels.state.is_cluster(group)}
+
+
+def assign(
     ids: Sequence[str],
-    choices: np.ndarray,
-    confidences: np.ndarray,
-    base_names: Sequence[str],
-    anchors: Sequence[str | None] = (),
-    fits_nothing: np.ndarray | None = None,
-    cluster_names: dict[int, str] | None = None,
+    *,
+    groups: np.ndarray,
+    confidence: np.ndarray,
+    fits_nothing: np.ndarray | None,
+    state: State,
+    anchors: dict[int, str],
 ) -> list[Assignment]:
-    """Make a row for each image. `choices` holds its base class, or Cb plus its cluster."""
-    split = len(base_names)
-    rows = []
+    """Make a row for each image, from its closest group."""
     flags = [None] * len(ids) if fits_nothing is None else fits_nothing.tolist()
-    columns = ids, choices.tolist(), confidences.tolist(), flags
-    for name, choice, confidence, flag in zip(*columns, strict=True):
-        cluster, known = (choice - split, None) if choice >= split else (None, base_names[choice])
-        row = Assignment(name, cluster, known, 0.0 if flag else round(confidence, 4))
-        rows.append(row)
-        row.fits_nothing = flag
-        if not flag:
-            row.name = known if cluster is None else (cluster_names or {}).get(cluster)
-        if cluster is not None and cluster < len(anchors):
-            row.anchor = anchors[cluster]
-    return rows
+    columns = zip(ids, groups.tolist(), confidence.round(4).tolist(), flags, strict=True)
+    assignments = []
+    for image, group, chance, flag in columns:
+        name, number = state.groups[group]
+        assignment = Assignment(
+            id=image,
+            cluster=number,
+            known_class=name if number is None else None,
+            confidence=0.0 if flag else round(chance, 4),
+            fits_nothing=flag,
+            anchor=anchors.get(group),
+            copy_of=None,
+            name=name,
+            source="guessed",
+        )
+        assignments.append(assignment)
+    return assignments
+
+
+def pool_assignments(labels: Labels, marks_doubts: bool) -> list[Assignment]:
+    """Lay out assignments.csv, which has a row for each image that came without a label."""
+    catalog = labels.catalog
+    pool = catalog.pool
+    is_junk = labels.group[pool] == JUNK
+    assignments = assign(
+        [catalog.ids[row] for row in pool],
+        groups=labels.closest[pool],
+        confidence=labels.confidence[pool],
+        fits_nothing=is_junk if marks_doubts or is_junk.any() else None,
+        state=labels.state,
+        anchors=cluster_anchors(labels),
+    )
+    originals = labels.first.original[pool]
+    for place in np.flatnonzero((originals != pool) & marks_doubts):
+        assignments[place] = assignments[place]._replace(copy_of=catalog.ids[originals[place]])
+    for place in np.flatnonzero(labels.is_confirmed[pool]):
+        assignments[place] = assignments[place]._replace(source="confirmed")
+    return assignments
 
 
 def write_assignments(path: Path, assignments: Iterable[Assignment]) -> None:
-    flags = {True: 1, False: 0, None: None}
-    rows = (
-        (*each, flags[each.fits_nothing], each.anchor, each.copy_of, each.name, each.source)
-        for each in assignments
-    )
-    write_csv(
-        path, [*Assignment._fields, "fits_nothing", "anchor", "copy_of", "name", "source"], rows
-    )
+    rows = ([int(x) if isinstance(x, bool) else x for x in row] for row in assignments)
+    write_csv(path, Assignment._fields, rows)
 
 
-def read_assignments(path: Path) -> list[Assignment]:
-    """Read back the first four columns of a run's `assignments.csv`."""
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            return [
-                Assignment(
-                    as_typed(row["id"]),
-                    None if row["known_class"] else int(row["cluster"]),
-                    as_typed(row["known_class"]) or None,
-                    float(row["confidence"]),
-                )
-                for row in csv.DictReader(file)
-            ]
-    except (ValueError, KeyError, TypeError, AttributeError, csv.Error) as error:
-        raise InputError(f"{path} is not as the run wrote it. Restore it.") from error
+def cluster_shares(labels: Labels) -> dict[int, float]:
+    """Return each cluster's share of the pool's images in clusters, by its group."""
+    sizes = labels.sizes(labels.catalog.pool)[labels.clusters]
+    return dict(zip(labels.clusters, (sizes / max(1, sizes.sum())).tolist(), strict=True))
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerows([as_text(cell) for cell in row] for row in (header, *rows))
-    write_text(path, text.getvalue())
-
-
-def write_prior(path: Path, numbers: np.ndarray, estimated: np.ndarray, true: np.ndarray) -> None:
-    """Write prior.csv, for the clusters with these `numbers`. The priors pair up by rank."""
-    header = ["cluster", "estimated", "true"] if len(true) else ["cluster", "estimated"]
-    rows = zip_longest(numbers.tolist(), estimated[numbers], true[: len(numbers)], fillvalue=0.0)
-    write_csv(path, header, ([row[0], *map(float, row[1 : len(header)])] for row in rows))
+def write_prior(path: Path, state: State, shares: dict[int, float], true: np.ndarray) -> None:
+    """Write prior.csv. The `true` shares, which are descending, pair up with ours by rank."""
+    by_size = sorted(shares, key=lambda group: -shares[group])
+    true_share = dict(zip_longest(by_size, true[: len(shares)].tolist(), fillvalue=0.0))
+    columns: Columns = {
+        "cluster": [state.groups[group].number for group in shares],
+        "estimated": list(shares.values()),
+    }
+    if len(true):
+        columns["true"] = [true_share[group] for group in shares]
+    write_columns(path, columns)

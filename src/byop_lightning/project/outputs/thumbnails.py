@@ -7,8 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from byop_lightning.io.images.decoding import ImageSource, UnreadableImage, decode
+from byop_lightning.io.images.decoding import UnreadableImage, decode
 from byop_lightning.io.images.framing import Framing
+from byop_lightning.project.files import ImageFiles
+
+SIDE = 96
 
 
 class Thumbnail(NamedTuple):
@@ -17,19 +20,24 @@ class Thumbnail(NamedTuple):
     """None if there is no image to show."""
 
 
-def thumbnail(name: str, source: ImageSource | None, framing: Framing | None) -> Thumbnail:
-    """Show an image as the model saw it: squeezed whole, unless its `framing` crops."""
-    if source is None:
-        return Thumbnail(name, None)
-    side = min(96, len(source)) if isinstance(source, np.ndarray) else 96
-    buffer = io.BytesIO()
-    try:
-        Image.fromarray(decode(source, framing._replace(side=side) if framing else side)).save(
-            buffer, "JPEG", quality=80
-        )
-    except UnreadableImage:
-        return Thumbnail(name, None)  # The file may have gone since the run began.
-    return Thumbnail(name, data_uri(buffer, "image/jpeg"))
+class Thumbnails:
+    """Shows images as the model saw them: squeezed whole, unless its `framing` crops."""
+
+    def __init__(self, files: ImageFiles, framing: Framing | None) -> None:
+        self._files = files
+        self._framing = framing or Framing(SIDE)
+
+    def __call__(self, row: int) -> Thumbnail:
+        name = self._files.catalog.ids[row]
+        try:
+            source = self._files.source(row)
+            side = min(SIDE, len(source)) if isinstance(source, np.ndarray) else SIDE
+            pixels = decode(source, self._framing._replace(side=side), ranges=self._files.ranges)
+        except UnreadableImage:
+            return Thumbnail(name, None)
+        buffer = io.BytesIO()
+        Image.fromarray(pixels).save(buffer, "JPEG", quality=80)
+        return Thumbnail(name, data_uri(buffer, "image/jpeg"))
 
 
 def data_uri(buffer: io.BytesIO, media_type: str) -> str:

@@ -58,5 +58,6 @@ export const strip = (images, kind = "") => element("div", { class: `strip ${kin
 export function caption(group) {
   const numbered = group.name && group.number !== null ? `cluster ${group.number} · ` : "";
   const facts = ` ${numbered}${counted(group.size, "image")}, ${number(group.checked)} checked`;
-  return [element("b", {}, titleOf(group)), element("span", { class: "note" }, facts)];
+  const isNew = group.is_new && element("span", { class: "new" }, " new");
+  return [element("b", {}, titleOf(group)), isNew, element("span", { class: "note" }, facts)];
 }

@@ -31,7 +31,7 @@ function section(title, groups) {
 }
 
 export async function overview(show) {
-  const { groups, checked } = await get("overview");
+  const { headline, groups, checked } = await get("overview");
   const nameless = groups.filter((each) => each.name === null);
   const written = note();
   const write = async () => {
@@ -40,6 +40,7 @@ export async function overview(show) {
   };
   show(
     row(element("h1", {}, status.run), written, button("Update the report", "w", write)),
+    element("p", { id: "headline" }, `${headline}.`),
     nextStep(nameless, checked),
     ...section("Clusters without a name", nameless),
     ...section("Classes", groups.filter((each) => each.name !== null && each.id !== JUNK)),

@@ -100,6 +100,7 @@ class BenchmarkDataModule(DiscoveryDataModule):
         source = sources.load(
             self.benchmark.source, self.side, self.channels, self.root, self.cache, self.passed_over
         )
+        self.passed_over.tell()
         base, novel = self._divide(list(source.train))
         sizes = {
             name: size

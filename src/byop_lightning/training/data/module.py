@@ -12,11 +12,13 @@ from torch import Tensor
 
 from byop_lightning.embedding.encoders import FeatureEncoder, Images, PixelEncoder
 from byop_lightning.io.images.decoding import ImageSource
+from byop_lightning.io.listing import Listing
 from byop_lightning.io.walking import PassedOver
 from byop_lightning.training.data.batches import Batching, EvalBatches, TrainBatches
 from byop_lightning.training.data.views import ImageViews
 from byop_lightning.utils.blocks import rows_of, spilling
 from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.labels import JUNK_LABEL
 from byop_lightning.utils.storage import digest
 
 log = logging.getLogger(__name__)
@@ -42,6 +44,16 @@ class Catalog:
     novel_names: list[str] = field(default_factory=list)
     test: ImageSet | None = None
 
+    def as_listing(self) -> Listing:
+        """List the labelled images, and then the unlabelled ones."""
+        names = [*self.base_names, *self.novel_names, ""]  # A class of -1 picks the last.
+        return Listing(
+            ids=self.labeled.ids + self.unlabeled.ids,
+            images=[*self.labeled.images, *self.unlabeled.images],
+            labels=[names[x] for x in self.labeled.classes] + [""] * len(self.unlabeled.ids),
+            truth=[""] * len(self.labeled.ids) + [names[x] for x in self.unlabeled.classes],
+        )
+
 
 class DiscoveryDataModule(LightningDataModule):
     """Keeps labelled and unlabelled images on the training device. A subclass writes `catalog`.
@@ -62,6 +74,8 @@ class DiscoveryDataModule(LightningDataModule):
         truth: The classes of the unlabelled images, or -1. Only scores and the oracle read it.
         skipped: The reason for each file that could not be read.
         passed_over: What lies among the images, and was not taken for one.
+        junk_ids: The unlabelled images that the user's table calls junk.
+        shares_pixel_range: Whether images of more than 8 bits get one range of brightness.
     """
 
     def __init__(
@@ -79,6 +93,8 @@ class DiscoveryDataModule(LightningDataModule):
         self.batching = Batching(ImageViews(), batch_size, seed)
         self.skipped: dict[str, str] = {}
         self.passed_over = PassedOver()
+        self.junk_ids: set[str] = set()
+        self.shares_pixel_range = False
         self.test: ImageSet | None = None
         self.test_inputs: Tensor | None = None
         self._is_set_up = False
@@ -89,10 +105,7 @@ class DiscoveryDataModule(LightningDataModule):
     @cached_property
     def listing(self) -> Catalog:
         """The catalog, before any image is skipped."""
-        try:
-            return self.catalog()
-        finally:
-            self.passed_over.tell()
+        return self.catalog()
 
     def pixel_statistics(self, pixels: Tensor) -> tuple[list[float], list[float]]:
         """The mean and deviation of each channel of uint8 `pixels` [N, channels, side, side]."""
@@ -105,6 +118,8 @@ class DiscoveryDataModule(LightningDataModule):
         if self._is_set_up:
             return
         catalog = self.listing
+        if self.shares_pixel_range:
+            self.encoder.measure([*catalog.labeled.images, *catalog.unlabeled.images])
         self.labeled, labeled_inputs = self._encode(catalog.labeled)
         self.unlabeled, unlabeled_inputs = self._encode(catalog.unlabeled)
         if len(unlabeled_inputs) < 2:
@@ -197,6 +212,18 @@ class DiscoveryDataModule(LightningDataModule):
         batches = TrainBatches(self.inputs, self.labels, self.batching, epoch=lambda: 0)
         count = len(batches.unlabeled)
         return round(batches.batch_size * count / (count + batches.labeled_per_pass))
+
+    def as_listing(self) -> Listing:
+        """List the labelled and the unlabelled images that `setup` could read."""
+        catalog = Catalog(self.labeled, self.unlabeled, self.base_names, self.novel_names)
+        listing = catalog.as_listing()
+        listing.labels = [
+            JUNK_LABEL if name in self.junk_ids else label
+            for name, label in zip(listing.ids, listing.labels, strict=True)
+        ]
+        if self.unlabeled.features is not None:
+            listing.features = self.inputs.cpu().numpy()
+        return listing
 
     def fingerprint(self, labeled_only: bool = False) -> str:
         """Hash the inputs and labels that training sees."""

@@ -1,10 +1,10 @@
 """Where each benchmark's pixels come from: class folders, or the official release."""
 
-import gzip
 import logging
 import os
 import shutil
 import socket
+import tempfile
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -167,30 +167,32 @@ def _cifar(name: str, root: Path, cache: Path) -> Source:
 
 
 def _fashion_mnist(root: Path, cache: Path) -> Source:
+    from torchvision.datasets import FashionMNIST
+    from torchvision.datasets.mnist import read_image_file, read_label_file
+    from torchvision.datasets.utils import extract_archive
+
     places = [root / "fashion_mnist", root, DEBIAN_FASHION_MNIST, root / "FashionMNIST" / "raw"]
     folder = next((p for p in places if (p / "t10k-labels-idx1-ubyte.gz").exists()), None)
     if folder is None:
-        from torchvision.datasets import FashionMNIST
-
         fetch = partial(FashionMNIST, download=True)
         folder = _download("fashion_mnist", root / "FashionMNIST", None, fetch, cache) / "raw"
 
-    def read(name: str, header: int) -> np.ndarray:
-        try:
-            return np.frombuffer(gzip.decompress((folder / name).read_bytes()), np.uint8)[header:]
-        except (OSError, EOFError) as error:
-            raise InputError(f"Cannot read {folder / name} ({error}). Replace it.") from error
+    def read(name: str, parse: Callable[[str], Any]) -> np.ndarray:
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                extract_archive(folder / f"{name}.gz", scratch)
+                return parse(str(Path(scratch, name))).numpy()
+            except (OSError, EOFError, AssertionError, ValueError, RuntimeError) as error:
+                raise InputError(
+                    f"Cannot read {folder / name}.gz ({error}). Replace it."
+                ) from error
 
-    return Source(
-        *(
-            _by_class(
-                read(f"{part}-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28),
-                read(f"{part}-labels-idx1-ubyte.gz", 8),
-                FASHION_NAMES,
-            )
-            for part in ("train", "t10k")
-        )
-    )
+    def split(prefix: str) -> dict[str, ClassImages]:
+        pixels = read(f"{prefix}-images-idx3-ubyte", read_image_file)
+        labels = read(f"{prefix}-labels-idx1-ubyte", read_label_file)
+        return _by_class(pixels, labels, FASHION_NAMES)
+
+    return Source(train=split("train"), test=split("t10k"))
 
 
 def _fetch_tiny_imagenet(root: Path) -> None:

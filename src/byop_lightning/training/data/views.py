@@ -148,7 +148,7 @@ class NeighborViews(Views):
         self.partners = np.arange(len(inputs))[:, None].repeat(count, axis=1)
         if len(unlabeled) > 1:
             points = centered(inputs.cpu().numpy()[unlabeled])
-            with searching_on(inputs.device):
+            with searching_on(str(inputs.device)):
                 nearest = nearest_of_each(points, count)
             self.partners[unlabeled] = unlabeled[nearest]
 

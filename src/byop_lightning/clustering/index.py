@@ -1,0 +1,221 @@
+"""What the rows look like, whatever their labels: copies, whitening and nearest neighbours.
+
+A fit, a refit and a prediction all start from this.
+
+Axes: N rows, P points (the rows without their copies), D features, K neighbours.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.preprocessing import normalize
+
+from byop_lightning.clustering.copies import find_copies, stand_ins
+from byop_lightning.clustering.doubts import find_junk, suspect_labels
+from byop_lightning.clustering.graph import Neighbors, among
+from byop_lightning.clustering.ivf import MOST_EXACT, IVFIndex, nearest_of_each
+from byop_lightning.clustering.known import COMPANY
+from byop_lightning.clustering.learner import NEIGHBORS, Learner
+from byop_lightning.clustering.neighbors import rank_weights, search
+from byop_lightning.clustering.thinning import thinned
+from byop_lightning.clustering.whitening import Whitening, fit_whitening
+from byop_lightning.utils.blocks import by_blocks, mean_of
+
+N_VOTERS = 10
+"""How many fitted rows vote on a new one."""
+MOST_ROWS = 60_000
+"""With more, or with more unlabelled ones than an exact search takes, a pool is thinned."""
+FAMILIAR_SHARE = 0.95
+"""A kind never seen is more novel than this share of the fitted rows."""
+LEAST_EXCESS = 1.2
+"""It also passes their median so many times. That spares classes that are all equally tight."""
+
+
+@dataclass(kw_only=True)
+class NeighborIndex:
+    """Fitted rows, and how they lie to each other.
+
+    Attributes:
+        features: The rows at unit length, [N, D].
+        whitening: The map under which rows are compared.
+        mean: The mean of the whitened rows, [D].
+        originals: For each row, the first of its copies and near-copies, or itself, [N].
+        stand_ins: The row that counts in place of each one: a copy with the same label, [N].
+        is_voter: False for junk, for rows with a stand-in, and for those that were thinned, [N].
+        spread: Each row's distance to its own neighbours, [N].
+        copy_radius: A new row within this cosine distance of a fitted one is its copy.
+        novelty_limit: A new row whose novelty is above this is of a kind never seen.
+        nearest: Each point's nearest points, [P, K]. If None, they are searched for when needed.
+    """
+
+    features: np.ndarray
+    whitening: Whitening
+    mean: np.ndarray
+    originals: np.ndarray
+    stand_ins: np.ndarray
+    is_voter: np.ndarray
+    spread: np.ndarray
+    copy_radius: float
+    novelty_limit: float
+    nearest: np.ndarray | None = None
+
+    def whitened(self, features: np.ndarray) -> np.ndarray:
+        """Whiten, centre and normalise `features` [M, D], as the fitted rows were."""
+        return normalize(self.whitening(features) - self.mean)
+
+    def points_at(self, rows: np.ndarray) -> np.ndarray:
+        """Return these fitted rows, whitened, [len(rows), D]."""
+        if len(rows) == 0:
+            return self.features[:0]
+        return by_blocks(lambda block: self.whitened(self.features[rows[block]]), len(rows))
+
+    def suspects(self, given: np.ndarray) -> list[tuple[int, int]]:
+        """List the `given` labels [N] that look wrong, as pairs of a row and its likelier class."""
+        labeled = np.flatnonzero(given >= 0)
+        if len(labeled) == 0:
+            return []
+        # Copies would vouch for each other.
+        pairs = np.c_[self.originals, given][labeled]
+        rows = labeled[np.sort(np.unique(pairs, axis=0, return_index=True)[1])]
+        found = suspect_labels(self.points_at(rows), given[rows])
+        return [(int(rows[row]), label) for row, label in found]
+
+    @cached_property
+    def learner(self) -> Learner:
+        """The learner that spreads a person's answers over these rows."""
+        rows, inverse_index = np.unique(self.stand_ins, return_inverse=True)
+        points = self.points_at(rows)
+        if self.nearest is None:
+            self.nearest = nearest_of_each(points, NEIGHBORS)
+        return Learner(points, self.nearest, inverse_index)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Return all but the features as plain arrays, which a file can hold."""
+        arrays = {
+            "axes": self.whitening.axes,
+            "scales": self.whitening.scales,
+            "other_scale": np.array(self.whitening.other_scale),
+            "mean": self.mean,
+            "originals": self.originals,
+            "stand_ins": self.stand_ins,
+            "is_voter": self.is_voter,
+            "spread": self.spread,
+            "copy_radius": np.array(self.copy_radius),
+            "novelty_limit": np.array(self.novelty_limit),
+        }
+        if self.nearest is not None:
+            arrays["nearest"] = self.nearest.astype(np.int32)
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, features: np.ndarray, arrays: dict[str, Any]) -> Self:
+        """Put an index together again from its `features` and what `arrays` returned."""
+        whitening = Whitening(
+            axes=arrays["axes"], scales=arrays["scales"], other_scale=float(arrays["other_scale"])
+        )
+        return cls(
+            features=features,
+            whitening=whitening,
+            mean=arrays["mean"],
+            originals=arrays["originals"],
+            stand_ins=arrays["stand_ins"],
+            is_voter=arrays["is_voter"],
+            spread=arrays["spread"],
+            copy_radius=float(arrays["copy_radius"]),
+            novelty_limit=float(arrays["novelty_limit"]),
+            nearest=arrays.get("nearest"),
+        )
+
+
+class Indexed(NamedTuple):
+    """A new index, and what a first fit takes over from the work on it."""
+
+    neighbor_index: NeighborIndex
+    points: np.ndarray
+    """The distinct rows, whitened, [P, D]."""
+    is_junk: np.ndarray
+    """Whether each point fits nothing, [P]."""
+    voter_neighbors: Neighbors
+    """The neighbours that the voters have among themselves."""
+
+
+def build_index(
+    features: np.ndarray,
+    given: np.ndarray,
+    *,
+    open_pool: bool = True,
+    finds_junk: bool = True,
+    least_clusters: int = 0,
+) -> Indexed:
+    """Find the copies, the whitening and the neighbours of the unit vectors `features` [N, D].
+
+    Args:
+        given: Each row's class, or -1, [N].
+        open_pool: Whether a labelled row stands in for its unlabelled copies.
+        finds_junk: Whether rows that lie far from all others are set aside.
+        least_clusters: A thinned pool keeps enough rows for so many clusters.
+    """
+    originals, copy_radius = find_copies(features)
+    stand_in = stand_ins(originals, given, open_pool)
+    is_distinct = stand_in == np.arange(len(given))
+    rows, inverse_index = np.unique(stand_in, return_inverse=True)
+    labels = given[rows]
+
+    whitening = fit_whitening(features, np.where(is_distinct, given, -1))
+    mean = whitening(mean_of(features, rows))
+    is_large = (labels < 0).sum() > MOST_EXACT or len(rows) > MOST_ROWS
+    points = by_blocks(
+        lambda block: normalize(whitening(features[rows[block]]) - mean),
+        count=len(rows),
+        dtype=np.float16 if is_large else np.float32,
+    )
+
+    neighbors = IVFIndex(points).search(N_VOTERS) if is_large else search(points, NEIGHBORS)
+    nearest, similarities = _closest(neighbors)
+    is_junk = find_junk(features, rows, nearest) & (labels < 0) & finds_junk
+    if is_large:
+        is_voter = thinned(nearest, labels, is_junk, least_clusters)
+        voter_neighbors = search(points[is_voter].astype(np.float32), COMPANY)
+        nearest, similarities = _closest(voter_neighbors)
+        voter_spread = spread_of(similarities)
+        spread = np.full(len(points), np.median(voter_spread))
+        spread[is_voter] = voter_spread
+        novelty = novelty_of(nearest, similarities, voter_spread)
+    else:
+        is_voter = ~is_junk
+        voter_neighbors = among(points, neighbors, is_voter, COMPANY)
+        spread = spread_of(similarities)
+        novelty = novelty_of(nearest, similarities, spread)[is_voter]
+
+    limit = max(np.quantile(novelty, FAMILIAR_SHARE), LEAST_EXCESS * np.median(novelty))
+    index = NeighborIndex(
+        features=features,
+        whitening=whitening,
+        mean=mean,
+        originals=originals,
+        stand_ins=stand_in,
+        is_voter=is_voter[inverse_index] & is_distinct,
+        spread=spread[inverse_index],
+        copy_radius=copy_radius,
+        novelty_limit=float(limit),
+        nearest=neighbors[0],
+    )
+    return Indexed(index, points, is_junk, voter_neighbors)
+
+
+def spread_of(similarities: np.ndarray) -> np.ndarray:
+    """Turn the `similarities` [M, K] to a row's neighbours into one distance, [M]."""
+    return (1 - similarities @ rank_weights(similarities.shape[1])).clip(1e-6)
+
+
+def novelty_of(nearest: np.ndarray, similarities: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """Set a row's distance to its neighbours against their own, since some classes are loose."""
+    theirs = spread[nearest] @ rank_weights(nearest.shape[1])
+    return spread_of(similarities) / np.sqrt(theirs.clip(1e-6))
+
+
+def _closest(neighbors: Neighbors) -> Neighbors:
+    nearest, similarities = neighbors
+    return nearest[:, :N_VOTERS], similarities[:, :N_VOTERS]

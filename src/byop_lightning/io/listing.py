@@ -1,0 +1,87 @@
+"""A user's images and labels in one plain form, whichever reader they came through."""
+
+import logging
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from byop_lightning.io.images.decoding import ImageSource
+from byop_lightning.io.walking import PassedOver
+from byop_lightning.utils.blocks import rows_of
+from byop_lightning.utils.labels import JUNK_LABEL
+
+log = logging.getLogger(__name__)
+
+_WORDS_FOR_NO_LABEL = {"na", "n/a", "nan", "none", "null", "?", "unlabeled", "unlabelled"}
+
+
+@dataclass(kw_only=True)
+class Listing:
+    """A row for each image.
+
+    Attributes:
+        ids: What the tables call each image.
+        images: Its file or its pixels, or None if there is only its feature.
+        labels: Its class, or an empty string. `(junk)` says that it belongs to no class.
+        truth: The class by which an unlabelled image is scored, or an empty string.
+        features: The embeddings, if the user gave them, [N, D].
+        skipped: The reason for each file that is left out.
+        passed_over: What lay among the images, and was not taken for one.
+    """
+
+    ids: list[str]
+    images: list[ImageSource | None]
+    labels: list[str]
+    truth: list[str]
+    features: np.ndarray | None = None
+    skipped: dict[str, str] = field(default_factory=dict)
+    passed_over: PassedOver = field(default_factory=PassedOver)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def is_labeled(self) -> np.ndarray:
+        """Whether each image has a class, [N]."""
+        return np.array([label not in ("", JUNK_LABEL) for label in self.labels], bool)
+
+    @property
+    def class_names(self) -> list[str]:
+        """The classes that have a labelled image, sorted."""
+        return sorted(set(self.labels) - {"", JUNK_LABEL})
+
+    def take(self, rows: Sequence[int] | np.ndarray) -> Self:
+        """Return a listing of these rows."""
+        if np.array_equal(rows, np.arange(len(self))):
+            return self
+        return replace(
+            self,
+            ids=[self.ids[row] for row in rows],
+            images=[self.images[row] for row in rows],
+            labels=[self.labels[row] for row in rows],
+            truth=[self.truth[row] for row in rows],
+            features=None if self.features is None else rows_of(self.features, rows),
+        )
+
+    def labeled_first(self) -> Self:
+        return self.take(np.argsort(~self.is_labeled, kind="stable"))
+
+    def skip(self, name: str, reason: str) -> None:
+        self.skipped[name] = reason
+        log.warning("Skipped %s: %s", name, reason)
+
+    def warn_of_odd_classes(self) -> None:
+        """Name the labels that were probably not meant as classes of their own."""
+        spellings: dict[str, str] = {}
+        for name in self.class_names:
+            plain = unicodedata.normalize("NFKC", name).casefold().strip(".")
+            other = spellings.setdefault(plain, name)
+            if other != name:
+                log.warning(
+                    "The labels %s and %s look alike, and count as two classes.", other, name
+                )
+            if plain in _WORDS_FOR_NO_LABEL:
+                log.warning("%s counts as a class. If it means no label, empty those cells.", name)

@@ -1,0 +1,98 @@
+"""A table that lists image files and their labels, however another tool has laid it out."""
+
+import logging
+from pathlib import Path
+from typing import NamedTuple
+
+from byop_lightning.io.packed import unpack_images
+from byop_lightning.io.tables.columns import (
+    LABEL_NAMES,
+    TableSettings,
+    folder_column,
+    label_columns,
+    naming_columns,
+    path_column,
+    titles,
+)
+from byop_lightning.io.tables.locating import Finder
+from byop_lightning.io.tables.table import Table, read_table
+from byop_lightning.utils.errors import InputError, require
+
+log = logging.getLogger(__name__)
+
+SAMPLE_ROWS = 400
+"""So many rows are enough to tell which column names the files."""
+
+
+class Entry(NamedTuple):
+    """One row of a table of images."""
+
+    path: Path
+    """The image's file, which need not exist."""
+    label: str
+    """An empty string stands for no label."""
+    line: int
+    packed_name: str | None = None
+    """The image's name in the table, if the table holds the image itself."""
+
+
+def read_entries(
+    file: Path, finder: Finder, settings: TableSettings, cache_dir: str | Path | None = None
+) -> list[Entry]:
+    """Read each row's image and label. Images within the table are unpacked into the cache."""
+    table = read_table(
+        file,
+        encoding=settings.encoding,
+        names=settings.names,
+        is_image=lambda cell: bool(finder.match(cell).files),
+    )
+    packed = unpack_images(file, cache_dir)
+    if packed:
+        named = [place for place, name in enumerate(table.header) if name == packed.column]
+        labels = table.labels(_label_columns(table, named, settings))
+        return list(map(Entry, packed.files, labels, table.lines, packed.names))
+
+    table = table.without_empty_rows()
+    require(table.lines, f"{file} lists no images. Give it a row for each.")
+    paths = settings.columns("path_column", file, table.header) or _path_columns(
+        table, finder, settings
+    )
+    labels = table.labels(_label_columns(table, paths, settings))
+    cells = {}
+    rows = zip(table.lines, labels, zip(*map(table.column, paths), strict=True), strict=True)
+    for line, label, parts in rows:
+        if parts[-1]:
+            cells[line] = "/".join(filter(None, parts))
+        elif label:
+            raise InputError(f"Line {line} of {file} has the label {label}, but no path. Add one.")
+    label_at = dict(zip(table.lines, labels, strict=True))
+    return [Entry(path, label_at[line], line) for line, path in finder.locate(cells, file).items()]
+
+
+def _path_columns(table: Table, finder: Finder, settings: TableSettings) -> list[int]:
+    """Find the column of files, and before it any column of their folders."""
+    sample = table.frame.iloc[:: 1 + len(table.frame) // SAMPLE_ROWS].to_numpy().tolist()
+    files = path_column(table.file, table.header, naming_columns(sample, finder), sample)
+    has_labels = any(name in LABEL_NAMES for name in table.names) or settings.label_column
+    others = [
+        place
+        for place, name in enumerate(table.names)
+        if place != files and name not in LABEL_NAMES
+    ]
+    # Without a column of labels, one that names the images' folders may well hold their classes.
+    folders = folder_column(sample, files, others, finder) if has_labels else None
+    return [files] if folders is None else [folders, files]
+
+
+def _label_columns(table: Table, paths: list[int], settings: TableSettings) -> list[int]:
+    header = table.header
+    places = settings.columns("label_column", table.file, header)
+    places = places or label_columns(table.file, header, paths, table.frame.to_numpy().tolist())
+    if [table.names[place] for place in paths + places] != ["path", "label"]:
+        log.info(
+            "Columns of %s: %s for the images, and %s for the labels.",
+            table.file.name,
+            titles(header, paths),
+            titles(header, places) or "none",
+        )
+    return places

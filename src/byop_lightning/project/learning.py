@@ -1,0 +1,127 @@
+"""All in a project that is worked out from the features: refits, questions, merges and splits.
+
+Axes: N images, D features, G groups by their id.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.preprocessing import normalize
+
+from byop_lightning.clustering.graph import one_hot
+from byop_lightning.clustering.index import NeighborIndex, build_index
+from byop_lightning.clustering.kmeans import k_means
+from byop_lightning.clustering.learner import Beliefs
+from byop_lightning.project.catalog import JUNK, Catalog
+from byop_lightning.project.contents import Batch
+from byop_lightning.project.labels import Labels, Refit
+from byop_lightning.utils.blocks import blocks, spilling
+from byop_lightning.utils.errors import require
+
+SPLIT_SAMPLE = 5000
+"""The k-means of a split sees at most about so many images."""
+
+
+def features_of(batches: Sequence[Batch]) -> np.ndarray:
+    """Join the features of `batches`, [N, D]. They are rounded as in the files, saved or not."""
+    parts = [batch.read_features() for batch in batches]
+    features = spilling((sum(map(len, parts)), parts[0].shape[1]), np.float32)
+    start = 0
+    for part in parts:
+        for block in blocks(len(part)):
+            rounded = part[block].astype(np.float16).astype(np.float32)
+            features[start : start + len(rounded)] = normalize(rounded)
+            start += len(rounded)
+    return features
+
+
+def index_of(batches: Sequence[Batch], catalog: Catalog) -> NeighborIndex:
+    """Return the index that the last of `batches` holds, or build one if it holds none."""
+    features = features_of(batches)
+    arrays = batches[-1].arrays
+    if "stand_ins" in arrays:
+        return NeighborIndex.from_arrays(features, arrays)
+    return build_index(features, catalog.given, finds_junk=False).neighbor_index
+
+
+def refit(index: NeighborIndex, labels: Labels, *, num_questions: int, keeps_first: bool) -> Refit:
+    """Guess again from all answers, and choose the next questions.
+
+    Args:
+        keeps_first: Whether the first guesses stand, as nothing has been said since they were made.
+    """
+    state = labels.state
+    is_answered = labels.answer >= 0
+    is_nameless = np.zeros(state.num_groups, bool)
+    is_nameless[[group for group, each in state.groups.items() if each.name is None]] = True
+    is_nameless[labels.answer[is_answered]] = False  # Someone has stood by those.
+    beliefs = Beliefs(labels=labels.belief, confidence=labels.belief_confidence)
+    beliefs = beliefs.named_by(np.where(labels.is_asked, labels.answer, -1), is_nameless)
+
+    guesses = index.learner.guess(
+        labels.answer, state.num_groups, beliefs, labels.excluded.tolist()
+    )
+    is_latest = labels.catalog.batch == labels.latest_batch
+    is_wanted = is_latest if (is_latest & ~is_answered).any() else ~is_latest
+    questions = index.learner.suggest(
+        guesses, num_questions, is_answered=is_answered, is_wanted=is_wanted
+    )
+    choices = guesses.choices
+    confidence = guesses.confidence
+    if keeps_first:
+        choices = np.c_[labels.belief, labels.first.closest, choices]
+        confidence = labels.belief_confidence
+    return Refit(
+        action_id=np.array(labels.action_id),
+        belief=labels.belief,
+        choices=choices.astype(np.int32),
+        confidence=confidence,
+        questions=questions,
+    )
+
+
+def by_typicality(index: NeighborIndex, rows: np.ndarray) -> np.ndarray:
+    """Order `rows` from the nearest to their centre to the furthest."""
+    points = index.points_at(rows)
+    return rows[np.argsort(-points @ points.sum(axis=0), kind="stable")]
+
+
+def likely_merges(index: NeighborIndex, labels: Labels, count: int) -> list[tuple[int, int]]:
+    """List the pairs of groups whose centres are nearest. The first of each is a cluster."""
+    state = labels.state
+    members = one_hot(labels.group, state.num_groups)
+    sizes = members.sum(axis=0)
+    centers = normalize(members.T @ index.points_at(np.arange(len(labels.group))))
+
+    def worth(group: int) -> tuple[bool, bool, float]:
+        return not state.is_cluster(group), state.groups[group].name is not None, sizes[group]
+
+    # The first of a pair joins the second, so it is the one with less to lose.
+    groups = np.array(sorted(set(np.flatnonzero(sizes).tolist()) - {JUNK}, key=worth), int)
+    firsts, seconds = np.triu_indices(len(groups), k=1)
+    may_join = firsts < sum(map(state.is_cluster, groups.tolist()))
+    firsts = firsts[may_join]
+    seconds = seconds[may_join]
+    similarities = (centers[groups] @ centers[groups].T)[firsts, seconds]
+    apart = {frozenset(map(state.home, pair)) for pair in state.apart}
+    best = np.argsort(-similarities, kind="stable")[: count + len(apart)]
+    pairs = zip(groups[firsts[best]].tolist(), groups[seconds[best]].tolist(), strict=True)
+    return [pair for pair in pairs if frozenset(pair) not in apart][:count]
+
+
+def split_parts(index: NeighborIndex, labels: Labels, group: int, count: int) -> list[list[int]]:
+    """Divide the guessed rows of `group`. The first part is where most of its answers lie."""
+    rows = np.flatnonzero(labels.group == group)
+    is_guessed = labels.answer[rows] < 0
+    require(group != JUNK, "The junk cannot be split. Move its images to a class.")
+    require(count >= 2, f"A split needs at least 2 parts, not {count}.")
+    require(is_guessed.sum() >= count, "Too few unchecked images are left to split.")
+    points = index.points_at(rows)
+    sample = points[:: 1 + len(rows) // SPLIT_SAMPLE]
+    centers = normalize(one_hot(k_means(sample, count, seed=0)).T @ sample)
+    parts = (points @ centers.T).argmax(axis=1)
+    order = np.lexsort((-np.bincount(parts), -np.bincount(parts, ~is_guessed)))
+    first, *others = (by_typicality(index, rows[(parts == part) & is_guessed]) for part in order)
+    others = [part for part in others if len(part)]
+    require(others, "The unchecked images are too alike to split.")
+    return [part.tolist() for part in (first, *others)]

@@ -1,0 +1,115 @@
+"""A labelled data set in the layouts that other tools read."""
+
+import os
+import shutil
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+from xml.etree import ElementTree
+
+import numpy as np
+
+from byop_lightning.io.images.decoding import ImageSource, UnreadableImage, as_picture
+from byop_lightning.io.images.levels import PixelRanges
+from byop_lightning.utils.errors import InputError
+from byop_lightning.utils.progress import tracked
+from byop_lightning.utils.storage import write_json, write_text
+from byop_lightning.utils.text import safe_file_name
+
+_PLAIN_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"}
+"""torchvision's `ImageFolder` passes over any other file."""
+
+
+class Item(NamedTuple):
+    """One image of an export."""
+
+    id: str
+    image: ImageSource
+    label: str
+    source: str
+    """`given`, `confirmed` or `guessed`."""
+    confidence: float
+    ranges: PixelRanges | None = None
+    """How its deep pixels are scaled, if it has to be converted."""
+
+
+def write_folders(folder: Path, items: Sequence[Item], links: bool) -> None:
+    """Make a folder for each label, under a name that every file system takes."""
+    taken: dict[str, int] = {}
+    labels = sorted({item.label for item in items})
+    folders = {label: free_path(folder, safe_file_name(label), "", taken) for label in labels}
+    folder.mkdir(parents=True)
+    for item in tracked(items, "Exporting", len(items), "image"):
+        _place(item, folders[item.label], taken, links)
+
+
+def write_fiftyone(folder: Path, items: Sequence[Item], links: bool) -> None:
+    """Write what FiftyOne calls a `FiftyOneImageClassificationDataset`."""
+    classes = sorted({each.label for each in items})
+    labels = {}
+    places = {label: place for place, label in enumerate(classes)}
+    for number, item in enumerate(tracked(items, "Exporting", len(items), "image")):
+        # FiftyOne tells images apart by their names without the suffix.
+        path = _place(item, folder / "data", {}, links, prefix=f"{number:06d}_")
+        facts = {"confidence": item.confidence, "attributes": {"source": item.source}}
+        labels[path.stem] = {"label": places[item.label], **facts}
+    write_json(folder / "labels.json", {"classes": classes, "labels": labels})
+
+
+def write_tasks(path: Path, items: Sequence[Item], root: Path) -> None:
+    """Write Label Studio's tasks for files under `root`. Guesses become predictions."""
+    tasks = []
+    for item in items:
+        assert isinstance(item.image, Path)
+        url = f"/data/local-files/?d={quote(os.fsencode(item.image.relative_to(root).as_posix()))}"
+        choice = {"from_name": "label", "to_name": "image", "type": "choices"}
+        result: dict[str, Any] = {"result": [choice | {"value": {"choices": [item.label]}}]}
+        guess = result | {"score": item.confidence, "model_version": "byop-lightning"}
+        outcome = (
+            {"predictions": [guess]} if item.source == "guessed" else {"annotations": [result]}
+        )
+        tasks.append({"data": {"image": url, "file": item.id, "source": item.source}, **outcome})
+    write_json(path, tasks)
+
+
+def write_labeling_config(path: Path, items: Sequence[Item]) -> None:
+    """Write the Label Studio interface that goes with `write_tasks`."""
+    view = ElementTree.Element("View")
+    ElementTree.SubElement(view, "Image", name="image", value="$image")
+    choices = ElementTree.SubElement(view, "Choices", name="label", toName="image")
+    for label in sorted({each.label for each in items}):
+        ElementTree.SubElement(choices, "Choice", value=label)
+    ElementTree.indent(view)
+    write_text(path, ElementTree.tostring(view, encoding="unicode") + "\n")
+
+
+def _place(item: Item, folder: Path, taken: dict[str, int], links: bool, prefix: str = "") -> Path:
+    """Put an image into `folder`: as it is, or as PNG if other tools would not read it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    file = item.image if isinstance(item.image, Path) else None
+    if file and file.suffix.lower() in _PLAIN_SUFFIXES:
+        path = free_path(folder, prefix + file.stem, file.suffix, taken)
+        if links:
+            path.symlink_to(file)
+        else:
+            shutil.copy2(file, path)
+        return path
+    path = free_path(folder, prefix + (file.stem if file else Path(item.id).name), ".png", taken)
+    is_grey = isinstance(item.image, np.ndarray) and item.image.shape[-1] == 1
+    try:
+        as_picture(item.image, channels=1 if is_grey else 3, ranges=item.ranges).save(path)
+    except UnreadableImage as error:
+        raise InputError(f"Cannot export {item.id}: {error}.") from error
+    return path
+
+
+def free_path(folder: Path, stem: str, suffix: str, taken: dict[str, int]) -> Path:
+    """Find an unused name in `folder`, by adding a number. Letter case does not count."""
+    name = stem + suffix
+    key = unicodedata.normalize("NFC", str(folder / name)).casefold()
+    taken[key] = taken.get(key, 0) + 1
+    if taken[key] == 1:
+        return folder / name
+    return free_path(folder, f"{stem}_{taken[key]}", suffix, taken)

@@ -1,0 +1,154 @@
+"""The beginning and the end of a job's folder, which training and discovery share."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from byop_lightning.config.build import build
+from byop_lightning.config.settings import Config, is_given_features, trains_nothing
+from byop_lightning.project.core import ProjectCore
+from byop_lightning.project.outputs import summaries
+from byop_lightning.project.outputs.export import check_links_work, export_clusters
+from byop_lightning.project.outputs.results import Results, write_again
+from byop_lightning.runner.environment import write_environment
+from byop_lightning.runner.folders import check_spares_images, clear_run
+from byop_lightning.runner.history import HistoryFile, RunLog
+from byop_lightning.runner.job import Job
+from byop_lightning.utils.history import Row, numbered
+from byop_lightning.utils.ownership import Ledger
+from byop_lightning.utils.storage import write_json
+
+log = logging.getLogger(__name__)
+
+
+def check_folder(job: Job, images: Iterable[object]) -> None:
+    """Refuse a job whose export could not be made, or would replace some of its `images`."""
+    check_spares_images(job.folder, images)
+    if job.config["export"] == "links":
+        check_links_work(job.folder.path)
+
+
+def begin_folder(job: Job, hardware: str, precision: str) -> None:
+    """Start the run's folder. The input has proved good, so an old run there may go."""
+    if job.replaces_run:
+        clear_run(job.folder)
+        job.folder.write_config(job.config)
+    write_environment(job.folder, hardware, precision)
+    log.info("Run folder: %s", job.folder.path)
+    for key in job.ignored:
+        log.warning("%s has no effect on this run.", key)
+
+
+@contextmanager
+def open_logs(job: Job) -> Iterator[list[RunLog]]:
+    """Open history.csv, and the logger that the config names."""
+    logs: list[RunLog] = [HistoryFile()]
+    chosen = build(job.config["logger"])
+    if chosen:
+        logs.append(chosen)
+    with ExitStack() as stack:
+        for run_log in logs:
+            stack.enter_context(run_log.open(job.config, job.folder.path, job.group))
+        yield logs
+
+
+def finish_folder(
+    job: Job, project: ProjectCore, results: Results, rows: list[Row], logs: Sequence[RunLog]
+) -> None:
+    """Write the files that show a new project, and at last metrics.json, which ends the run."""
+    folder = job.folder.path
+    writers = project.writers(results, with_report=True)
+    for name, write in writers.items():
+        write(folder / name)
+    if not project.contents.settings.is_benchmark:
+        _write_project_tables(job, results)
+    if job.config["export"]:
+        export_clusters(
+            results.labels, project.files, folder, links=job.config["export"] == "links"
+        )
+    rows[-1] |= results.scores
+    for run_log in logs:
+        run_log.conclude(rows, results.scores)
+    write_json(folder / "metrics.json", results.scores)
+    if job.config["previous"]:  # They show a review already, so none is kept as before it.
+        Ledger(folder).add(*writers, "metrics.json")
+    _tell_result(project, results)
+
+
+def finish_untrained(
+    job: Job, project: ProjectCore, hardware: str, precision: str, checkpoint: Path | None = None
+) -> None:
+    """Save a project for which nothing trained. Its history is one row, for the loggers.
+
+    Args:
+        checkpoint: That of an earlier run, whose networks the project may go on using.
+    """
+    begin_folder(job, hardware, precision)
+    project.save_new(checkpoint)
+    results = Results(labels=project.labels)
+    row = {"step": 0, "stage": "discovery", "epoch": 0}
+    row |= numbered("prior/true", results.true_shares)
+    row |= numbered("prior/estimated", results.shares.values())
+    with open_logs(job) as logs:
+        for run_log in logs:
+            run_log.log([row | results.scores])
+        finish_folder(job, project, results, [row], logs)
+
+
+def finish_reviewed(job: Job, scores: dict[str, float]) -> None:
+    """End a run again that has lost its metrics.json since it was reviewed. Its project stays."""
+    project = ProjectCore.load(job.folder, trust=job.trusted_packages)
+    project.is_detached = True  # This job holds the folder.
+    project.write_files(with_report=True)
+    if not job.folder.is_finished:
+        write_json(job.folder.path / "metrics.json", scores)
+    log.info("This run keeps its review. Report: %s", job.folder.path / "report.html")
+
+
+def _write_project_tables(job: Job, results: Results) -> None:
+    ledger = Ledger(job.folder.path)
+    for name, write in results.project_tables().items():
+        if os.path.lexists(job.folder.path / name) and not ledger.is_unchanged(name):
+            log.warning(
+                "%s is yours, and stays. A review will keep a copy of it.", job.folder.path / name
+            )
+        else:
+            write_again(job.folder.path, {name: write})
+
+
+def _tell_result(project: ProjectCore, results: Results) -> None:
+    labels = results.labels
+    parts = [summaries.score_text(results.scores)] if results.scores else []
+    if labels.latest_batch > 1:
+        parts.append(summaries.batch_text(labels))
+    elif not results.scores:
+        parts.append(f"{summaries.headline(labels)}.\n\n{summaries.sizes_text(labels)}")
+    doubts = summaries.doubts_text(labels) if project.contents.settings.marks_doubts else ""
+    log.info("\n%s\n\n%s", "\n\n".join(parts), doubts + project.folder.review_hint)
+    log.info("Report: %s", project.folder.path / "report.html")
+    if project.contents.notes.warning and labels.action_id == 1:
+        log.warning("%s", project.contents.notes.warning)
+
+
+def main_settings(config: Config, hardware: str, precision: str) -> dict[str, Any]:
+    """Choose the settings that the report lists."""
+    choices = config["choices"]
+    groups = ["experiment", "data"] if trains_nothing(config) else list(choices)
+    settings = {group: choices[group] for group in groups if group != "logger" and choices[group]}
+    if choices["backbone"] in ("features", "pretrained") and not is_given_features(config):
+        settings["model"] = config["model"]["name"]
+    for key in ("ir", "labeled", "unlabeled", "file", "labels"):
+        if config["data"].get(key):
+            settings[key] = config["data"][key]
+    if not trains_nothing(config):
+        keys = ("seed", "pretrain_epochs", "epochs", "batch_size", "lr")
+        settings |= {key: config[key] for key in keys}
+    settings["open_pool"] = config["open_pool"]
+    if config["num_novel"] == "auto":
+        settings["granularity"] = config["granularity"]
+    if "mu" in config["prior"]:
+        settings["mu"] = config["prior"]["mu"]
+    return settings | {"precision": precision, "hardware": hardware}

@@ -1,0 +1,91 @@
+"""Projects as earlier code wrote them. They must open whole, so never renew them."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import STORED, contents, read_rows
+from reviewing import labels_of
+
+from byop_lightning import Project, export, predict, predict_images
+
+RELEASE = STORED / "release_e8b8c8f"
+REVIEWED = ["review_1", *(f"release_e8b8c8f/{name}" for name in ("reviewed", "batch", "pixels"))]
+
+
+@pytest.fixture(autouse=True)
+def photos_and_model(in_empty_folder):
+    shutil.copytree(RELEASE / "photos", "photos")
+    shutil.copytree(RELEASE / "model", "model")
+
+
+@pytest.mark.parametrize("name", REVIEWED)
+def test_a_stored_review_opens_whole_and_stays_as_it_was(name):
+    shutil.copytree(STORED / name, "run")
+    before = contents("run")
+    assert export.main(["run=run", "format=csv", "out=table.csv"]) == 0
+    assert read_rows("table.csv") == read_rows("run/dataset.csv")
+    counts = Project.open("run").counts()
+    stored = read_rows("run/counts.csv")
+    for column in counts.columns.drop("label"):
+        wanted = [float(row[column] or "nan") for row in stored]
+        assert counts[column].astype(float).tolist() == pytest.approx(wanted, nan_ok=True)
+    assert contents("run") == before
+
+
+@pytest.mark.parametrize("name", REVIEWED)
+def test_the_first_change_writes_todays_format_and_loses_nothing(name):
+    shutil.copytree(STORED / name, "run")
+    project = Project.open("run")
+    before = project.table()
+    state = project.history.state.copy()
+    project.name(before["label"][0], "renamed")
+    assert Path("run/byop-project/project.json").exists()
+    again = Project.open("run")
+    again.undo()
+    assert again.history.state == state
+    is_said = before["source"] != "guessed"
+    assert again.table()[is_said].equals(before[is_said])
+    assert (again.table()["label"] == before["label"]).mean() > 0.95
+
+
+def test_a_stored_review_of_features_goes_on():
+    shutil.copytree(STORED / "review_1", "run")
+    project = Project.open("run")
+    assert project.check().size == 5
+    assert project.labels.excluded[:, 0].tolist() == [56]
+    project.redo()
+    names = [image.name for image in predict_images("run", np.eye(16)[:4])]
+    assert names == ["auk", "wren", "tern", "owl"]
+
+
+def test_a_stored_review_of_images_takes_a_batch_as_its_release_did():
+    shutil.copytree(RELEASE / "reviewed", "run")
+    project = Project.open("run", images="photos")
+    assert project.check().size == 8
+    assert "canary" in project.redo()
+    project.undo()
+    project.add("photos/pool")
+    ours = {Path(image).name: label for image, label in labels_of(project).items()}
+    theirs = {
+        Path(row["id"]).name: row["label"].lstrip("'")
+        for row in read_rows(RELEASE / "batch/dataset.csv")
+    }
+    assert ours == theirs
+    assert {"jay", "redbreast"} <= {folder.name for folder in project.export("out").iterdir()}
+
+
+@pytest.mark.parametrize(
+    ("name", "images"),
+    [("reviewed", "labeled"), ("frozen", "pool/week1"), ("pixels", "pool/week1")],
+)
+def test_a_stored_run_predicts_as_its_release_did(name, images):
+    shutil.copytree(RELEASE / name, "run")
+    shutil.rmtree("model")  # Its checkpoint holds the weights.
+    assert predict.main(["run=run", f"images=photos/{images}", "out=new.csv"]) == 0
+    for ours, theirs in zip(read_rows("new.csv"), read_rows(RELEASE / f"{name}.csv"), strict=True):
+        for column in ("cluster", "known_class", "fits_nothing"):
+            assert ours[column] == theirs[column]
+        assert ours["name"] == theirs["name"] or ours["fits_nothing"] == "1"
+        assert float(ours["confidence"]) == pytest.approx(float(theirs["confidence"]), abs=0.02)

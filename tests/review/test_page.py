@@ -1,0 +1,270 @@
+"""The review page in Chromium, against the real server."""
+
+import os
+import re
+import shutil
+import signal
+import threading
+from pathlib import Path
+
+import pytest
+from helpers import read_rows, start_command
+from playwright.sync_api import expect, sync_playwright
+from reviewing import kind_of, labels_in
+
+from byop_lightning import Project
+from byop_lightning.project.catalog import JUNK
+from byop_lightning.review.server import make_app, serve
+from byop_lightning.review.session import Session
+
+pytestmark = pytest.mark.xdist_group("page")
+# The groups' ids: the known classes, and then the clusters by size.
+RED = 1
+BLUE = 3
+YELLOW = 4
+DARK = 5
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium")
+    if not program:
+        assert not os.environ.get("BYOP_REQUIRE_ALL"), "chromium is missing"
+        pytest.skip("needs chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def session(project):
+    session = Session(project)
+    session.start()
+    yield session
+    session.stop()
+
+
+@pytest.fixture
+def visit(browser, session):
+    """Opens a tab on a screen. No tab may fail, or ask anything of another address."""
+    server, link = serve(session, 0)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    context = browser.new_context()
+    faults = []
+    context.on("weberror", lambda each: faults.append(str(each.error)))
+    context.on("request", lambda each: each.url.startswith(link) or faults.append(each.url))
+
+    def visit(screen):
+        page = context.new_page()
+        page.goto(f"{link}#{screen}")
+        page.wait_for_selector("main h1")
+        return page
+
+    yield visit
+    context.close()
+    server.shutdown()
+    assert [each for each in faults if "Another tab" not in each] == []
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+        page.wait_for_selector("body:not([aria-busy])")
+
+
+def type_name(page, name):
+    page.locator("input").fill(name)
+    press(page, "Enter")
+
+
+def tiles(page):
+    return page.locator(".tile").evaluate_all("all => all.map(each => +each.dataset.image)")
+
+
+def shown(page):
+    return int(page.locator(".large").get_attribute("data-image"))
+
+
+def stored():
+    return Project.open("run").labels
+
+
+def test_the_overview_leads_to_naming_and_a_name_stays_text(visit):
+    page = visit("overview")
+    expect(page.locator(".card")).to_have_count(5)
+    expect(page.locator(".card").first).to_contain_text("Cluster 0 50 images, 0 checked")
+    page.get_by_text("Open the largest").click()
+    page.wait_for_selector(".tile")
+    press(page, "n")
+    name = "<img src=x onerror=alert(1)>"
+    type_name(page, name)
+    expect(page.locator("main h1")).to_contain_text(name)
+    press(page, "o")
+    expect(page.locator(".hint")).to_contain_text("2 clusters to name")
+    expect(page.locator(".card b", has_text=name)).to_have_count(1)
+    press(page, "w")
+    assert labels_in("run/assignments.csv", "name")["blue"] == {name}
+    assert "onerror=alert(1)&gt;" in Path("run/report.html").read_text()
+
+
+def test_a_page_is_accepted_by_keyboard_and_the_next_is_not_reshuffled(visit):
+    page = visit(f"group/{BLUE}")
+    first = tiles(page)
+    press(page, "f")
+    second = tiles(page)
+    press(page, "b", "ArrowRight", "Space", "Enter")
+    labels = stored()
+    assert labels.is_confirmed.nonzero()[0].tolist() == sorted(set(first) - {first[1]})
+    assert labels.excluded.tolist() == [[first[1], BLUE]]
+    expect(page.locator("#progress")).to_have_text("39 of 115 confirmed")
+    assert (len(second), tiles(page)) == (10, second)
+    press(page, "t")
+    reversed_order = tiles(page)
+    press(page, "t")
+    assert tiles(page) == reversed_order[::-1]
+    press(page, "k")
+    assert len(tiles(page)) == 40 - 1
+
+
+def test_images_are_moved_junked_and_seen_large(visit):
+    page = visit(f"group/{YELLOW}")
+    rows = tiles(page)
+    press(page, "l")
+    expect(page.locator("dialog img")).to_have_js_property("naturalWidth", 16)
+    expect(page.locator("dialog")).to_contain_text("yellow_")
+    press(page, "Escape")
+    for place in (2, 3):
+        page.locator(".tile").nth(place).click()
+    press(page, "v")
+    type_name(page, "=RED <b>")
+    page.locator(".tile").first.click()
+    press(page, "j")
+    assert stored().answer[rows[:4]].tolist() == [JUNK, -1, RED, RED]
+    press(page, "z")
+    assert stored().answer[rows[0]] == -1
+    press(page, "y")
+    assert stored().answer[rows[0]] == JUNK
+
+
+def test_a_merge_is_split_again_after_a_preview(visit):
+    page = visit(f"group/{DARK}")
+    press(page, "n")
+    type_name(page, "cluster 1")
+    expect(page.locator("main h1")).to_contain_text("Cluster 1 50 images")
+    press(page, "s", "+")
+    expect(page.locator("dialog h2")).to_have_count(3)
+    press(page, "-")
+    expect(page.locator("dialog h2").last).to_have_text("New cluster: 20 images")
+    assert len(Project.open("run").history.done) == 2
+    press(page, "Enter")
+    labels = stored()
+    is_dark = [kind_of(image) == "dark" for image in labels.catalog.ids]
+    assert {labels.names[group] for group in labels.group[is_dark]} == {"cluster_003"}
+
+
+def test_proposed_pairs_are_merged_or_kept_apart(visit):
+    page = visit("merges")
+    pairs = []
+    for key in "s21":
+        links = page.locator(".sides a").evaluate_all("all => all.map(each => each.hash)")
+        pairs.append([int(each.rpartition("/")[2]) for each in links])
+        press(page, key)
+    state = stored().state
+    assert len({tuple(each) for each in pairs}) == 3
+    assert (state.apart, state.merged) == ({tuple(sorted(pairs[1]))}, dict([pairs[2]]))
+
+
+def test_a_question_is_answered_by_one_key(visit, session):
+    page = visit("questions")
+    rows = []
+    for key in "1jsxn":
+        rows.append(shown(page))
+        best = session.project.labels.group[rows[0]]
+        press(page, key)
+    type_name(page, "heron")
+    labels = stored()
+    heron = labels.state.find("heron")
+    assert labels.answer[[rows[0], rows[1], rows[2], rows[4]]].tolist() == [best, JUNK, -1, heron]
+    assert labels.excluded[:, 0].tolist() == [rows[3]]
+
+
+def test_a_question_can_name_its_cluster(visit, session):
+    page = visit("questions")
+    row = shown(page)
+    group = session.project.labels.group[row]
+    press(page, "e")
+    type_name(page, "heron")
+    assert (stored().answer[row], stored().state.groups[group].name) == (group, "heron")
+
+
+def test_a_check_is_blind_and_gives_the_accuracy(visit, session):
+    page = visit("check")
+    press(page, "b")
+    wrong = 0
+    for _ in range(8):
+        assert not re.search("luster|red|grün", page.locator("main").inner_text())
+        is_red = kind_of(session.project.labels.catalog.ids[shown(page)]) == "red"
+        type_name(page, "=red <b>" if is_red else "other")
+        wrong += not is_red
+    press(page, "Escape", "r")
+    expect(page.locator("#accuracy")).to_contain_text(f"Accuracy: {1 - wrong / 8:.1%}")
+    expect(page.locator("table")).to_contain_text("=red <b>")
+
+
+def test_two_tabs_lose_nothing(visit):
+    first = visit(f"group/{YELLOW}")
+    second = visit(f"group/{DARK}")
+    press(first, "Enter")
+    press(second, "Enter")
+    press(first, "z")
+    expect(first.locator("#error")).to_contain_text("Another tab")
+    assert stored().is_confirmed.sum() == 50
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_a_confirmed_answer_survives_the_end_of_the_command(browser, squares, stop):
+    process = start_command("run=run", module="byop_lightning.review")
+    link = next(line for line in process.stdout if line.startswith("http://127.0.0.1:")).strip()
+    page = browser.new_page()
+    page.goto(f"{link}#group/{DARK}")
+    page.wait_for_selector(".tile")
+    press(page, "Enter")
+    process.send_signal(stop)
+    output = process.communicate()[0]
+    assert stored().is_confirmed.sum() == 20
+    if stop == signal.SIGINT:
+        assert process.returncode == 0, output
+        assert sum(row["source"] == "confirmed" for row in read_rows("run/assignments.csv")) == 20
+    press(page, "n")
+    type_name(page, "late")
+    expect(page.locator("#error")).to_contain_text("not saved")
+    page.close()
+
+
+def test_the_server_answers_only_its_own_page(session):
+    client = make_app(session, "secret").test_client()
+    body = {"group": BLUE, "text": "sky"}
+    refused = [
+        *(client.get(path) for path in ("/", "/api/status", "/wrong/api/status", "/sécret/")),
+        client.get("/secret/api/status", headers={"Host": "example.org"}),
+        client.post("/secret/api/do/name", json=body, headers={"Origin": "http://localhost:9"}),
+        client.post("/secret/api/do/name", data=str(body)),
+        client.post("/secret/api/do/name", json=body | {"group": 3.0}),
+        client.post("/secret/api/do/answer", json={"rows": [-1], "target": BLUE}),
+        client.post("/secret/api/do/answer", json={"rows": ["a"], "target": BLUE}),
+        *(client.get(f"/secret/{path}") for path in ("images/small/135", "static/..%2Fserver.py")),
+    ]
+    assert [each.status_code for each in refused if not 400 <= each.status_code < 500] == []
+    assert not Path("run/review.sqlite").exists()
+    assert client.get("/secret/images/small/134").mimetype == "image/jpeg"
+    server = serve(session, 0)[0]
+    assert server.socket.getsockname()[0] == "127.0.0.1"
+    server.server_close()
+
+
+def test_the_page_shows_what_a_notebook_does_meanwhile(visit):
+    page = visit(f"group/{YELLOW}")
+    Project.open("run").name("cluster_000", "sky")
+    press(page, "Enter", "o")
+    expect(page.locator(".card b", has_text="sky")).to_have_count(1)
+    assert stored().is_confirmed.sum() == 30
