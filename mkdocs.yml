@@ -12,6 +12,7 @@ nav:
   - How to:
       - own-images.md
       - review.md
+      - project.md
       - embeddings.md
       - sweeps.md
       - devices.md
@@ -21,9 +22,11 @@ nav:
       - api.md
       - config.md
       - runs.md
+      - formats.md
       - scores.md
       - glossary.md
   - Background:
+      - architecture.md
       - method.md
       - adaptive.md
       - pools.md

@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -8,12 +9,15 @@ os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["PYTHONPATH"] = str(Path(__file__).parent / "startup")
 
+import processes  # noqa: F401  It chooses what the fork server imports.
 import pytest
 from helpers import SHORT, paint_photos, run_command
 from hypothesis import settings
 from reviewing import KINDS, run_on, write_batch
 
 from byop_lightning import Project
+from byop_lightning.project.outputs import figures
+from byop_lightning.runner import ranks
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 settings.load_profile("seeded")
@@ -31,6 +35,17 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def shortcuts(monkeypatch):
+    """Spare most tests the t-SNE of the report, and the imports of new ranks.
+
+    Runs in other processes, and those that many tests share, have both.
+    """
+    monkeypatch.setattr(figures, "embed_in_plane", lambda features: features[:, [0, -1]])
+    forked_ranks = partial(ranks.LaunchConfig, start_method="forkserver")
+    monkeypatch.setattr(ranks, "LaunchConfig", forked_ranks)
 
 
 @pytest.fixture(scope="session")

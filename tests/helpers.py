@@ -1,9 +1,6 @@
 import csv
 import json
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -57,19 +54,6 @@ def short(experiment):
 
 def run_command(*arguments):
     return main([str(each) for each in arguments])
-
-
-def start_command(*arguments, module="byop_lightning", stdout=subprocess.PIPE, **options):
-    command = [sys.executable, "-m", module, *map(str, arguments)]
-    return subprocess.Popen(command, stdout=stdout, stderr=subprocess.STDOUT, text=True, **options)
-
-
-def wait_for(condition, process, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert process.poll() is None, process.stdout.read()
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def plan_of(*overrides, checkpoint=None, **images):

@@ -1,19 +1,19 @@
 import doctest
-import os
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, SHORT, read_metrics, read_rows, start_command
+from helpers import ROOT, SHORT, read_metrics, read_rows
+from processes import fork_command
 
 import byop_lightning
 from byop_lightning import predict
 from byop_lightning.cli.main import main
 from byop_lightning.config.composing import compose
 from byop_lightning.config.overrides import GROUPS, options
-from byop_lightning.config.settings import flatten
-from experiments import pages
+from byop_lightning.config.settings import config_hash, flatten
+from experiments import pages, splits
 
 
 def block(page, language):
@@ -26,7 +26,7 @@ def test_the_docs_own_method_trains_with_byop():
     Path("my_conf/experiment").mkdir(parents=True)
     Path("my_conf/experiment/one_layer.yaml").write_text(block(page, "yaml"))
     command = re.search(r"^python -m byop_lightning (.*)$", page, re.MULTILINE)[1].split()
-    process = start_command(*command, *SHORT, "hydra.run.dir=run", env=os.environ)
+    process = fork_command(*command, *SHORT, "hydra.run.dir=run")
     output = process.communicate()[0]
     assert process.returncode == 0, output
     scores = read_metrics("run")
@@ -49,6 +49,23 @@ def test_the_tutorial_runs_and_finds_the_five_digits():
         assert (predict.main if module.endswith("predict") else main)(arguments) == 0
     assert read_metrics("run")["traditional/novel_final"] > 0.8
     assert len(read_rows("new.csv")) == 100
+
+
+def test_the_project_page_does_a_whole_job():
+    names = {}
+    page = (ROOT / "docs/project.md").read_text()
+    for language, code in re.findall(r"```(python|sh)\n(.*?)```", page, re.DOTALL):
+        if language == "python":
+            exec(code, names)
+        else:
+            assert main(code.split()[3:]) == 0
+    table = names["table"]
+    is_right = table["label"] == table["id"].map(names["look_at"])
+    assert is_right.groupby(table["batch"]).mean().min() > 0.9
+    assert "6" in set(table["label"][table["batch"] == 2])
+    assert names["result"].accuracy.value > 0.9
+    exported = {folder.name: len(list(folder.iterdir())) for folder in Path("by class").iterdir()}
+    assert exported == table["label"][table["label"] != "(junk)"].value_counts().to_dict()
 
 
 def test_the_reference_has_every_export():
@@ -83,7 +100,13 @@ def test_a_pages_tables_are_those_of_the_recorded_runs(page):
     assert pages.filled(text) == text, "Run make results."
 
 
-@pytest.mark.parametrize("page", pages.PAGES, ids=lambda page: page.name)
+@pytest.mark.xdist_group("pages")
+def test_every_comparison_of_rules_is_its_own():
+    commands = splits.commands()
+    assert len({config_hash(compose(each.split())) for each in commands}) == len(commands)
+
+
+@pytest.mark.parametrize("page", [*pages.PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for link in re.findall(r"\]\(((?!http)[^)]*)\)", page.read_text(encoding="utf-8")):
         name, _, anchor = link.partition("#")

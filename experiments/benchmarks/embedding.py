@@ -28,7 +28,8 @@ def write_photos(folder: Path, size: tuple[int, int], count: int) -> list[Path]:
     random = np.random.default_rng(0)
     shapes = Image.fromarray(random.integers(20, 235, (24, 32, 3), np.uint8)).resize(size)
     pixels = np.asarray(shapes) + random.integers(0, 12, (*size[::-1], 1), np.uint8)
-    Image.fromarray(pixels).save(first := folder / f"{size[0]}.jpg", quality=90)
+    first = folder / f"{size[0]}.jpg"
+    Image.fromarray(pixels).save(first, quality=90)
     paths = [folder / f"{size[0]}-{number}.jpg" for number in range(count)]
     for number, path in enumerate(paths):
         path.write_bytes(first.read_bytes() + str(number).encode())  # No two share a cache entry.

@@ -14,9 +14,8 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
-from byop_lightning import ClassDiscovery, embed
+from byop_lightning import ClassDiscovery, Project, embed
 from byop_lightning.io.tables.writing import write_csv
-from byop_lightning.project.outputs.tables import read_assignments
 from byop_lightning.utils.hardware import choose_device, describe
 from experiments.benchmarks import measure
 from experiments.pools.splits import Split, split_classes
@@ -26,7 +25,7 @@ START_UP = """
 from byop_lightning.cli.main import exit_code_of
 
 def start():
-    import byop_lightning.runner.pipeline
+    import byop_lightning.runner.discovery
     byop_lightning.PretrainedBackbone("facebook/dinov2-small")
 
 exit_code_of(start)
@@ -45,10 +44,11 @@ def command(*arguments: str) -> list[float]:
 def accuracy(run: Path, paths: list[Path], split: Split) -> str:
     labels = split.given.copy()
     rows = {str(path): row for row, path in enumerate(paths)}
-    for each in read_assignments(run / "assignments.csv"):
-        is_known = each.cluster is None
-        label = int(each.known_class) if is_known else split.num_known + each.cluster
-        labels[rows[each.id]] = label if each.confidence else -1
+    for image in Project.open(run).table().itertuples():
+        if image.label.startswith("cluster_"):
+            labels[rows[image.id]] = split.num_known + image.cluster
+        elif image.label != "(junk)":
+            labels[rows[image.id]] = int(image.label)
     return "{all:.1%} ({macro:.1%})".format(**split.score(labels))
 
 

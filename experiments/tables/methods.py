@@ -8,6 +8,7 @@ from byop_lightning.config.overrides import jobs
 from byop_lightning.runner.summary import Group, paper_scores
 from experiments.lookup import runs_of
 from experiments.record import read_records
+from experiments.splits import FROZEN_HELD_OUT
 from experiments.tables.markdown import NOT_RUN, table, with_source
 
 EXPERIMENTS = Path(__file__).parents[1]
@@ -43,14 +44,16 @@ def _each_seed(runs: Group, key: str = "traditional/novel") -> str:
 
 
 def headline() -> str:
-    names = ("uno", "uno_byop", "comex", "comex_byop")
-    commands = [f"data=cifar10 ir=10 recipe=quick experiment={name}" for name in names]
+    """UNO with and without BYOP on frozen CIFAR100-50, which no recipe was tuned on."""
     columns = TRADITIONAL | {"Base classes": "aware/base", "Prior error": "prior/tv"}
     rows = []
-    for name, runs in zip(names, map(runs_of, commands), strict=True):
-        cells = [_cell(runs, key) for key in columns.values()]
-        rows.append([f"`{name}`", _each_seed(runs), *cells])
-    return table(["Percent", "Each seed", *columns], rows)
+    for ir in (1, 10, 100):
+        split = FROZEN_HELD_OUT[f"CIFAR100-50, {ir}"]
+        for name in ("uno", "uno_byop"):
+            runs = runs_of(f"{split} experiment={name}")
+            cells = [_cell(runs, key) for key in columns.values()]
+            rows.append([str(ir), f"`{name}`", _each_seed(runs), *cells])
+    return table(["Ratio", "Method", "Each seed", *columns], rows)
 
 
 def comparison(data: str, recipe: str, *ratios: str) -> str:
@@ -87,15 +90,13 @@ def ablation(recipe: str) -> str:
     tables = []
     for part, (title, key) in PARTS.items():
         companions = dict(list(TRADITIONAL.items())[1:]) if part == "train_novel" else {}
-        rows = [
-            [
-                f"{row['prior']}, {row['temperature']}",
-                _each_seed(runs := runs_of(command), key),
-                *_by_shots(runs, part, paper),
-                *(_cell(runs, each) for each in companions.values()),
-            ]
-            for row, command, paper in settings
-        ]
+        rows = []
+        for row, command, paper in settings:
+            runs = runs_of(command)
+            cells = [f"{row['prior']}, {row['temperature']}", _each_seed(runs, key)]
+            cells += _by_shots(runs, part, paper)
+            cells += [_cell(runs, each) for each in companions.values()]
+            rows.append(cells)
         tables.append(table([title, "Each seed", *map(str.title, SHOTS), *companions], rows))
     return with_source("\n\n".join(tables), [command for _, command, _ in settings])
 

@@ -46,7 +46,8 @@ def comparison() -> str:
         runs = {name: runs_of(each) for name, each in commands.items() if each in planned}
         runs |= {name: _baseline(split, name) for name in CLASSIC if title not in splits.DIGITS}
         cells = {name: _pair(each) for name, each in runs.items()}
-        if runs[best := max(runs, key=lambda name: _percent(runs[name], NOVEL))].scores:
+        best = max(runs, key=lambda name: _percent(runs[name], NOVEL))
+        if runs[best].scores:
             cells[best] = f"**{cells[best]}**"
         lead = _lead(runs["adaptive"], [runs["uno"], runs["uno_byop"]])
         rows.append([title, *(cells.get(name, "") for name in columns), lead])

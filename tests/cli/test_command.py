@@ -11,14 +11,13 @@ from filelock import FileLock
 from helpers import (
     ROOT,
     SHORT,
-    folder_overrides,
     plan_of,
     read_metrics,
     read_rows,
     run_command,
-    start_command,
     train,
 )
+from processes import start_command
 
 from byop_lightning.clustering.matching import matched_hits
 from byop_lightning.config.composing import compose
@@ -131,6 +130,7 @@ def test_two_processes_cannot_share_a_folder(capsys):
 def test_only_settings_that_matter_change_the_hash():
     same = ["ir=10.0", "logger=wandb", "data.root=elsewhere"]
     assert config_hash(compose(same)) == config_hash(compose([])) != config_hash(compose(["ir=11"]))
+    assert config_hash(compose(["seed=1"])) != config_hash(compose([]))
 
 
 @pytest.mark.parametrize("path", ["~/data", "Photos (2024)", "été", "a=b,c", "[x] ${y}", "007"])
@@ -147,14 +147,15 @@ def test_help_imports_no_heavy_library():
     assert not {"torch", "numpy", "hydra"} & set(result.stderr.split())
 
 
-def test_the_wheel_runs_from_an_empty_folder(tmp_path):
+def test_the_wheel_runs_from_an_empty_folder(tmp_path, squares):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist"]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     zipfile.ZipFile(next((tmp_path / "dist").iterdir())).extractall(site := tmp_path / "site")
+    arguments = ["data=features", f"data.file={squares / 'features.npz'}"]
     code = (
         f"import sys; sys.path.insert(0, {str(site)!r});"
         "from byop_lightning.cli import main; from byop_lightning.config import overrides;"
-        f"print(overrides.CONF); sys.exit(main.main({SHORT}))"
+        f"print(overrides.CONF); sys.exit(main.main({arguments}))"
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
@@ -162,8 +163,9 @@ def test_the_wheel_runs_from_an_empty_folder(tmp_path):
     assert Path(result.stdout.split("Report: ")[1].strip()).is_file()
 
 
-def test_a_console_without_accents_stops_nothing(photos, tiny_model):
-    arguments = [*folder_overrides(photos), *tiny_model, "dry_run=true"]
+def test_a_console_without_accents_stops_nothing():
+    np.savez("x.npz", features=np.eye(8), label=["Vögel", "Vögel", *[""] * 6])
+    arguments = ["data=features", "data.file=x.npz", "dry_run=true"]
     process = start_command(*arguments, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert r"V\xf6gel" in process.communicate()[0]
     assert process.returncode == 0

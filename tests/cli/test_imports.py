@@ -17,10 +17,19 @@ def test_a_run_on_features_needs_no_torch_and_one_on_images_no_lightning(
     squares, photos, tiny_model
 ):
     loaded = imported_by(f"""
+import numpy
+from byop_lightning import ClassDiscovery
+ClassDiscovery().fit(numpy.random.rand(30, 4))
+assert not {{"hydra", "omegaconf"}} & set(sys.modules)
+
 from byop_lightning.cli.main import main
 assert main(["data=features", "data.file={squares}/features.npz"]) == 0
 assert "torch" not in sys.modules
 assert main({[*folder_overrides(photos), *tiny_model]}) == 0
+
+import byop_lightning.embed
+from byop_lightning import embed
+assert "Turn images into" in embed.__doc__, "the command's file hides the function"
 """)
     assert "torch" in loaded
     assert not {"lightning", "byop_lightning.training"} & loaded

@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from helpers import ROOT, SHORT, paint_photos, read_metrics, read_rows, run_command, start_command
+from helpers import ROOT, SHORT, paint_photos, read_metrics, read_rows, run_command
+from processes import fork_command, start_command
 
 from byop_lightning import embed, summarize
 from byop_lightning.cli import sweep
 
-pytestmark = pytest.mark.xdist_group("launchers")
 TINY = [*SHORT, "epochs=2"]
 
 
@@ -108,48 +108,66 @@ def test_joblib_runs_jobs_side_by_side_and_they_pretrain_once(capsys):
     assert "comex_byop" in capsys.readouterr().out
 
 
-def test_a_job_of_joblibs_starts_its_own_ranks():
+@pytest.fixture
+def untrained(squares):
+    """The settings of a run that need not import Lightning."""
+    return ["data=features", f"data.file={squares / 'features.npz'}"]
+
+
+def test_a_job_of_joblibs_starts_its_own_ranks(untrained):
     launcher = ["-m", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
-    process = start_command(*launcher, *TINY, "devices=2", "hydra.sweep.dir=runs")
+    process = start_command(*launcher, *untrained, "devices=2", "hydra.sweep.dir=runs")
     output = process.communicate()[0]
     assert process.returncode == 0, output
     (run,) = finished("runs")
     assert json.loads((run / "environment.json").read_text())["ranks"] == 2
 
 
-def test_submitit_runs_jobs_and_names_a_failed_one():
-    settings = [*TINY, "data.head_size=30,999", "hydra.sweep.dir=runs"]
+def test_submitit_runs_jobs_and_names_a_failed_one(untrained):
+    settings = [*untrained, "num_novel=3,999", "hydra.sweep.dir=runs"]
     process = start_command("-m", "hydra/launcher=submitit_local", *settings)
     output = process.communicate()[0]
     assert process.returncode == 2
     assert "1 of 2 jobs failed" in output
-    assert "data.head_size=999" in output.splitlines()[-1]
+    assert "num_novel=999" in output.splitlines()[-1]
     assert len(finished("runs")) == 1
     logs = "".join(path.read_text() for path in Path("runs").glob(".submitit/*/*.err"))
-    assert "Lower data.head_size" in logs
+    assert "more classes than" in logs
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
+
+
+def ended(nodes):
+    outputs = [node.communicate(timeout=240)[0] for node in nodes]
+    return [node.returncode for node in nodes], outputs
 
 
 def on_two_nodes(*arguments, module="byop_lightning"):
-    """Run a torchrun node in each of the folders node0 and node1. Returns codes and outputs."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        meeting = ["--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
-    nodes = [
-        start_command(
-            "--nnodes=2",
-            f"--node-rank={node}",
-            *meeting,
-            "-m",
-            module,
-            *arguments,
-            module="torch.distributed.run",
-            cwd=f"node{node}",
-            env=os.environ | {"BYOP_CACHE": "cache"},
-        )
-        for node in range(2)
-    ]
-    outputs = [node.communicate(timeout=240)[0] for node in nodes]
-    return [node.returncode for node in nodes], outputs
+    """Run a rank in each of the folders node0 and node1, with the variables that torchrun sets."""
+    shared = os.environ | {"BYOP_CACHE": "cache", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "1"}
+    shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "LOCAL_RANK": "0"}
+    shared["TORCHELASTIC_RUN_ID"] = "none"
+    nodes = []
+    for node in "01":
+        environment = shared | {"RANK": node, "GROUP_RANK": node}
+        nodes.append(fork_command(*arguments, module=module, cwd=f"node{node}", env=environment))
+    return ended(nodes)
+
+
+def under_torchrun(*arguments):
+    """Run torchrun itself in each of those folders."""
+    meeting = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    command = ["-m", "byop_lightning", *arguments]
+    nodes = []
+    for node in "01":
+        options = {"cwd": f"node{node}", "env": os.environ | {"BYOP_CACHE": "cache"}}
+        torchrun = [*meeting, f"--node-rank={node}", *command]
+        nodes.append(fork_command(*torchrun, module="torch.distributed.run", **options))
+    return ended(nodes)
 
 
 def assert_like(run, expected):
@@ -202,21 +220,21 @@ def test_two_nodes_resume_a_run_that_only_the_first_has():
     Path("node1").mkdir()
     for name in ("node0/run", "alone"):
         shutil.copytree(ROOT / "tests/stored/format_1/unfinished", name)
-    codes, outputs = on_two_nodes("resume=run")
+    codes, outputs = under_torchrun("resume=run")
     assert codes == [0, 0], outputs
     assert not Path("node1/run").exists()
     assert run_command("resume=alone") == 0
     assert_like("node0/run", "alone")
 
 
-def test_the_sbatch_script_starts_a_run():
+def test_the_sbatch_script_starts_a_run(untrained):
     Path("srun").write_text('#!/bin/bash\nwhile [[ $1 == --* ]]; do shift; done\nexec "$@"\n')
     Path("srun").chmod(0o755)
     slurm = {"JOB_ID": str(os.getpid()), "JOB_NUM_NODES": "1", "CPUS_PER_TASK": "1"}
     environment = os.environ | {f"SLURM_{key}": value for key, value in slurm.items()}
     environment["PATH"] = f"{Path.cwd()}:{Path(sys.executable).parent}:{os.environ['PATH']}"
     environment["MASTER_ADDR"] = "127.0.0.1"
-    command = ["bash", ROOT / "experiments/slurm.sbatch", *TINY]
-    ended = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=240)
-    assert ended.returncode == 0, ended.stderr
+    command = ["bash", ROOT / "experiments/slurm.sbatch", *untrained]
+    script = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=240)
+    assert script.returncode == 0, script.stderr
     assert list(finished("runs")) == [Path("runs", slurm["JOB_ID"])]

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import SHORT, read_metrics, read_rows, run_command, start_command
+from helpers import SHORT, read_metrics, read_rows, run_command
+from processes import start_command
 
 from byop_lightning.cli import dashboard, summarize
 from byop_lightning.config.composing import compose

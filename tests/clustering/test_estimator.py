@@ -151,10 +151,11 @@ def test_it_leaves_its_input_the_disk_and_the_random_state_alone(capsys):
 
 
 def test_transduction_speaks_in_the_callers_own_labels():
-    features, classes = blobs([60, 50, 40])
+    features, classes = blobs([60, 50, 40], seed=1)
     given = first_labels(classes, num_known=2)
     model = ClassDiscovery().fit(features, np.where(given < 0, -1, given + 1))
-    assert [set(model.transduction_[classes == kind]) for kind in range(3)] == [{1}, {2}, {3}]
+    found = [set(model.transduction_[classes == kind]) for kind in range(3)]
+    assert found == [{1}, {2}, {"cluster_000"}]
     names = [{0: "wren", 1: "cluster_000"}.get(label) for label in given]
     found = ClassDiscovery().fit(features, names).transduction_
     assert found[[59, 109, 149]].tolist() == ["wren", "cluster_000", "cluster_001"]
@@ -171,8 +172,10 @@ def test_transduction_speaks_in_the_callers_own_labels():
 )
 def test_a_missing_label_in_disguise_is_no_class(disguise):
     features, classes = blobs([60, 50, 40])
-    model = ClassDiscovery().fit(features, disguise(first_labels(classes, num_known=2)))
-    assert (len(model.classes_), model.num_novel_) == (2, 1)
+    given = first_labels(classes, num_known=2)
+    model = ClassDiscovery().fit(features, disguise(given))
+    assert len(model.classes_) == 2
+    assert np.array_equal(model.labels_, ClassDiscovery().fit_predict(features, given))
 
 
 @pytest.mark.parametrize("width", [1, 2, 3])

@@ -17,7 +17,6 @@ from byop_lightning.clustering.estimator import fitted_rows
 from byop_lightning.clustering.inputs import unit_rows
 from byop_lightning.clustering.ivf import IVFIndex, nearest_of_each
 from byop_lightning.clustering.neighbors import search
-from byop_lightning.io import feature_files
 from byop_lightning.utils import blocks
 
 KINDS = np.random.default_rng(0).permutation(np.repeat(range(6), [9000, 6000, 4000, 900, 30, 30]))
@@ -30,8 +29,7 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(index, "MOST_EXACT", 2000)
     monkeypatch.setattr(thinning, "SAMPLE", 600)
     monkeypatch.setattr(blocks, "BLOCK_ROWS", 3000)
-    for module in (blocks, feature_files):
-        monkeypatch.setattr(module, "MOST_BYTES_IN_MEMORY", 1000)
+    monkeypatch.setattr(blocks, "MOST_BYTES_IN_MEMORY", 1000)
 
 
 def test_cells_find_nearly_all_true_neighbours():

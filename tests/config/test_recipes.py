@@ -9,7 +9,6 @@ from byop_lightning.config.checks import check
 from byop_lightning.config.composing import compose
 from byop_lightning.config.overrides import jobs
 from byop_lightning.config.settings import config_hash, flatten
-from experiments import splits
 
 SWEEPS = {"comparison": 168, "ablation": 18, "adjustment": 3, "figures": 4, "ir": 18, "mu": 18}
 
@@ -27,15 +26,14 @@ def stage(name, epochs, batch_size, **optimization):
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("experiments/sweeps/*")), ids=lambda f: f.stem)
 def test_every_job_of_a_sweep_composes_and_is_its_own(file):
-    configs = [compose(job) for job in jobs(shlex.split(file.read_text(), comments=True))]
+    grid = jobs(shlex.split(file.read_text(), comments=True))
+    assert len(set(map(tuple, grid))) == SWEEPS[file.stem]
+    # One seed stands for all, since a seed chooses no file and is part of every hash.
+    settings = {tuple(each for each in job if not each.startswith("seed=")) for job in grid}
+    configs = [compose(each) for each in settings]
     for config in configs:
         check(config)
-    assert len(set(map(config_hash, configs))) == SWEEPS[file.stem]
-
-
-def test_every_comparison_of_rules_composes_and_is_its_own():
-    commands = splits.commands()
-    assert len({config_hash(compose(each.split())) for each in commands}) == len(commands)
+    assert len(set(map(config_hash, configs))) == len(settings)
 
 
 @pytest.mark.parametrize("data", ["cifar10", "cifar100_20", "cifar100_50", "tiny_imagenet"])

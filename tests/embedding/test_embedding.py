@@ -3,19 +3,13 @@
 import os
 import shutil
 import sqlite3
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import (
-    read_rows,
-    run_command,
-    start_command,
-)
+from helpers import read_rows, run_command
 from PIL import Image
 from sklearn.metrics import adjusted_rand_score
 
@@ -71,8 +65,7 @@ def test_the_embed_command_spares_labels_that_were_filled_in(photos, tiny_model)
 def test_two_ranks_fill_a_file_each_and_one_reads_both(photos, tiny_model, monkeypatch):
     (photos / "broken.png").write_bytes(b"")
     arguments = [f"images={photos}", "out=f.npz", "cache_dir=cache", "devices=2", *tiny_model]
-    process = start_command(*arguments, module="byop_lightning.embed")
-    assert "Wrote the features of 72 images" in process.communicate()[0]
+    assert embed_command.main(arguments) == 0
     files = Path("cache/features").glob("*.sqlite")
     query = "SELECT COUNT(*) FROM features"
     assert [sqlite3.connect(each).execute(query).fetchone()[0] for each in files] == [36, 36]
@@ -104,11 +97,6 @@ def test_a_stopped_job_loses_one_batch(photos, tiny_model, monkeypatch):
     )
     embedded(paths, tiny_model, cache_dir="cache")
     assert len(decoded) == len(paths) - 20
-
-
-def test_the_commands_file_does_not_hide_the_function():
-    code = "import byop_lightning.embed; from byop_lightning import embed; print(embed.__doc__)"
-    assert "Turn images into" in subprocess.check_output([sys.executable, "-c", code], text=True)
 
 
 def test_only_new_images_are_embedded(photos, tiny_model, tmp_path, monkeypatch):

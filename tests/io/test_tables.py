@@ -162,10 +162,12 @@ def test_the_path_column_is_the_one_that_names_files(read):
 
 def test_a_name_that_two_images_have_needs_its_folder():
     draw("other/k0.jpg")
-    write("file,folder,label\n", "{k}.jpg,train,{c}")
+    write("file,label\n", "{k}.jpg,{c}")
     with pytest.raises(InputError, match=r"Line 2 .* fits 2 images.*data\.images"):
         as_labels()
-    assert as_labels(images="train") == as_labels(path_column="folder,file") == LABELS
+    assert as_labels(images="train") == LABELS
+    write("file,folder,label\n", "{k}.jpg,train,{c}")
+    assert as_labels() == as_labels(path_column="folder,file") == LABELS
 
 
 @pytest.mark.parametrize("start", ["", "/mnt/old/"])

@@ -85,7 +85,7 @@ def test_a_stored_run_predicts_as_its_release_did(name, images):
     shutil.rmtree("model")  # Its checkpoint holds the weights.
     assert predict.main(["run=run", f"images=photos/{images}", "out=new.csv"]) == 0
     for ours, theirs in zip(read_rows("new.csv"), read_rows(RELEASE / f"{name}.csv"), strict=True):
-        for column in ("cluster", "known_class", "fits_nothing"):
-            assert ours[column] == theirs[column]
+        assert (ours["cluster"], ours["known_class"]) == (theirs["cluster"], theirs["known_class"])
+        assert (ours["fits_nothing"] == "1") == (theirs["fits_nothing"] == "1")
         assert ours["name"] == theirs["name"] or ours["fits_nothing"] == "1"
         assert float(ours["confidence"]) == pytest.approx(float(theirs["confidence"]), abs=0.02)

@@ -46,7 +46,7 @@ def test_every_action_can_be_undone_and_redone_after_a_restart(project):
     blue = ids_of(project, "blue")
     steps = [
         lambda: project.answer(dict.fromkeys(blue[:3], "sky")),
-        lambda: project.reject({blue[3]: BLUE}),
+        lambda: project.reject({ids_of(project, "red")[0]: RED}),
         lambda: project.answer({project.table()["id"][0]: JUNK, blue[5]: JUNK}),
         lambda: project.split(YELLOW),
         lambda: project.merge(DARK, into=RED),

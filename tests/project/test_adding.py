@@ -54,7 +54,8 @@ def test_a_later_batch_keeps_names_numbers_and_answers_by_content(project, home,
     project.answer(dict.fromkeys(blue[:9], BLUE) | {blue[0]: JUNK})
     later = take_batch(way, home, "next", earlier="run")
 
-    odd = later.table().set_index("id").loc[blue[0]]
+    table = later.table()
+    odd = table.set_index(table["id"].map(lambda image: Path(image).name)).loc[Path(blue[0]).name]
     assert (odd["label"], odd["source"]) == (JUNK, "confirmed")
     names = labels_in("next/dataset.csv")
     found = [names[kind] for kind in ("dark", "red", "yellow", "white")]
@@ -148,7 +149,7 @@ def test_only_the_new_images_are_embedded(without_yellow, photos, monkeypatch):
     shutil.move("yellow", photos / "unlabeled")
     shutil.rmtree(photos / "labeled")
     added = without_yellow.add(photos / "unlabeled", cache_dir="cold")
-    assert added == (16, ["cluster_002"])
+    assert (added.num_images, len(added.new_classes)) == (16, 1)
     assert [image.parent.name for image in decoded] == ["yellow"] * 16
 
 

@@ -27,7 +27,8 @@ def test_an_image_that_fits_nothing_is_in_no_class_anywhere():
     assert counts[JUNK] == 1
     assert sizes_in("run/clusters") == [15, 20, 30, 50]
     assert sizes_in(project.export("out")) == [10, 20, 25, 30, 50]
-    assert [card["size"] for card in views.overview(project)["groups"][:3]] == [50, 30, 20]
+    # Like the export, the page also shows the 10 labelled images of each known class.
+    assert [card["size"] for card in views.overview(project)["groups"]] == [50, 30, 25, 20, 10, 1]
     report = Path("run/report.html").read_text()
     assert all(f"{size} images" in report for size in (50, 30, 20, 15))
 
@@ -62,7 +63,7 @@ def test_only_given_and_confirmed_labels_of_a_dataset_table_count(project, squar
 
 def test_predictions_have_every_column_and_name_the_closest_class_by_one_rule(project):
     project.name(BLUE, "sky")
-    strangers = np.eye(24)[[20, 21]] + 0.1 * np.eye(24)[[0, 3]]
+    strangers = np.eye(24)[[20, 21]] + 0.4 * np.eye(24)[[0, 3]]
     frame = pd.DataFrame(predict_images("run", np.r_[np.eye(24)[[0, 3]], strangers]))
     assert list(frame) == list(read_rows("run/assignments.csv")[0])
     assert frame["fits_nothing"].tolist() == [False, False, True, True]

@@ -8,8 +8,9 @@ import threading
 from pathlib import Path
 
 import pytest
-from helpers import read_rows, start_command
+from helpers import read_rows
 from playwright.sync_api import expect, sync_playwright
+from processes import start_command
 from reviewing import kind_of, labels_in
 
 from byop_lightning import Project

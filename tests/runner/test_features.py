@@ -90,7 +90,8 @@ def test_whole_numbers_with_gaps_are_the_classes_of_the_truth():
         (NPY, ("t.csv", SHUFFLED.assign(id=SHUFFLED.index)), "may be row numbers"),
         (NPY, ("t.csv", TABLE.assign(id="same")), "are called 'same'"),
         (NPY, ("t.csv", TABLE.assign(label=KINDS)), "at least 2 unlabelled rows"),
-        (NPZ, ("t.csv", "path,label\nim999.png,auk"), "'im999.png', which fits 0 rows"),
+        (NPZ, ("t.csv", "path,label\nim1.png,auk\nim999.png,auk"), "'im999.png', which fits 0"),
+        (NPZ, ("t.csv", "path,label\nim999.png,auk"), "no name is in both"),
         (NPZ, ("t.csv", "id,label\nim1,auk\nim1.png,NA"), "two rows for"),
     ],
 )

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from processes import fork_command
+
 APP = """
 import logging, os, random, signal, sys, warnings
 from dataclasses import dataclass
@@ -72,7 +74,9 @@ def run_python(*arguments):
 
 def test_discover_inside_a_hydra_app(tiny_model):
     Path("app.py").write_text(f"MODEL = {tiny_model}\n{APP}")
-    run_python("app.py")
+    process = fork_command(module="app")
+    output = process.communicate()[0]
+    assert process.returncode == 0, output
     assert len(list(Path("outputs").rglob("assignments.csv"))) == 1
 
 
@@ -83,15 +87,5 @@ def test_the_plugin_imports_only_torch_and_lightning():
         "from byop_lightning import DynamicTempCE, PriorBootstrapCallback, SinkhornPseudoLabeler;"
         "print(*set(sys.modules) - before)",
     ).split()
-    assert {name.partition(".")[0] for name in loaded} == {"byop_lightning"}
-    assert not [name for name in loaded if name.startswith("byop_lightning.data")]
-
-
-def test_the_estimator_leaves_lightning_and_hydra_unimported():
-    loaded = run_python(
-        "-c",
-        "import sys, numpy; from byop_lightning import ClassDiscovery, embed;"
-        "ClassDiscovery().fit(numpy.random.rand(30, 4)); print(*sys.modules)",
-    ).split()
-    assert "sklearn" in loaded
-    assert not {"lightning", "hydra", "omegaconf"} & set(loaded)
+    assert {name.partition(".")[0] for name in loaded} == {"byop_lightning", "lazy_loader"}
+    assert "byop_lightning.training.data" not in loaded

@@ -3,14 +3,13 @@
 import errno
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import SHORT, contents, folder_overrides, paint_photos, read_rows, run_command
 from PIL import Image
+from processes import fork_command
 
 from byop_lightning import BenchmarkDataModule, FolderDataModule, InputError
 from byop_lightning import summarize as summarize_command
@@ -258,15 +257,16 @@ def test_a_download_replaces_none_of_the_users_files(tmp_path):
 
 def test_a_disk_that_fills_while_embedding_is_named(photos, tiny_model):
     # The limit leaves room for the config and an empty cache, but not for the features.
-    code = (
+    Path("limited.py").write_text(
         "import resource, sys; from byop_lightning.cli.main import main;"
         "resource.setrlimit(resource.RLIMIT_FSIZE, (13000, 13000)); sys.exit(main(sys.argv[1:]))"
     )
     arguments = [*folder_overrides(photos), *tiny_model, "cache_dir=cache"]
-    ended = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
-    assert ended.returncode == 1
-    assert "Traceback" not in ended.stderr
-    assert str(next(Path("cache").resolve().glob("features/*.sqlite"))) in ended.stderr
+    process = fork_command(*arguments, module="limited")
+    output = process.communicate()[0]
+    assert process.returncode == 1
+    assert "Traceback" not in output
+    assert str(next(Path("cache").resolve().glob("features/*.sqlite"))) in output
 
 
 def test_damaged_decoded_images_are_decoded_again(photos, tmp_path):

@@ -97,16 +97,19 @@ def test_predict_repeats_the_run_from_its_folder_alone(
     (photos / "unlabeled").rename("moved")
     Path("old").rename("run")
     shutil.rmtree(photos)
-    shutil.rmtree(model)
+    model.rename("elsewhere")
+    # A frozen model's weights are not copied into the run, and a trained one's are.
+    options = {"model": "elsewhere"} if "recipe=frozen" in recipe else {}
+    moved_model = [f"model.name={folder}" for folder in options.values()]
     monkeypatch.setenv("BYOP_CACHE", str(tmp_path / "cold"))
 
-    assert predict.main(["run=run", "images=moved", "out=new/out.csv"]) == 0
+    assert predict.main(["run=run", "images=moved", "out=new/out.csv", *moved_model]) == 0
     rows = read_rows("new/out.csv")
     trained = read_rows("run/assignments.csv")
     assert [list(row.values())[1:6] for row in rows] == [list(r.values())[1:6] for r in trained]
     order = np.random.default_rng(0).permutation(len(rows))[:7]
     for chosen in (order, order[:1]):
-        found = predict_images("run", [rows[place]["id"] for place in chosen])
+        found = predict_images("run", [rows[place]["id"] for place in chosen], **options)
         assert [(each.cluster, each.confidence) for each in found] == [
             (int(rows[place]["cluster"]), float(rows[place]["confidence"])) for place in chosen
         ]
@@ -206,7 +209,8 @@ def test_a_dry_run_tells_and_writes_nothing(photos, tiny_model, capsys, monkeypa
 
 def test_an_image_replaced_by_one_of_its_size_stops_a_resume(photos, tiny_model, capsys):
     Image.new("RGB", (9, 9), "blue").save(photos / "unlabeled/a.bmp")
-    assert run_command(*folder_overrides(photos), *tiny_model, *BRIEF, "hydra.run.dir=run") == 0
+    settings = [*tiny_model, *BRIEF, "experiment=uno", "hydra.run.dir=run"]
+    assert run_command(*folder_overrides(photos), *settings) == 0
     Path("run/metrics.json").unlink()
     Image.new("RGB", (9, 9), "red").save(photos / "unlabeled/a.bmp")
     assert run_command("resume=run") == 2
@@ -218,7 +222,7 @@ def test_a_name_that_is_not_utf8_is_named(photos, tiny_model, capsys):
     (photos / "labeled/Vögel 鳥").rename(photos / os.fsdecode(b"labeled/V\xf6gel"))
     arguments = [*folder_overrides(photos), *tiny_model, *BRIEF]
     assert run_command(*arguments, "export=copies", "hydra.run.dir=run") == 0
-    assert re.search(r"not UTF-8, such as .*caf\\udce9", capsys.readouterr().err)
+    assert re.search(r"7 file names are not UTF-8, such as .*\\udc", capsys.readouterr().err)
     assert run_command(*arguments[:-3], "previous=run") == 0
 
 

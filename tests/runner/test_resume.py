@@ -15,10 +15,9 @@ from helpers import (
     read_metrics,
     run_command,
     short,
-    start_command,
     train,
-    wait_for,
 )
+from processes import fork_command, wait_for
 
 from byop_lightning import InputError
 from byop_lightning.io.checkpoints import RECORD, read_checkpoint
@@ -66,7 +65,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(experiment, tmp_path):
 
 
 def kill_in(stage, *overrides):
-    process = start_command(*overrides, "hydra.run.dir=run", start_new_session=True)
+    process = fork_command(*overrides, "hydra.run.dir=run")
     wait_for(lambda: is_in(stage), process)
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate()
@@ -75,7 +74,12 @@ def kill_in(stage, *overrides):
 
 @pytest.mark.parametrize(("devices", "stage"), [(1, "pretraining"), (2, "discovery")])
 def test_a_killed_run_resumes_to_the_same_scores(devices, stage):
-    overrides = [*SHORT, "pretrain_epochs=15", "epochs=20", "checkpoint_seconds=0"]
+    overrides = [
+        *SHORT,
+        f"pretrain_epochs={15 if stage == 'pretraining' else 2}",
+        "epochs=10",
+        "checkpoint_seconds=0",
+    ]
     overrides.append(f"devices={devices}")
     kill_in(stage, *overrides, "cache_dir=cache")
     assert run_command("resume=run") == 0

@@ -1,5 +1,7 @@
 """W&B's own settings decide whether and where a run is logged."""
 
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,12 +11,25 @@ import wandb
 from byop_lightning.config.composing import compose
 from byop_lightning.runner.wandb_log import WandbLog
 
-SERVER = "127.0.0.1:9"
 KEY = "local-" + "a" * 40
 
 
+class Refusing(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.send_error(404)
+
+
+@pytest.fixture(scope="module")
+def server():
+    """A self-hosted server that answers at once, where W&B would wait for a closed port."""
+    with HTTPServer(("127.0.0.1", 0), Refusing) as running:
+        threading.Thread(target=running.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{running.server_port}"
+        running.shutdown()
+
+
 @pytest.fixture
-def started(monkeypatch, tmp_path):
+def started(server, monkeypatch, tmp_path):
     """Opens a log under the given settings, and returns those with which W&B would have run."""
     for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_PROJECT"):
         monkeypatch.delenv(name, raising=False)
@@ -27,8 +42,8 @@ def started(monkeypatch, tmp_path):
         return SimpleNamespace(settings=SimpleNamespace(mode=seen["mode"]), finish=lambda _: None)
 
     def start(settings="", has_key=True, **arguments):
-        Path("settings").write_text(f"[default]\nbase_url = http://{SERVER}\n{settings}\n")
-        Path("netrc").write_text(f"machine {SERVER} login user password {KEY}" * has_key)
+        Path("settings").write_text(f"[default]\nbase_url = http://{server}\n{settings}\n")
+        Path("netrc").write_text(f"machine {server} login user password {KEY}" * has_key)
         wandb.teardown()
         with WandbLog(**arguments).open(compose([]), tmp_path, None):
             return seen

@@ -14,7 +14,7 @@ from PIL import Image
 
 from byop_lightning import BenchmarkDataModule, InputError
 from byop_lightning.io.walking import PassedOver
-from byop_lightning.training.data import sources
+from byop_lightning.training.data import batches, sources
 from byop_lightning.training.functional.splits import PROFILES, class_sizes
 
 NOVEL_IDS = (
@@ -126,7 +126,8 @@ def test_a_failed_download_names_the_remedy(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["cifar10", "tiny_imagenet"])
-def test_the_papers_recipe_runs_when_cut_short(name, tmp_path):
+def test_the_papers_recipe_runs_when_cut_short(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(batches, "_evaluation_batch_size", lambda inputs: 5)
     write_class_folders(tmp_path / "cifar10", list("abcdefghij"), 1)
     write_stock_tiny_imagenet(tmp_path)
     cut = ["ir=1", "data.head_size=1", "epochs=1", "pretrain_epochs=1", "accelerator=cpu"]

@@ -143,7 +143,8 @@ def ranks(tmp_path_factory, tiny_model):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    torch.multiprocessing.spawn(rank_main, (port, folder, tiny_model), nprocs=2)
+    arguments = (port, folder, tiny_model)
+    torch.multiprocessing.start_processes(rank_main, arguments, 2, start_method="forkserver")
     return [torch.load(folder / f"{number}.pt") for number in range(2)]
 
 

@@ -41,8 +41,8 @@ def test_queue_matches_a_deque(size, masks):
     reference = deque(maxlen=size)
     count = 0
     for mask in map(torch.tensor, masks):
-        count = count + len(mask)
-        values = torch.arange(count, count)
+        values = count + torch.arange(len(mask))
+        count += len(mask)
         queue.push(values[:, None], mask)
         reference.extend(values[mask].tolist())
         assert sorted(queue.contents[queue.contents >= 0].tolist()) == list(reference)

@@ -30,12 +30,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return exit_code_of(lambda: _embed(pairs))
 
 
+def _number_or_text(value: str) -> int | str:
+    return int(value) if value.isdecimal() else value
+
+
 def _embed(arguments: Sequence[str]) -> None:
     optional = [*_DEFAULTS, "model.crop", "cache_dir", "overwrite"]
     pairs = _DEFAULTS | read_pairs(arguments, ["images", "out"], optional)
-    side, devices = (
-        int(x) if (x := pairs[k]).isdecimal() else x for k in ("model.side", "devices")
-    )
+    side = _number_or_text(pairs["model.side"])
+    devices = _number_or_text(pairs["devices"])
     name = pairs["model.name"]
     name = str(absolute(name)) if absolute(name).is_dir() else name
     model = {"name": name, "side": side, "crop": read_flag(pairs, "model.crop", False)}

@@ -143,6 +143,9 @@ class _Task:
             from joblib import cpu_count
 
             os.environ.setdefault("OMP_NUM_THREADS", str(max(1, cpu_count() // self.side_by_side)))
+        if multiprocessing.get_start_method(allow_none=True) == "loky":
+            # A job would inherit joblib's start method, and not know it.
+            multiprocessing.set_start_method("spawn", force=True)
         # A fork server imports torch once for all jobs.
         context = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
         if not all(trains_nothing(each.job.config) for each in self.due):
@@ -167,6 +170,4 @@ def _job_main(each: SweepJob, environment: dict[str, str]) -> None:
         launch(each.job)
 
     os.environ.update(environment)
-    # Not joblib's start method, which the job's ranks would inherit and not know.
-    multiprocessing.set_start_method("spawn", force=True)
     sys.exit(exit_code_of(run))

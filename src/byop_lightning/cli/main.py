@@ -73,10 +73,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _dispatch(parsed: argparse.Namespace) -> None:
     overrides = parsed.overrides
     config_dir = parsed.config_dir
-    resumed, run_dir, sweep_dir = (
-        _folder(value) if (value := take(overrides, key)) else None
-        for key in ("resume", "hydra.run.dir", "hydra.sweep.dir")
-    )
+    resumed = _take_folder(overrides, "resume")
+    run_dir = _take_folder(overrides, "hydra.run.dir")
+    sweep_dir = _take_folder(overrides, "hydra.sweep.dir")
     if resumed:
         from byop_lightning.runner.resume import resume
 
@@ -102,6 +101,9 @@ def _dispatch(parsed: argparse.Namespace) -> None:
         launch(Job.of(overrides, run_dir, config_dir))
 
 
-def _folder(value: str) -> Path:
-    """A path as typed, but for Hydra's `${now:FORMAT}`."""
+def _take_folder(overrides: list[str], key: str) -> Path | None:
+    """Remove `key` from `overrides`, and return its path as typed, but for `${now:FORMAT}`."""
+    value = take(overrides, key)
+    if not value:
+        return None
     return absolute(re.sub(r"\$\{now:([^}]*)\}", lambda found: time.strftime(found[1]), value))

@@ -62,7 +62,8 @@ def sweep(overrides: Sequence[str], parent: Path | None, config_dir: Path | None
     if not names:
         log.info("To compare them: python -m byop_lightning.summarize runs=%s", parent)
     for each in grid:
-        if each not in failed and (warning := collapse_of(each.job.folder)):
+        warning = None if each in failed else collapse_of(each.job.folder)
+        if warning:
             log.warning("%s. %s", each.heading, warning)
     total = len(grid) + len(refused)
     summary = f"{len(names)} of {total} jobs failed. Run the sweep again to retry them."

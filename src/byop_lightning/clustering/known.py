@@ -46,7 +46,7 @@ class Recognition(NamedTuple):
     is_known: np.ndarray
     """Whether the point belongs to any known class, [N]."""
     chance_known: np.ndarray
-    """The chance of that, [N]."""
+    """The probability that each row is of a known class, [N]."""
     chance_right: np.ndarray
     """The chance that `classes` is right, if the point is known, [N]."""
 

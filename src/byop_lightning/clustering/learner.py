@@ -75,7 +75,7 @@ class Guesses(NamedTuple):
     choices: np.ndarray
     """Each row's likeliest labels, the best first, [N, K]. An answer comes first."""
     confidence: np.ndarray
-    """In the first choice, [N]."""
+    """The confidence in each row's first choice, [N]."""
     doubt: np.ndarray
     """How much an answer would help there, [P]."""
     covered: np.ndarray

@@ -58,10 +58,9 @@ def require_trusted(config: dict[str, Any], trusted: str | None) -> None:
     packages = {"byop_lightning", *(trusted or "").split(",")}
     for name in targets(config):
         package = str(name).partition(".")[0]
+        target = locate(name) if package in packages else None
         require(
-            package in packages
-            and inspect.isclass(target := locate(name))
-            and target.__module__.partition(".")[0] in packages,
+            inspect.isclass(target) and target.__module__.partition(".")[0] in packages,
             f"The run's config names {name}, which is no class of byop_lightning. "
             f"If you trust that code, add trust={package}.",
         )

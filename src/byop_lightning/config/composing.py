@@ -1,6 +1,8 @@
 """From command-line overrides to a resolved config, which is plain data."""
 
 import difflib
+import functools
+import pickle
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,7 +44,6 @@ def for_composing(overrides: Sequence[str], config_dir: Path | None = None) -> l
 
 
 def compose_all(overrides: Sequence[str], config_dir: Path | None = None) -> Composed:
-    import hydra
     from hydra.errors import HydraException
     from omegaconf import OmegaConf, open_dict
     from omegaconf.errors import OmegaConfBaseException
@@ -54,8 +55,7 @@ def compose_all(overrides: Sequence[str], config_dir: Path | None = None) -> Com
     unresolved: Any = {}
     try:
         with own_hydra(CONF):
-            composed = for_composing(overrides, config_dir)
-            tree = hydra.compose("config", composed, return_hydra_config=True)
+            tree = _tree_of(tuple(for_composing(overrides, config_dir)))
             with open_dict(tree):
                 tree.choices = {group: tree.hydra.runtime.choices[group] for group in GROUPS}
                 settings = _hydra_settings(tree.hydra)
@@ -79,6 +79,21 @@ def compose_all(overrides: Sequence[str], config_dir: Path | None = None) -> Com
         raise InputError(_explain(error, overrides, config_dir)) from error
     del config["tuned"]  # Each value that the run reads now stands where it is used.
     return Composed(config, unresolved, settings)
+
+
+def _tree_of(overrides: tuple[str, ...]) -> Any:
+    """Return Hydra's unresolved config. A command asks for the same one several times."""
+    has_own_files = any("hydra.searchpath" in each for each in overrides)  # Those may change.
+    compose_pickled = _pickled_tree.__wrapped__ if has_own_files else _pickled_tree
+    return pickle.loads(compose_pickled(overrides))
+
+
+@functools.lru_cache(maxsize=512)
+def _pickled_tree(overrides: tuple[str, ...]) -> bytes:
+    """Compose the config. Unpickling it is many times quicker than a deep copy."""
+    import hydra
+
+    return pickle.dumps(hydra.compose("config", list(overrides), return_hydra_config=True))
 
 
 def _hydra_settings(node: Any) -> HydraSettings:

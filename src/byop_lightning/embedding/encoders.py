@@ -221,10 +221,11 @@ class FeatureEncoder(Encoder):
         for part in blocks(math.ceil(count / ranks)):
             for first, block in enumerate(from_all_ranks(partial(mine.__getitem__, part))):
                 features[first::ranks][part] = block
-        keys, failures = (
-            {first + row * ranks: x for first, own in enumerate(kind) for row, x in own.items()}
-            for kind in zip(*from_all_ranks(lambda: notes), strict=True)
-        )
+        keys = {}
+        failures = {}
+        for first, (own_keys, own_failures) in enumerate(from_all_ranks(lambda: notes)):
+            keys |= {first + row * ranks: key for row, key in own_keys.items()}
+            failures |= {first + row * ranks: reason for row, reason in own_failures.items()}
         return features, keys, failures
 
 

@@ -59,7 +59,8 @@ def _load(source: str) -> tuple[nn.Module, Layout]:
     if has_config and any(_file(source, each) for each in weights):
         return _load_transformers(source)
     config = _file(source, _OPEN_CLIP_FILES[0])
-    if config and (tensors := _file(source, _OPEN_CLIP_FILES[1])):
+    tensors = _file(source, _OPEN_CLIP_FILES[1]) if config else None
+    if config and tensors:
         return _load_open_clip(config, tensors)
     if has_config or config:
         raise ValueError(
@@ -75,7 +76,8 @@ def _file(source: str, name: str) -> Path | None:
     from huggingface_hub.errors import EntryNotFoundError
 
     if Path(source).is_dir():
-        return path if (path := Path(source, name)).is_file() else None
+        path = Path(source, name)
+        return path if path.is_file() else None
     try:
         return Path(hf_hub_download(source, name))
     except EntryNotFoundError:

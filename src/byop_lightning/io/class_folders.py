@@ -24,9 +24,10 @@ def classes_by_folder(root: Path, images: Sequence[Path]) -> dict[Path, str]:
     for parts in filter(None, folders.values()):
         inner[parts[0]].update(parts[1:2])
     depth = int(all(map(_SPLIT.fullmatch, inner)) and any(inner.values()))
+    shared = set.intersection(*inner.values()) if inner else set()
     if depth:
         log.info("The classes are the folders within %s.", ", ".join(sorted(inner)))
-    elif inner and len(shared := set.intersection(*inner.values())) > 1:
+    elif len(shared) > 1:
         log.warning(
             "The classes are the folders in %s, such as %s, and not those within, such as %s. "
             "If that is wrong, move the classes up a level.",
@@ -49,7 +50,8 @@ def _exported_names(root: Path, folders: set[str]) -> dict[str, str]:
     if not prefixed or not (is_in_run or has_clusters or len(prefixed) >= min(2, len(folders))):
         return {}
     names = {each: each.removeprefix(KNOWN_PREFIX) for each in prefixed}
-    if is_in_run and (table := root.parent / "assignments.csv").is_file():
+    table = root.parent / "assignments.csv"
+    if is_in_run and table.is_file():
         # A folder's name has lost what a file system does not take.
         assignments = read_table(table)
         place = assignments.find("known_class")

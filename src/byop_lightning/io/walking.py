@@ -115,6 +115,8 @@ def find_classes(folder: Path, passed_over: PassedOver | None = None) -> dict[st
     for name in _wanted(folder, [each.name for each in folder.iterdir()], False, passed_over):
         if not (folder / name).is_dir():
             passed_over.add(folder / name, "in no class's folder")
-        elif images := find_images(folder / name, passed_over=passed_over):
+            continue
+        images = find_images(folder / name, passed_over=passed_over)
+        if images:
             classes[name] = images
     return classes

@@ -270,7 +270,10 @@ def next_batch(
     all_features = spilling((len(features) + len(new), features.shape[1]), np.float32)
     np.concatenate([features, arrivals.features], out=all_features)
     group = np.r_[labels.group, new_given]
-    closest = np.r_[labels.closest, new_given]
+    homes = state.homes(state.num_groups)
+    # Merged clusters may look unlike each other, so each stays a class of its own in the fit.
+    is_merged = homes[labels.first.closest] == labels.closest
+    closest = np.r_[np.where(is_merged, labels.first.closest, labels.closest), new_given]
     confidence = np.r_[labels.confidence, np.ones(len(new))]
     is_open = group < 0
     if is_open.any():
@@ -287,7 +290,7 @@ def next_batch(
         group[is_open] = np.where(model.labels_[found] < 0, JUNK, closest[is_open])
         confidence[is_open] = model.confidence_[found]
 
-    given = np.r_[state.homes(state.num_groups)[labels.catalog.given], new_given]
+    given = np.r_[homes[labels.catalog.given], new_given]
     given[given == JUNK] = -1
     index = build_index(all_features, given, open_pool=settings.open_pool).neighbor_index
     first = FirstGuesses(

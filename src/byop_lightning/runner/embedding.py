@@ -78,8 +78,9 @@ def _check_out(out: Path, overwrite: bool) -> None:
 
 def _list(folder: Path, cache_dir: str | None) -> list[Path]:
     check_writable(cache_root(cache_dir), "cache_dir")
-    images = find_images(existing_folder(folder, "images"), passed_over=(passed := PassedOver()))
-    passed.tell()
+    passed_over = PassedOver()
+    images = find_images(existing_folder(folder, "images"), passed_over=passed_over)
+    passed_over.tell()
     require(images, f"There are no images in {folder}.")
     return images
 

@@ -124,7 +124,8 @@ def _training_seconds(plan: "Plan") -> float:
 
 def _tell_unreadable(files: list[Path]) -> None:
     opened = files[:: 1 + (len(files) - 1) // MOST_OPENED] if files else []
-    faults = [(file, fault) for file in opened if (fault := header_fault(file))]
+    checked = zip(opened, map(header_fault, opened), strict=True)
+    faults = [(file, fault) for file, fault in checked if fault]
     for file, fault in faults[:MOST_NAMED]:
         log.warning("Would skip %s: %s", file, fault)
     if opened:

@@ -127,10 +127,11 @@ def plot_against(axis: str, groups: Sequence[Group]) -> figures.Figure:
     for place, (key, title) in enumerate(_PLOTTED.items(), start=1):
         axes = figures.add_axes(figure, 1, 3, place, xlabel=axis, ylabel=title)
         for number, line in enumerate(lines):
+            means = [group.mean(key) for group in line]
             points = sorted(
                 (values.index(group.label[axis]), 100 * mean, 100 * (group.deviation(key) or 0))
-                for group in line
-                if (mean := group.mean(key)) is not None
+                for group, mean in zip(line, means, strict=True)
+                if mean is not None
             )
             name = ", ".join(
                 f"{k}={line[0].label[k]}" for k in named if line[0].label[k] is not None

@@ -60,7 +60,8 @@ class PriorEstimate(nn.Module):
             self.prior.lerp_(histogram, self.queue.is_full * (1.0 - mu))
 
     def close_first_epoch(self) -> None:
-        if not self.is_sized and (count := int(self.queue.pushed)):
+        count = 0 if self.is_sized else int(self.queue.pushed)
+        if count:
             self.queue = Fifo(self.queue.slots.new_zeros(count, 1))
             self.is_sized = True
 

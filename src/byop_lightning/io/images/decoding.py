@@ -51,7 +51,7 @@ def content_key(source: ImageSource) -> str:
         _check_is_file(source)
         state = hashlib.sha256()
         with source.open("rb", buffering=0) as file:  # hashlib.file_digest is slow on small files.
-            while block := file.read(2**18):
+            for block in iter(lambda: file.read(2**18), b""):
                 state.update(block)
         return state.hexdigest()[:32]
     except (OSError, ValueError) as error:

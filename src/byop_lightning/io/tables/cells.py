@@ -118,7 +118,7 @@ def read_workbook(file: Path, rate: Rating) -> Cells:
     try:
         with pd.ExcelFile(file, engine="calamine") as book:
             for name in book.sheet_names:
-                frame = book.parse(name, header=None, dtype=object, na_filter=False)
+                frame = pd.read_excel(book, name, header=None, dtype=object, na_filter=False)
                 rows = frame.map(_text).to_numpy().tolist()
                 merged = book.book.get_sheet_by_name(name).merged_cell_ranges or []
                 for (top, left), (bottom, _) in merged:

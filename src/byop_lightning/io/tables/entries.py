@@ -46,7 +46,8 @@ def read_entries(
         names=settings.names,
         is_image=lambda cell: bool(finder.match(cell).files),
     )
-    packed = unpack_images(file, cache_dir)
+    may_hold_images = file.suffix.lower() == ".parquet" and not _names_files(table, finder)
+    packed = unpack_images(file, cache_dir) if may_hold_images else None
     if packed:
         named = [place for place, name in enumerate(table.header) if name == packed.column]
         labels = table.labels(_label_columns(table, named, settings))
@@ -69,9 +70,23 @@ def read_entries(
     return [Entry(path, label_at[line], line) for line, path in finder.locate(cells, file).items()]
 
 
+def _sample_of(table: Table) -> list[list[str]]:
+    return table.frame.iloc[:: 1 + len(table.frame) // SAMPLE_ROWS].to_numpy().tolist()
+
+
+def _names_files(table: Table, finder: Finder) -> bool:
+    """Whether some column names a file in most rows. Those count before images within the table."""
+    sample = _sample_of(table)
+    for cells in zip(*sample, strict=True):
+        matches = [finder.match(cell).files for cell in cells]
+        if 2 * len({files[0] for files in matches if len(files) == 1}) > len(sample):
+            return True
+    return False
+
+
 def _path_columns(table: Table, finder: Finder, settings: TableSettings) -> list[int]:
     """Find the column of files, and before it any column of their folders."""
-    sample = table.frame.iloc[:: 1 + len(table.frame) // SAMPLE_ROWS].to_numpy().tolist()
+    sample = _sample_of(table)
     files = path_column(table.file, table.header, naming_columns(sample, finder), sample)
     has_labels = any(name in LABEL_NAMES for name in table.names) or settings.label_column
     others = [

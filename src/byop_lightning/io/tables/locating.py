@@ -63,7 +63,9 @@ class Finder:
         from_url = unquote(typed.partition("?d=")[2] or typed.partition("?")[0])
         for spelling in dict.fromkeys([typed, from_url, _UPLOAD_PREFIX.sub("", from_url)]):
             found = self.by_path(spelling)
-            if found.files or (found := self._by_ending(spelling)).files:
+            if not found.files:
+                found = self._by_ending(spelling)
+            if found.files:
                 break
         return found
 

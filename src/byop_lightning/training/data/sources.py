@@ -112,7 +112,10 @@ def _test_classes(folder: Path, passed_over: PassedOver) -> dict[str, list[Path]
 
 
 def _decode_once(paths: list[Path], side: int, channels: int, cache: Path) -> _StoredPixels:
-    states = [(str(p), (s := p.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for p in paths]
+    states = []
+    for path in paths:
+        status = path.stat()
+        states.append((str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
     file = cache / "decoded" / f"{digest(states, side, channels, DECODING_VERSION)}.npy"
     file.parent.mkdir(parents=True, exist_ok=True)
     with waiting_for(file.parent / ".lock", "decoding"):
@@ -143,10 +146,8 @@ def _digits() -> Source:
     digits = load_digits()
     pixels = (digits.images * (255 / 16)).round().astype(np.uint8)
     classes = _by_class(pixels, digits.target, list("0123456789"))
-    train, test = (
-        {name: ClassImages(each.pixels[part], each.ids[part]) for name, each in classes.items()}
-        for part in (slice(-30), slice(-30, None))
-    )
+    train = {name: ClassImages(x.pixels[:-30], x.ids[:-30]) for name, x in classes.items()}
+    test = {name: ClassImages(x.pixels[-30:], x.ids[-30:]) for name, x in classes.items()}
     return Source(train, test)
 
 
