@@ -59,12 +59,16 @@ comparison ablation adjustment figures: $(READY)
 	$(MAKE) sweep NAME=$@ ARGS="recipe=$(RECIPE) $(ARGS)"
 	$(if $(filter figures,$@),$(BIN)/python -m experiments.figures multirun/figures docs/images)
 
-paper: comparison ablation adjustment figures  ## Run these four sweeps, at RECIPE, and make results
+paper: $(READY)  ## Run the paper's sweeps at RECIPE, CIFAR-10 first, for MINUTES at most. Run it again to go on
+	$(BIN)/python -m experiments.paper $(if $(MINUTES),--minutes $(MINUTES)) recipe=$(RECIPE) $(ARGS)
 	$(MAKE) results
+
+gpu-check: $(READY)  ## Compare a GPU with the CPU, and benchmark it
+	$(BIN)/python -m experiments.gpu_check $(ARGS)
 
 results: $(READY)  ## Record the runs in multirun, and write the tables in docs
 	$(BIN)/python -m experiments.record multirun
 	$(BIN)/python -m experiments.pages
 
-.PHONY: help install demo test test-lowest lint docs bench bench-scale bench-embed bench-pools sweep paper results
+.PHONY: help install demo test test-lowest lint docs bench bench-scale bench-embed bench-pools sweep paper gpu-check results
 .PHONY: comparison ablation adjustment figures

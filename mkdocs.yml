@@ -14,9 +14,11 @@ nav:
       - review.md
       - project.md
       - embeddings.md
+      - lightning.md
       - sweeps.md
       - devices.md
       - plugin.md
+      - benchmarks.md
       - extending.md
   - Reference:
       - api.md

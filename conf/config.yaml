@@ -12,6 +12,9 @@ defaults:
   - optional recipe/on_data: ${recipe}_${data}
   - experiment: uno_byop
   - data: digits
+  - optimizer: sgd
+  - trainer: default
+  - callbacks: none
   - override hydra/hydra_logging: none
 
 # Left empty, a folder is named after its settings.
@@ -29,6 +32,7 @@ granularity: 1
 open_pool: false
 pretrained: null
 previous: null
+logit_adjustment: fitted
 model:
   name: facebook/dinov2-small
   side: auto

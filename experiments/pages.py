@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from experiments.tables import methods, pools, rules
+from experiments.tables import equations, methods, pools, rules
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -18,6 +18,8 @@ TABLES: dict[str, Callable[..., str]] = {
     "comparison": methods.comparison,
     "ablation": methods.ablation,
     "adjustment": methods.adjustment,
+    "exact_marginal": equations.marginal,
+    "exact_adjustment": equations.adjustment,
     "paper": methods.paper,
     "sweep": methods.sweep,
     "rules": rules.comparison,

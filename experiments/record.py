@@ -9,11 +9,11 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from byop_lightning.config.settings import HOUSEKEEPING, Config, config_hash, without
+from byop_lightning.config.settings import HOUSEKEEPING, HOW_NOT_WHAT, Config, config_hash, without
 from byop_lightning.io.checkpoints import RECORD, read_checkpoint
 from byop_lightning.migrations.configs import migrated
 from byop_lightning.project.folder import RunFolder
-from byop_lightning.runner.collect import HOW_NOT_WHAT, find_runs, settings_except
+from byop_lightning.runner.collect import find_runs, settings_except
 
 RESULTS = Path(__file__).parent / "results"
 BASELINES = RESULTS / "baselines.json"
@@ -40,7 +40,7 @@ def read_records(pattern: str = "*.jsonl") -> list[Record]:
 def record(parent: Path) -> None:
     """A run replaces any earlier one of its setting and seed, however that was started."""
     by_file: dict[str, list[Record]] = defaultdict(list)
-    for config, scores, path in find_runs(parent):
+    for config, scores, path, _ in find_runs(parent):
         if "name" not in config["data"]:
             continue  # Someone's own images.
         environment = json.loads((path / "environment.json").read_text())
@@ -73,5 +73,8 @@ def record(parent: Path) -> None:
 
 
 if __name__ == "__main__":
-    for argument in sys.argv[1:]:
-        record(Path(argument))
+    for folder in map(Path, sys.argv[1:]):
+        if any(folder.rglob("metrics.json")):
+            record(folder)
+        else:
+            print(f"No run in {folder} has finished yet.")

@@ -16,7 +16,7 @@ from hypothesis import settings
 from reviewing import KINDS, run_on, write_batch
 
 from byop_lightning import Project
-from byop_lightning.project.outputs import figures
+from byop_lightning.project.outputs import figures, report
 from byop_lightning.runner import ranks
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
@@ -39,11 +39,12 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def shortcuts(monkeypatch):
-    """Spare most tests the t-SNE of the report, and the imports of new ranks.
+    """Spare most tests the report's t-SNE and pictures, and new ranks' imports.
 
-    Runs in other processes, and those that many tests share, have both.
+    Runs in other processes, and those that many tests share, have all of these.
     """
     monkeypatch.setattr(figures, "embed_in_plane", lambda features: features[:, [0, -1]])
+    monkeypatch.setattr(report, "_as_images", lambda titled: dict.fromkeys(titled, ""))
     forked_ranks = partial(ranks.LaunchConfig, start_method="forkserver")
     monkeypatch.setattr(ranks, "LaunchConfig", forked_ranks)
 

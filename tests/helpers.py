@@ -14,7 +14,7 @@ from byop_lightning.runner.preparation import embed_data, plan_run
 from byop_lightning.runner.training import Training
 from byop_lightning.training.monitor import Monitor
 from byop_lightning.training.networks.backbones import CachedFeatures
-from byop_lightning.utils.logs import quiet_lightning
+from byop_lightning.utils.logs import hush_lightning
 
 ROOT = Path(__file__).parents[1]
 STORED = ROOT / "tests" / "stored"
@@ -57,7 +57,7 @@ def run_command(*arguments):
 
 
 def plan_of(*overrides, checkpoint=None, **images):
-    quiet_lightning()
+    hush_lightning()
     return embed_data(plan_run(compose(overrides), images, checkpoint))
 
 

@@ -11,7 +11,7 @@ import byop_lightning
 from byop_lightning import predict
 from byop_lightning.cli.main import main
 from byop_lightning.config.composing import compose
-from byop_lightning.config.overrides import GROUPS, options
+from byop_lightning.config.overrides import ALL_GROUPS, options
 from byop_lightning.config.settings import config_hash, flatten
 from experiments import pages, splits
 
@@ -68,6 +68,26 @@ def test_the_project_page_does_a_whole_job():
     assert exported == table["label"][table["label"] != "(junk)"].value_counts().to_dict()
 
 
+def test_the_docs_own_prior_and_data_set_are_swept():
+    page = (ROOT / "docs/benchmarks.md").read_text()
+    Path("my_parts.py").write_text(block(page, "python"))
+    names = re.findall(r"as `(my_conf/.*?)`", page)
+    for name, text in zip(names, re.findall(r"```yaml\n(.*?)```", page, re.DOTALL), strict=True):
+        Path(name).parent.mkdir(parents=True)
+        Path(name).write_text(text)
+    for line in block(page, "sh").splitlines():
+        _, _, module, *arguments = line.split()
+        process = fork_command(*arguments, module=module)
+        output = process.communicate()[0]
+        assert process.returncode == 0, output
+    rows = read_rows("runs/summary.csv")
+    assert [(row["ir"], row["prior"]) for row in rows] == [
+        (ir, prior) for ir in ("2", "10") for prior in ("estimated", "soft")
+    ]
+    assert all(float(row["aware/base mean"]) > 0.9 for row in rows)
+    assert float(rows[-1]["prior/tv mean"]) < 0.3  # A uniform prior has 0.32.
+
+
 def test_the_reference_has_every_export():
     page = (ROOT / "docs/api.md").read_text()
     assert sorted(re.findall(r"::: byop_lightning\.(\w+)", page)) == byop_lightning.__all__
@@ -85,11 +105,11 @@ def test_a_docstrings_example_runs(name):
 
 def test_the_settings_page_lists_real_keys_and_every_option():
     page = (ROOT / "docs/config.md").read_text()
-    keys = {*GROUPS, *options("data"), "resume", "hydra.run.dir"}
+    keys = {*ALL_GROUPS, *options("data"), "resume", "hydra.run.dir"}
     keys |= {*flatten(compose(["logger=wandb"])), *flatten(compose(["experiment=rs"]))}
     first_cells = re.findall(r"^\| (`.*?) \|", page, re.MULTILINE)
     assert set(re.findall(r"`(.*?)`", " ".join(first_cells))) <= keys
-    for group in GROUPS:
+    for group in ALL_GROUPS:
         assert all(f"`{option}`" in page for option in options(group))
 
 

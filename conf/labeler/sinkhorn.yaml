@@ -1,3 +1,4 @@
 _target_: byop_lightning.SinkhornPseudoLabeler
 epsilon: 0.05
 iterations: 3
+marginal: floored

@@ -1,2 +1,1 @@
-# Every run writes history.csv.
-{}
+_target_: lightning.pytorch.loggers.CSVLogger

@@ -7,8 +7,10 @@ import argparse
 import copy
 import itertools
 import statistics
+import tempfile
 from collections import defaultdict
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,14 +19,15 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from tabulate import tabulate
 
 from byop_lightning.config.composing import compose
+from byop_lightning.runner.logs import make_loggers
 from byop_lightning.runner.plan import Plan
 from byop_lightning.runner.preparation import embed_data, plan_run
-from byop_lightning.runner.stages import make_trainer
+from byop_lightning.runner.trainers import LOG_EVERY_N_STEPS, make_trainer
 from byop_lightning.training.monitor import Monitor
 from byop_lightning.training.runtime import StageProgress
 from byop_lightning.utils.allocator import keep_freed_memory
 from byop_lightning.utils.hardware import choose_device, choose_precision, describe
-from byop_lightning.utils.logs import quiet_lightning
+from byop_lightning.utils.logs import hush_lightning
 from experiments.benchmarks import measure
 from experiments.benchmarks.plain import PlainUNO, augment_one_by_one
 
@@ -138,8 +141,11 @@ def compare(recipe: str, overrides: list[str], steps: int) -> None:
         plan.data.batching = plan.batching("discovery")
         callbacks: Any = [plan.prior(), Monitor(), StageProgress(experiment), watch]
         limits = {"limit_train_batches": WARM_UP_STEPS + steps, "limit_val_batches": 0}
-        trainer = make_trainer(plan, "discovery", callbacks, **limits)
-        trainer.fit(plan.module("discovery"), datamodule=plan.data)
+        with tempfile.TemporaryDirectory() as scratch:
+            loggers = make_loggers(plan.config, Path(scratch))
+            limits["log_every_n_steps"] = min(LOG_EVERY_N_STEPS, steps)
+            trainer = make_trainer(plan, "discovery", callbacks, logger=loggers, **limits)
+            trainer.fit(plan.module("discovery"), datamodule=plan.data)
         times = {name: each[WARM_UP_STEPS:] for name, each in watch.times.items()}
         names = {"ours": f"{experiment} ({plan.precision})", "floor": f"floor ({form})"}
         for name, each in times.items():
@@ -186,7 +192,7 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*")
     arguments = parser.parse_args()
     device = choose_device()
-    quiet_lightning()
+    hush_lightning()
     keep_freed_memory()
     print(f"{describe(device)}, torch {torch.__version__}")
     compare_augmentation(arguments.overrides)

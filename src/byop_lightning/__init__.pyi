@@ -7,10 +7,13 @@ from .runner.api import discover as discover
 from .runner.api import predict_images as predict_images
 from .runner.wandb_log import WandbLog as WandbLog
 from .training.data.benchmarks import BenchmarkDataModule as BenchmarkDataModule
+from .training.data.long_tail import LongTailDataModule as LongTailDataModule
 from .training.data.own import ArrayDataModule as ArrayDataModule
 from .training.data.own import FeatureDataModule as FeatureDataModule
 from .training.data.own import FolderDataModule as FolderDataModule
 from .training.data.own import TableDataModule as TableDataModule
+from .training.data.own_benchmarks import ClassFeaturesDataModule as ClassFeaturesDataModule
+from .training.data.own_benchmarks import ClassFoldersDataModule as ClassFoldersDataModule
 from .training.feature_priors import GraphPriorCallback as GraphPriorCallback
 from .training.feature_priors import KMeansPriorCallback as KMeansPriorCallback
 from .training.methods.base import Loss as Loss
@@ -37,4 +40,5 @@ from .training.networks.backbones import SmallConvNet as SmallConvNet
 from .training.optimization import Optimization as Optimization
 from .training.priors import OraclePriorCallback as OraclePriorCallback
 from .training.priors import PriorBootstrapCallback as PriorBootstrapCallback
+from .training.priors import PriorEstimator as PriorEstimator
 from .utils.errors import InputError as InputError

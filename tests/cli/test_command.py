@@ -23,7 +23,7 @@ from byop_lightning.clustering.matching import matched_hits
 from byop_lightning.config.composing import compose
 from byop_lightning.config.settings import config_hash
 from byop_lightning.runner.job import Job
-from byop_lightning.utils.storage import RUN_MARKER
+from byop_lightning.utils.storage import RUN_LOCK
 
 
 def test_a_run_writes_the_promised_files(digits_run):
@@ -122,7 +122,7 @@ def test_a_repeated_command_gets_a_new_folder(digits_run):
 
 
 def test_two_processes_cannot_share_a_folder(capsys):
-    with FileLock(Path("run") / RUN_MARKER):
+    with FileLock(Path("run") / RUN_LOCK):
         assert run_command(*SHORT, "hydra.run.dir=run") == 2
     assert "Another process" in capsys.readouterr().err
 

@@ -135,6 +135,21 @@ def test_submitit_runs_jobs_and_names_a_failed_one(untrained):
     assert "more classes than" in logs
 
 
+@pytest.mark.parametrize("visible", ["2,3", None])
+def test_a_job_of_submitit_sees_the_parents_gpus(visible, untrained):
+    Path("spy.py").write_text(
+        "import os, hydra.experimental.callback as hooks\n"
+        "class Spy(hooks.Callback):\n"
+        "    def on_job_end(self, **_):\n"
+        "        open('seen', 'w').write(str(os.environ.get('CUDA_VISIBLE_DEVICES')))"
+    )
+    environment = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
+    environment |= {"CUDA_VISIBLE_DEVICES": visible} if visible else {}
+    launcher = ["-m", "hydra/launcher=submitit_local", "+hydra.callbacks.spy._target_=spy.Spy"]
+    output = start_command(*launcher, *untrained, "num_novel=999", env=environment).communicate()[0]
+    assert Path("seen").read_text() == str(visible), output
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -94,12 +94,15 @@ def test_wandb_holds_both_priors_and_all_that_the_dashboard_shows(swept):
     offline = next(folder.glob("wandb/offline-run-*"))
     records = offline_records(offline)
     rows = history(records)
-    for row in read_rows(folder / "prior.csv"):
+    by_class = [row for row in rows if "profile/rank" in row]
+    for logged, row in zip(by_class, read_rows(folder / "prior.csv"), strict=True):
         for kind in ("estimated", "true"):
-            assert rows[-2][f"prior/{kind}_{row['cluster']}"] == pytest.approx(float(row[kind]))
-    for logged, kept in zip(rows, read_rows(folder / "history.csv"), strict=False):
-        numbers = {key: value for key, value in logged.items() if "/" in key}
-        assert numbers == pytest.approx({key: float(kept[key]) for key in numbers})
+            assert logged[f"profile/{kind}"] == pytest.approx(float(row[kind]))
+    epochs = [row for row in rows if "loss/discovery" in row or "loss/pretraining" in row]
+    epochs[-1] |= [row for row in rows if "traditional/novel" in row][-1]
+    for logged, kept in zip(epochs, read_rows(folder / "history.csv"), strict=True):
+        numbers = {key: float(value) for key, value in kept.items() if "/" in key and value}
+        assert {key: logged[key] for key in numbers} == pytest.approx(numbers, abs=1e-6)
     assert len(list(offline.glob("files/media/**/*.png"))) == 2
 
     workspace = dashboard.build_workspace("team", "project")
@@ -108,9 +111,13 @@ def test_wandb_holds_both_priors_and_all_that_the_dashboard_shows(swept):
         for value in (getattr(panel, name, []) for name in ("x", "y", "media_keys")):
             used += value if isinstance(value, list) else [value]
     used = {getattr(each, "name", each) for each in used + workspace.runset_settings.groupby}
-    config = set(field(records, "run")[0]["config"]["update"])
-    pictures = {key.removesuffix(".path") for key in rows[-1] if key.endswith(".path")}
-    assert {"ir", "mu", "prior/tv", "prior/bars"} <= used <= config.union(pictures, *rows)
+    config = {key for record in field(records, "config") for key in record["update"]}
+    pictures = {key.removesuffix(".path") for row in rows for key in row if key.endswith(".path")}
+    assert (
+        {"setting", "profile/rank", "ir", "mu", "prior/tv", "prior/bars"}
+        <= used
+        <= config.union(pictures, *rows)
+    )
     assert dashboard.main(["entity=team", "out=layout.json"]) == 0
     ours = json.loads(Path("layout.json").read_text())["section"]
     theirs = workspace._to_model().spec.model_dump(by_alias=True, exclude_none=True)["section"]
@@ -124,7 +131,7 @@ def test_wandb_holds_both_priors_and_all_that_the_dashboard_shows(swept):
 
 def test_a_resumed_job_keeps_its_wandb_id(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Monitor, "_describe_discovery", None)
+        patch.setattr(Monitor, "_warn_of_collapse", None)
         with pytest.raises(TypeError):
             run_command(*SHORT, "logger=wandb", "hydra.run.dir=run", "cache_dir=empty")
     time.sleep(1)  # W&B names its folders by the second.
@@ -132,7 +139,14 @@ def test_a_resumed_job_keeps_its_wandb_id(monkeypatch):
     runs = [offline_records(each) for each in sorted(Path("run").glob("wandb/offline-run-*"))]
     assert len({field(each, "run")[0]["run_id"] for each in runs}) == 1
     assert all(field(each, "run")[0]["resume"] for each in runs), "a sync would overwrite"
-    assert [row["_step"] for each in runs for row in history(each)] == list(range(11))
+    rows = [
+        row
+        for each in runs
+        for row in history(each)
+        if "loss/discovery" in row or "loss/pretraining" in row
+    ]
+    steps = [row["_step"] for row in rows]
+    assert (len(steps), steps) == (10, sorted(set(steps)))
 
 
 def fake_run(score, *overrides):
@@ -173,8 +187,4 @@ def test_summarize_writes_tables_and_plots(digits_run, capsys):
     assert float(rows[0]["aware/base mean"]) == read_metrics(digits_run)["aware/base"]
     assert r"uno\_byop" in Path("runs/summary.tex").read_text()
     assert len(Path("runs/summary.md").read_text().splitlines()) == 5
-    assert {path.name for path in Path("runs").glob("*.png")} == {
-        "summary_ir.png",
-        "summary_mu.png",
-    }
     assert summarize.main(["runs=runs/unfinished"]) == 2

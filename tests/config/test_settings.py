@@ -83,3 +83,10 @@ def test_jobs_are_equal_if_they_differ_only_in_what_is_not_read():
     assert len({str(effective_settings(compose(each))) for each in grid}) == 6
     swapped_in = compose(["experiment=uno", "prior=estimated", "loss=dynamic"])
     assert effective_settings(swapped_in) == effective_settings(compose([]))
+
+
+def test_values_are_applied_as_hydra_applies_them():
+    settings = ["experiment=rs", "data=cifar10", "epochs=7", "lr=1e-2", "data.head_size=null"]
+    settings += ["augment.flip=false", "stages.discovery.epochs=3", "num_novel=auto"]
+    # A quoted value takes the whole command through Hydra.
+    assert compose(settings) == compose([*settings, "precision='auto'"])

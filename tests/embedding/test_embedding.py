@@ -3,12 +3,14 @@
 import os
 import shutil
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from filelock import FileLock
 from helpers import read_rows, run_command
 from PIL import Image
 from sklearn.metrics import adjusted_rand_score
@@ -33,7 +35,7 @@ def test_embed_keeps_the_order_and_embeds_once(photos, tiny_model, monkeypatch):
     broken.write_bytes(b"")
     with pytest.raises(InputError, match=r"broken\.png: the file is empty"):
         embed([*paths, broken], **options)
-    monkeypatch.setattr(FeatureEncoder, "_embed", None)
+    monkeypatch.setattr(FeatureEncoder, "_read", None)
     assert np.array_equal(embed(reversed(paths), **options), features[::-1])
     assert np.array_equal(embed(pd.Series(map(str, paths))[5:], **options), features[5:])
 
@@ -143,3 +145,20 @@ def test_a_damaged_feature_cache_is_built_again(damage, encoder):
     assert torch.equal(encoder(images).inputs, expected)
     encoder._embed = None
     assert torch.equal(encoder(images).inputs, expected)
+
+
+def test_a_job_on_other_images_does_not_wait(photos, tiny_model, monkeypatch):
+    paths = sorted(photos.rglob("*.png"))
+    decode = encoders.decode
+    others = []
+
+    def meanwhile(image, *arguments, **options):
+        if image == paths[0]:
+            with ThreadPoolExecutor(1) as beside:
+                others.append(beside.submit(embedded, paths[9:], tiny_model, cache_dir="cache"))
+        return decode(image, *arguments, **options)
+
+    monkeypatch.setattr(encoders, "decode", meanwhile)
+    monkeypatch.setattr(encoders, "waiting_for", lambda file, work: FileLock(file, timeout=0))
+    embedded(paths[:9], tiny_model, cache_dir="cache")
+    assert len(others[0].result()) == len(paths) - 9

@@ -179,13 +179,13 @@ def test_open_clip(tower, resize_mode):
 
 
 def test_pickled_weights_get_one_message_and_no_request_to_convert_them(monkeypatch):
-    from huggingface_hub.errors import LocalEntryNotFoundError
+    from huggingface_hub.errors import EntryNotFoundError
 
     timm.models.save_for_hf(timm.create_model("test_resnet"), "model", safe_serialization=False)
 
     def download(source, name):
         if not Path("model", name).exists():
-            raise LocalEntryNotFoundError(name)
+            raise EntryNotFoundError(name)
         return f"model/{name}"
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)

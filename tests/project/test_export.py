@@ -1,12 +1,17 @@
 """Exports, and the tools that read them."""
 
 import json
+import ntpath
+import os
+import re
+import shlex
 import shutil
 from collections import Counter
 from pathlib import Path
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from helpers import read_rows, run_command
 from PIL import Image
@@ -51,11 +56,10 @@ def test_fiftyones_layout_has_every_label(named):
     assert Counter(labels) == named
 
 
-def test_label_studios_tasks_tell_guesses_from_answers(named, squares):
+def test_label_studios_tasks_tell_guesses_from_answers(named, squares, capsys):
     assert export.main(["run=run", "format=label_studio", "out=tasks.json"]) == 0
     tasks = json.loads(Path("tasks.json").read_text())
-    for task in tasks:
-        assert (squares / unquote(task["data"]["image"].partition("=")[2])).exists()
+    assert {file.parent for file in served_files(capsys)} == {squares}
     assert sum("annotations" in task for task in tasks) == 39
     verdicts = [(task.get("annotations") or task["predictions"])[0] for task in tasks]
     assert Counter(verdict["result"][0]["value"]["choices"][0] for verdict in verdicts) == named
@@ -105,3 +109,32 @@ def test_a_missing_file_is_left_out_only_on_request(with_own_images):
     with pytest.raises(InputError, match="images=DIR"):
         project.export("out")
     assert len(ImageFolder(project.export("out", skip_missing=True))) == 134
+
+
+def served_files(capsys):
+    """Follow the printed steps, and return the file that Label Studio would serve for each task."""
+    printed = capsys.readouterr().out
+    root = Path(shlex.split(re.search("DOCUMENT_ROOT=(.*)", printed)[1])[0])
+    storage = Path(re.search("Its path is (.*)", printed)[1])
+    assert root in storage.parents
+    tasks = json.loads(Path("tasks.json").read_text())
+    files = [root / unquote(task["data"]["image"].partition("=")[2]) for task in tasks]
+    assert all(storage in file.parents for file in files)
+    assert {Image.open(file).format for file in files} == {"PNG"}
+    return files
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".ppm"])
+def test_label_studio_gets_images_that_a_browser_shows(suffix, project, capsys):
+    Image.new("RGB", (9, 9), "pink").save(f"odd{suffix}")
+    np.savez("more.npz", features=np.eye(24)[[0]], path=[f"odd{suffix}"])
+    project.add("more.npz")
+    assert export.main(["run=run", "format=label_studio", "out=tasks.json"]) == 0
+    assert len(set(served_files(capsys))) == 136
+
+
+def test_label_studio_gets_images_that_lie_on_two_drives(project, capsys, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(os.path, "commonpath", lambda _: ntpath.commonpath(["C:/a", "D:/b"]))
+        assert export.main(["run=run", "format=label_studio", "out=tasks.json"]) == 0
+    assert len(served_files(capsys)) == 135

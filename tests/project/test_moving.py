@@ -1,11 +1,12 @@
 """A project's folder and its images may move, together or apart."""
 
+import errno
 import shutil
 from pathlib import Path
 
 import pytest
 from helpers import folder_overrides, paint_photos, run_command
-from reviewing import labels_of
+from reviewing import BLUE, labels_of, run_on
 
 from byop_lightning import InputError, Project, export, predict
 
@@ -49,3 +50,23 @@ def test_a_checkpoint_without_its_project_does_not_predict(photos, tiny_model, c
     shutil.copytree("run/checkpoints", "alone/checkpoints")
     assert predict.main(["run=alone", f"images={photos}", "out=new.csv"]) == 2
     assert "whole folder" in capsys.readouterr().err
+
+
+def test_a_folder_opens_under_a_name_that_no_uri_takes(project):
+    project.name(BLUE, "sky")
+    # Like the path of a Windows share, this one is refused or misread in a URI.
+    moved = Path("run").rename("50% ?x=#1")
+    Project.open(f"/{moved.absolute()}").undo()
+    assert BLUE in set(labels_of(Project.open(moved)))
+
+
+def test_a_folder_unlocks_on_a_file_system_without_flock(squares, monkeypatch):
+    def flock(*args):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    assert run_on(squares, "fresh") == 0
+    for folder in ("fresh", "run"):  # The second was copied from a file system that has it.
+        project = Project.open(folder)
+        project.name(BLUE, "sky")
+        assert project.undo()

@@ -8,8 +8,7 @@ from types import SimpleNamespace
 import pytest
 import wandb
 
-from byop_lightning.config.composing import compose
-from byop_lightning.runner.wandb_log import WandbLog
+from byop_lightning.runner.wandb_log import WandbLog, one_wandb_run
 
 KEY = "local-" + "a" * 40
 
@@ -45,7 +44,7 @@ def started(server, monkeypatch, tmp_path):
         Path("settings").write_text(f"[default]\nbase_url = http://{server}\n{settings}\n")
         Path("netrc").write_text(f"machine {server} login user password {KEY}" * has_key)
         wandb.teardown()
-        with WandbLog(**arguments).open(compose([]), tmp_path, None):
+        with one_wandb_run(WandbLog(**arguments), tmp_path, None):
             return seen
 
     monkeypatch.setattr(wandb, "init", init)

@@ -11,7 +11,7 @@ from lightning.fabric.plugins.environments import TorchElasticEnvironment
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from byop_lightning import DynamicTempCE, InputError, PriorBootstrapCallback, SinkhornPseudoLabeler
-from byop_lightning.runner.stages import make_trainer
+from byop_lightning.runner.trainers import make_trainer
 from byop_lightning.utils.ranks import rank, world_size
 
 pytestmark = pytest.mark.xdist_group("ddp")

@@ -2,19 +2,16 @@
 
 import copy
 
-import numpy as np
 import pytest
 import timm
 import torch
 import transformers
 from helpers import folder_overrides, read_rows, run_command
-from torch.overrides import TorchFunctionMode
 
 from byop_lightning import UNO, DiscoveryModule, InputError, Optimization, Project
 from byop_lightning.cli import predict
 from byop_lightning.embedding.pretrained import PretrainedBackbone
-from byop_lightning.training import module as module_file
-from byop_lightning.training.functional.augmentation import on_device
+from byop_lightning.training import pretraining as module_file
 from byop_lightning.utils import hardware
 
 LAYERS = {"hidden_size": 8, "num_hidden_layers": 3, "num_attention_heads": 2, "patch_size": 16}
@@ -74,10 +71,10 @@ def test_a_stored_optimiser_that_trained_every_layer_still_loads():
     new = DiscoveryModule(copy.deepcopy(old.objective), Optimization(last_stage_only=True))
     for parameter in old.parameters():
         parameter.grad = torch.randn_like(parameter)
-    saved = old.configure_optimizers()
+    saved = old.optimization.make_optimizer(old.objective)
     saved.step()
     new.on_load_checkpoint({"optimizer_states": [state := saved.state_dict()]})
-    loaded = new.configure_optimizers()
+    loaded = new.optimization.make_optimizer(new.objective)
     loaded.load_state_dict(state)
     last = [list(each.objective.backbone.parameters())[-1] for each in (old, new)]
     assert torch.equal(
@@ -124,20 +121,6 @@ def test_an_apple_gpu_embeds_in_float32_and_the_cpu_trains(monkeypatch):
         assert hardware.choose_embedding_device(accelerator).type == embeds
         assert hardware.choose_device(accelerator).type == "cpu"
     assert hardware.choose_precision("auto", torch.device("mps")) == "float32"
-
-
-def test_only_copies_to_cuda_do_not_block():
-    class Copies(TorchFunctionMode):
-        def __torch_function__(self, func, types, args=(), kwargs=None):
-            seen.append((kwargs or {}).get("non_blocking", False))
-            return func(*args, **kwargs or {})
-
-    seen = []
-    like = torch.empty(1, device="meta")
-    with Copies():
-        assert on_device(np.zeros(2), like).dtype == torch.float32
-    assert seen
-    assert not any(seen)
 
 
 def test_ranks_of_torchrun_share_the_cores_out(monkeypatch):

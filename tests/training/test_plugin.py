@@ -50,7 +50,7 @@ def test_queue_matches_a_deque(size, masks):
 
 
 def feed(callback, labeler, classes, epoch=0, is_last=False):
-    trainer = SimpleNamespace(current_epoch=epoch, is_last_batch=is_last)
+    trainer = SimpleNamespace(global_step=1, current_epoch=epoch, is_last_batch=is_last)
     callback.on_fit_start(trainer, labeler)
     callback.on_train_batch_end(trainer, labeler, {"novel_logits": torch.eye(2)[classes]}, None, 0)
     return labeler.prior.tolist()

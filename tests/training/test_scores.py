@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from byop_lightning import Prediction
+from byop_lightning import DiscoveryModule, Prediction
 from byop_lightning.clustering.matching import accuracies, matched_hits, total_variation
 from byop_lightning.training import adjustment
 from byop_lightning.training.evaluation import Evaluation
@@ -121,8 +121,18 @@ def test_adjustment_does_no_harm_to_a_classifier_without_bias(monkeypatch):
     assert gain() < -0.1
 
 
-def test_each_validation_scores_each_image_once():
+def test_each_validation_scores_each_image_once(monkeypatch):
+    evaluations = []
+    start = DiscoveryModule._start_evaluation
+
+    def recording(module, batch):
+        evaluations.append(start(module, batch))
+        return evaluations[-1]
+
+    monkeypatch.setattr(DiscoveryModule, "_start_evaluation", recording)
     plan = plan_of(*SHORT, "validate_every=2")
-    evaluation = train(plan)._evaluation
-    assert evaluation.confusion.numpy().sum(axis=(1, 2)).tolist() == [len(plan.data.truth)] * 4
-    assert evaluation.tests[""].joint.numpy().sum(axis=(1, 2)).tolist() == [100] * 4
+    train(plan)
+    assert len(evaluations) > 1
+    for evaluation in evaluations:
+        assert evaluation.confusion.numpy().sum(axis=(1, 2)).tolist() == [len(plan.data.truth)] * 4
+        assert evaluation.tests[""].joint.numpy().sum(axis=(1, 2)).tolist() == [100] * 4

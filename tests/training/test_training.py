@@ -11,7 +11,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import byop_lightning as byop
-from byop_lightning.runner.stages import StageCache, make_trainer
+from byop_lightning.runner.stage_cache import StageCache
+from byop_lightning.runner.trainers import make_trainer
 from byop_lightning.training import runtime
 from byop_lightning.training.monitor import Monitor
 from experiments.lookup import runs_of
@@ -48,7 +49,7 @@ def test_uno_byop_learns_digits():
 
 
 def test_comex_byop_follows_a_steep_tail_without_collapsing():
-    settings = ["ir=100", "precision=float32", "validate_every=60"]
+    settings = ["ir=100", "precision=float32", "validate_every=60", "heads.num_heads=2"]
     # Rounding alone moves a single run, so this takes three.
     commands = [[*settings, "experiment=comex_byop", f"seed={seed}"] for seed in range(3)]
     outcomes = [train(plan_of(*command)).outcome for command in commands]
@@ -117,7 +118,7 @@ def test_a_loss_that_is_a_bare_tensor_is_named(monkeypatch):
 
 
 def test_fewer_images_than_a_batch_still_train():
-    module = train(plan_of(*SHORT, "batch_size=4096"))
+    module = fit_discovery(plan_of(*SHORT, "batch_size=4096"))
     assert module.trainer.global_step == 8
 
 

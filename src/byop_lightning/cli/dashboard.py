@@ -4,44 +4,67 @@ import argparse
 import logging
 from collections.abc import Sequence
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 from byop_lightning.cli.console import exit_code_of, read_pairs
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import absolute, write_json
 
 log = logging.getLogger(__name__)
-_RANKS = range(5)
+
+
+class Lines(NamedTuple):
+    """A panel with a line for each setting and key."""
+
+    title: str
+    keys: Sequence[str] = ()
+    x: str = "epoch"
+    is_logarithmic: bool = False
+    pattern: str | None = None
+    """A regular expression for the keys, where their number depends on the data."""
+
+
 _LINES = {
-    "Prior": {
-        "Total variation from the true prior": ["prior/tv"],
-        "Largest over smallest share, as Sinkhorn uses it": ["prior/used_ratio"],
-        **{f"Share of rank {i}": [f"prior/estimated_{i}", f"prior/true_{i}"] for i in _RANKS},
-    },
-    "Training": {
-        "Confidence": ["clusters/confidence"],
-        "Clusters in use": ["clusters/in_use"],
-        "Loss": ["loss/discovery"],
-        "Accuracy": ["traditional/novel"],
-        "Class-averaged accuracy": ["traditional/novel_macro"],
-    },
+    "Prior": [
+        Lines(
+            "Estimated and true share of every class",
+            keys=["profile/estimated", "profile/true"],
+            x="profile/rank",
+            is_logarithmic=True,
+        ),
+        Lines("Total variation from the true prior", ["prior/tv"]),
+        Lines("Every estimated share", pattern=r"prior/estimated_\d+", is_logarithmic=True),
+        Lines("Largest over smallest share, as Sinkhorn uses it", ["prior/used_ratio"]),
+    ],
+    "Training": [
+        Lines("Confidence", ["clusters/confidence"]),
+        Lines("Clusters in use", ["clusters/in_use"]),
+        Lines("Loss", ["loss/discovery"]),
+        Lines("Accuracy", ["traditional/novel"]),
+        Lines("Class-averaged accuracy", ["traditional/novel_macro"]),
+    ],
 }
 _PICTURES = ("prior/bars", "prior/over_time")
 _SCATTERS = [(axis, score) for score in ("prior/tv", "traditional/novel") for axis in ("ir", "mu")]
-_GROUPING = ("experiment", "ir", "mu")
+_GROUPING = ("setting",)
+"""Runs share their `setting` if they differ in nothing but the seed and the machine."""
 
 
 def build_workspace(entity: str, project: str) -> Any:
-    """Runs are grouped by experiment, ir and mu, so each line is a mean over seeds."""
+    """Build the dashboard, in which each line is the mean over one setting's seeds."""
     import wandb_workspaces.reports.v2 as reports
     import wandb_workspaces.workspaces as workspaces
 
-    panels: dict[str, list[Any]] = {
-        section: [
-            reports.LinePlot(title=title, x="epoch", y=[*keys]) for title, keys in lines.items()
-        ]
-        for section, lines in _LINES.items()
-    }
+    def plot(lines: Lines) -> Any:
+        return reports.LinePlot(
+            title=lines.title,
+            x=lines.x,
+            y=[*lines.keys],
+            log_y=lines.is_logarithmic,
+            metric_regex=lines.pattern,
+        )
+
+    panels: dict[str, list[Any]] = {name: list(map(plot, each)) for name, each in _LINES.items()}
     panels["Final"] = [reports.MediaBrowser(media_keys=[key]) for key in _PICTURES]
     panels["Final"] += [
         reports.ScatterPlot(x=reports.Config(x), y=reports.SummaryMetric(y)) for x, y in _SCATTERS
@@ -62,13 +85,18 @@ def layout() -> dict[str, Any]:
     def panel(kind: str, **config: Any) -> dict[str, Any]:
         return {"viewType": kind, "config": config}
 
-    panels = {
-        section: [
-            panel("Run History Line Plot", chartTitle=title, xAxis="epoch", metrics=keys)
-            for title, keys in lines.items()
-        ]
-        for section, lines in _LINES.items()
-    }
+    def plot(lines: Lines) -> dict[str, Any]:
+        by_pattern = {"metricRegex": lines.pattern, "useMetricRegex": True} if lines.pattern else {}
+        return panel(
+            "Run History Line Plot",
+            chartTitle=lines.title,
+            xAxis=lines.x,
+            metrics=[*lines.keys],
+            yLogScale=lines.is_logarithmic,
+            **by_pattern,
+        )
+
+    panels = {name: list(map(plot, each)) for name, each in _LINES.items()}
     panels["Final"] = [panel("Media Browser", mediaKeys=[key]) for key in _PICTURES]
     panels["Final"] += [
         panel("Scatter Plot", xAxis=f"config:{x}.value", yAxis=f"summary:{y}") for x, y in _SCATTERS

@@ -8,7 +8,7 @@ import multiprocessing
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +71,9 @@ def run_jobs(
         # submitit's local launcher starts all jobs at once, and does not share the cores out.
         is_crowded = config.hydra.runtime.choices["hydra/launcher"] == "submitit_local"
         task = _Task(due, side_by_side=min(size, len(due)) if is_crowded else 1)
+        # It also hides every GPU from a job that has not asked for some.
+        if is_crowded and not config.hydra.launcher.get("gpus_per_node"):
+            task.variables = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
         callbacks: Any = _Callbacks(config)
         context = HydraContext(GlobalHydra.instance().config_loader(), callbacks)
         launcher = Plugins.instance().instantiate_launcher(context, task, config)
@@ -133,12 +136,21 @@ def _check_plugins(settings: Any) -> None:
 
 @dataclass
 class _Task:
-    """Hydra's task function. It runs wherever the launcher puts it, and returns the exit code."""
+    """Hydra's task function. It runs wherever the launcher puts it, and returns the exit code.
+
+    Attributes:
+        variables: The environment variables to put back. One of None is removed.
+    """
 
     due: list[SweepJob]
     side_by_side: int
+    variables: dict[str, str | None] = field(default_factory=dict)
 
     def __call__(self, config: Any) -> int | None:
+        for name, value in self.variables.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
         if self.side_by_side > 1:
             from joblib import cpu_count
 

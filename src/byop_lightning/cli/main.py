@@ -9,7 +9,7 @@ from pathlib import Path
 
 from byop_lightning.cli.console import exit_code_of
 from byop_lightning.config.composing import compose_all
-from byop_lightning.config.overrides import GROUPS, expand, options, unquoted
+from byop_lightning.config.overrides import ALL_GROUPS, expand, options, unquoted
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.storage import absolute
 
@@ -22,6 +22,7 @@ examples:
   python -m byop_lightning data=features data.file=X.npy data.labels=labels.csv
   python -m byop_lightning -m experiment=uno,uno_byop ir=10,100 seed=0,1,2
   python -m byop_lightning -m hydra/launcher=joblib 'seed=range(5)'
+  python -m byop_lightning logger=tensorboard callbacks=lr_monitor +trainer.gradient_clip_val=1
   python -m byop_lightning resume=RUN_DIR
 
 values:
@@ -38,7 +39,10 @@ groups:
 
 class _Parser(argparse.ArgumentParser):
     def convert_arg_line_to_args(self, arg_line: str) -> list[str]:
-        return shlex.split(arg_line, comments=True)
+        words = shlex.shlex(arg_line.removeprefix("\ufeff"), posix=True)
+        words.whitespace_split = True
+        words.escape = ""  # A backslash is part of a path on Windows.
+        return list(words)
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
@@ -46,7 +50,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         prog="python -m byop_lightning",
         description="Discover novel classes in long-tailed images.",
         epilog=_EXAMPLES
-        + "\n".join(f"  {group:<11}{' '.join(options(group))}" for group in GROUPS),
+        + "\n".join(f"  {group:<11}{' '.join(options(group))}" for group in ALL_GROUPS),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         fromfile_prefix_chars="@",
     )

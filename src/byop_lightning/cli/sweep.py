@@ -11,6 +11,8 @@ from byop_lightning.config.checks import check
 from byop_lightning.config.composing import compose_all
 from byop_lightning.config.effects import effective_settings, ignored_keys
 from byop_lightning.config.overrides import expand, is_for_hydra, jobs, key_of
+from byop_lightning.config.settings import trains_nothing
+from byop_lightning.runner.environment import has_other_training_code
 from byop_lightning.runner.finished import collapse_of, export_run
 from byop_lightning.runner.folders import folder_for
 from byop_lightning.runner.job import Job
@@ -42,6 +44,8 @@ def sweep(overrides: Sequence[str], parent: Path | None, config_dir: Path | None
             due.append(each)
             continue
         log.info("%s has finished already.", each.heading)
+        if has_other_training_code(folder) and not trains_nothing(config):
+            log.warning("Other code of byop_lightning trained it. overwrite=true runs it again.")
         if config["export"] and not config["dry_run"] and not (folder.path / EXPORT).exists():
             export_run(folder, config["export"], each.job.trusted_packages)
     if first.config["dry_run"]:

@@ -59,6 +59,9 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(["augment.flip", "augment.reflect", "model.crop"], _one_of(True, False)),
     **dict.fromkeys(["model.name", "data.profile", "data.encoding"], _NAME),
     "ir": _number(1),
+    "data.num_base": _optional(_whole(1)),
+    "labeler.marginal": _one_of("floored", "exact"),
+    "logit_adjustment": _one_of("fitted", "exact"),
     "granularity": (lambda value: _number(0)[0](value) and value > 0, "a number above 0"),
     "batch_size": _whole(2),
     "num_novel": (

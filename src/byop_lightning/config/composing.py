@@ -3,18 +3,34 @@
 import difflib
 import functools
 import pickle
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from byop_lightning.config.checks import check_values
 from byop_lightning.config.hydra_state import own_hydra
-from byop_lightning.config.overrides import CONF, GROUPS, TEXT_KEYS, is_verbatim, options, unquoted
-from byop_lightning.config.settings import Config, flatten
+from byop_lightning.config.overrides import (
+    ALL_GROUPS,
+    CONF,
+    GROUPS,
+    TEXT_KEYS,
+    is_for_hydra,
+    is_verbatim,
+    key_of,
+    options,
+    unquoted,
+)
+from byop_lightning.config.settings import HOUSEKEEPING, Config, flatten, without
+from byop_lightning.config.trainer_flags import move_flags_to_keys
+from byop_lightning.config.user_code import hash_user_code
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import absolute
 
 DEFAULT_MODEL = {"name": "facebook/dinov2-small", "side": 224, "crop": False}
+_PLAIN_VALUE = re.compile(r"[\w.]+=[\w.+-]+")
+"""An override that sets one key to a number or a word."""
 
 
 class HydraSettings(NamedTuple):
@@ -40,7 +56,29 @@ def compose(overrides: Sequence[str], config_dir: Path | None = None) -> Config:
 def for_composing(overrides: Sequence[str], config_dir: Path | None = None) -> list[str]:
     """The overrides to give Hydra: all but paths, and where to find the user's options."""
     search = [f"hydra.searchpath=['file://{config_dir}']"] if config_dir else []
-    return [*search, *(each for each in overrides if not is_verbatim(each))]
+    for_hydra = [each for each in overrides if not is_verbatim(each)]
+    return search + [spelled for each in for_hydra for spelled in _spelled_out(each)]
+
+
+def _spelled_out(override: str) -> list[str]:
+    """Write an override that Hydra's users often type in the way that our config needs it."""
+    key, _, value = override.partition("=")
+    if key.startswith(("trainer.", "callbacks.")):
+        return [f"++{override}"]  # The config does not list every flag.
+    if key == "logger" and value.startswith("["):
+        return ["logger=none", *(f"+logger@logger.{name}={name}" for name in _listed(value))]
+    if key in ("+callbacks", "+logger", "+trainer", "+optimizer") and not value.startswith("{"):
+        return _spelled_out(override.removeprefix("+"))
+    return [override]
+
+
+def _listed(value: str) -> list[str]:
+    return [name.strip() for name in value.strip("[]").split(",") if name.strip()]
+
+
+def hash_code_of(config: Config) -> str | None:
+    """Hash the user's own code that decides the results of `config`."""
+    return hash_user_code(without(config, HOUSEKEEPING))
 
 
 def compose_all(overrides: Sequence[str], config_dir: Path | None = None) -> Composed:
@@ -49,9 +87,10 @@ def compose_all(overrides: Sequence[str], config_dir: Path | None = None) -> Com
     from omegaconf.errors import OmegaConfBaseException
 
     for key, _, value in (each.partition("=") for each in overrides):
-        if key in GROUPS and not value.startswith("_"):
+        if key in ALL_GROUPS and not value.startswith("_"):
             known = options(key, config_dir)
-            require(value in known, f"Unknown {key} {value}. Choose from {', '.join(known)}.")
+            for name in _listed(value) if key in ("logger", "callbacks") else [value]:
+                require(name in known, f"Unknown {key} {name}. Choose from {', '.join(known)}.")
     unresolved: Any = {}
     try:
         with own_hydra(CONF):
@@ -60,6 +99,7 @@ def compose_all(overrides: Sequence[str], config_dir: Path | None = None) -> Com
                 tree.choices = {group: tree.hydra.runtime.choices[group] for group in GROUPS}
                 settings = _hydra_settings(tree.hydra)
                 del tree["hydra"]
+                move_flags_to_keys(tree, given=[key_of(each) for each in overrides])
             for key, _, value in (each.partition("=") for each in filter(is_verbatim, overrides)):
                 require(
                     OmegaConf.select(tree, key, default=...) is not ...,
@@ -78,14 +118,31 @@ def compose_all(overrides: Sequence[str], config_dir: Path | None = None) -> Com
         check_values(unresolved)  # A bad value fails in whichever setting is made from it.
         raise InputError(_explain(error, overrides, config_dir)) from error
     del config["tuned"]  # Each value that the run reads now stands where it is used.
+    code = hash_code_of(config)
+    if code:
+        config["code"] = code
     return Composed(config, unresolved, settings)
 
 
 def _tree_of(overrides: tuple[str, ...]) -> Any:
-    """Return Hydra's unresolved config. A command asks for the same one several times."""
-    has_own_files = any("hydra.searchpath" in each for each in overrides)  # Those may change.
-    compose_pickled = _pickled_tree.__wrapped__ if has_own_files else _pickled_tree
-    return pickle.loads(compose_pickled(overrides))
+    """Return Hydra's unresolved config. The files of each choice of options are read only once.
+
+    That takes most of the time, and a sweep has many jobs that differ only in their values.
+    """
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+    from omegaconf import OmegaConf
+
+    if any("hydra.searchpath" in each for each in overrides):  # The user's files may change.
+        return pickle.loads(_pickled_tree.__wrapped__(overrides))
+    choices = tuple(each for each in overrides if each.partition("=")[0] in ALL_GROUPS)
+    values = [each for each in overrides if each not in choices]
+    if all(_PLAIN_VALUE.fullmatch(each) and not is_for_hydra(each) for each in values):
+        tree = pickle.loads(_pickled_tree(choices))
+        with suppress(Exception):  # Hydra itself then says what is wrong.
+            for override in OverridesParser.create().parse_overrides(values):
+                OmegaConf.update(tree, override.key_or_group, override.value())
+            return tree
+    return pickle.loads(_pickled_tree(overrides))
 
 
 @functools.lru_cache(maxsize=512)
@@ -113,7 +170,7 @@ def _explain(error: Exception, overrides: Sequence[str], config_dir: Path | None
     if not reason.startswith("Could not override"):
         return f"Cannot compose the config: {reason}"
     key = reason.split("'")[1]
-    choices = [each for each in overrides if each.partition("=")[0] in GROUPS]
-    close = difflib.get_close_matches(key, [*GROUPS, *flatten(compose(choices, config_dir))], 1)
+    choices = [each for each in overrides if each.partition("=")[0] in ALL_GROUPS]
+    close = difflib.get_close_matches(key, [*ALL_GROUPS, *flatten(compose(choices, config_dir))], 1)
     hint = f"Did you mean {close[0]}?" if close else "--cfg job lists the settings."
     return f"Unknown setting {key}. {hint}"

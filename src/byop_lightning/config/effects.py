@@ -30,6 +30,7 @@ _ALWAYS_READ = (
     "compile",
     "validate_every",
     "previous",
+    "code",
 )
 _INTERPOLATED_KEY = re.compile(r"\$\{(?:oc\.select:)?([\w.]+)[,}]")
 
@@ -63,6 +64,7 @@ def _sections_read(config: Config) -> list[str]:
         sections.append("model")
     if trains_nothing(config):
         return sections
+    sections += ["trainer", "callbacks", "optimizer", "logit_adjustment"]
     sections += [f"stages.{last}", "neighbor_views" if is_frozen(config) else "augment"]
     for stage in [] if config["pretrained"] else earlier:
         is_skipped = config["stages"][stage]["epochs"] == 0

@@ -10,12 +10,15 @@ from byop_lightning.utils.storage import absolute
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 GROUPS = ("experiment", "data", "recipe", "prior", "labeler", "loss", "backbone", "logger")
+"""The groups whose option a config records under `choices`."""
+ALL_GROUPS = (*GROUPS, "optimizer", "trainer", "callbacks")
 # Hydra's grammar rejects many ordinary paths, so these values never pass through it.
 PATH_KEYS = {
     "data.root",
     "data.labeled",
     "data.unlabeled",
     "data.file",
+    "data.folder",
     "data.truth",
     "data.labels",
     "data.images",

@@ -20,6 +20,8 @@ HOUSEKEEPING = (
     "config_version",
 )
 """Keys that change no result."""
+HOW_NOT_WHAT = ("seed", "devices", "accelerator", "precision", "compile")
+"""Keys that change a result only as chance does."""
 
 
 OWN_DATA = {
@@ -59,8 +61,13 @@ def settings_of(config: Config) -> Config:
 
 def config_hash(config: Config) -> str:
     """Hash the settings. A key that a release has added counts only once it is set."""
-    settings = settings_of(config).items()
-    return digest({key: x for key, x in settings if (key, x) not in ADDED_KEYS.items()})[:8]
+    return digest(without_added_keys(settings_of(config)))[:8]
+
+
+def without_added_keys(settings: Config) -> Config:
+    """Leave out the flat `settings` that a release has added, where they are not in use."""
+    unused = flatten(ADDED_KEYS).items()
+    return {key: value for key, value in settings.items() if (key, value) not in unused}
 
 
 def is_frozen(config: Config) -> bool:
@@ -74,7 +81,8 @@ def is_adaptive(config: Config) -> bool:
 
 
 def is_benchmark(config: Config) -> bool:
-    return config["data"]["_target_"] == "byop_lightning.BenchmarkDataModule"
+    """Whether the data is cut to a long tail, and its novel classes are known for the scores."""
+    return "ir" in config["data"]
 
 
 def trains_nothing(config: Config) -> bool:
@@ -85,4 +93,5 @@ def trains_nothing(config: Config) -> bool:
 
 def is_given_features(config: Config) -> bool:
     """Whether the data is embeddings already, so that no model runs."""
-    return config["data"]["_target_"] == "byop_lightning.FeatureDataModule"
+    targets = ("byop_lightning.FeatureDataModule", "byop_lightning.ClassFeaturesDataModule")
+    return config["data"]["_target_"] in targets

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from byop_lightning.utils.blueprints import Rebuildable
 from byop_lightning.utils.errors import InputError
 
 
-class Backbone(nn.Module):
+class Backbone(Rebuildable, nn.Module):
     """Maps images in [0, 1], [N, channels, height, width], or cached features [N, channels], to
     features [N, D]. It standardises its own input, so a checkpoint holds all that it needs.
 

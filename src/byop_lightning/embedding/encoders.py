@@ -2,20 +2,20 @@
 
 import copy
 import math
-import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from joblib import Parallel, delayed
 from torch import Tensor
 
 from byop_lightning.embedding.cache import FeatureCache
+from byop_lightning.embedding.chunks import in_chunks
+from byop_lightning.embedding.passes import Passes
 from byop_lightning.embedding.pretrained import PretrainedBackbone
 from byop_lightning.io.images.decoding import (
     DECODING_VERSION,
@@ -28,7 +28,6 @@ from byop_lightning.io.images.depth import find_deep, measure_ranges
 from byop_lightning.io.images.levels import PixelRanges
 from byop_lightning.utils.blocks import blocks, spilling
 from byop_lightning.utils.hardware import choose_embedding_device, choose_precision, worker_threads
-from byop_lightning.utils.progress import progress_bar
 from byop_lightning.utils.ranks import from_all_ranks, on_each_rank, rank, world_size
 from byop_lightning.utils.storage import cache_root, digest, waiting_for
 
@@ -81,7 +80,7 @@ class PixelEncoder(Encoder):
                     except UnreadableImage as error:
                         failures[row] = str(error)
 
-            _in_chunks("Decoding", fill, range(len(images)), size=64)
+            in_chunks("Decoding", fill, range(len(images)), size=64)
         return Encoded(torch.from_numpy(pixels.transpose(0, 3, 1, 2).copy()), failures)
 
 
@@ -117,10 +116,6 @@ class FeatureEncoder(Encoder):
             share=f"{rank()}-of-{self.ranks}" if self.ranks > 1 else "all",
         )
         self.keys: dict[Path, str] = {}
-        # Every pass has this many rows, so that rounding never depends on an image's company.
-        self.rows_per_pass = 4 if self.device.type == "cpu" else 32
-        # An Apple GPU takes work from one thread at a time.
-        self._one_at_a_time = threading.Lock() if self.device.type == "mps" else nullcontext()
 
     def __call__(self, images: Images) -> Encoded:
         mine = images[rank() % self.ranks :: self.ranks]
@@ -129,8 +124,11 @@ class FeatureEncoder(Encoder):
         together: Any = on_each_rank if self.ranks > 1 else lambda work: work()
         keys = _content_keys(mine, failures)
         # All ranks have read each other's files before any writes to its own.
-        missing = together(lambda: self.cache.fill(self._cache_keys(mine, keys), features))
-        together(lambda: self._add(mine, missing, features, failures))
+        cache_keys = self._cache_keys(mine, keys)
+        missing = together(lambda: self.cache.fill(cache_keys, features))
+        if missing or self.ranks > 1:
+            job = digest(list(cache_keys.values()))
+            together(lambda: self._add(mine, missing, features, failures, job))
         if self.ranks > 1:
             features, keys, failures = self._gathered(len(images), features, keys, failures)
         for row, key in keys.items():
@@ -150,10 +148,11 @@ class FeatureEncoder(Encoder):
         reading = time.perf_counter() - began
         features = np.zeros((len(sample), self.backbone.feature_dim), np.float32)
         missing = list(self.cache.fill(self._cache_keys(sample, keys), features))
-        work = partial(self._embed, self._working_copy(), sample, features, {})
+        passes = self._passes()
+        rows = missing[: passes.rows_per_pass]
         began = time.perf_counter()
-        _in_chunks("Embedding", work, missing[: self.rows_per_pass], size=self.rows_per_pass)
-        each = (time.perf_counter() - began) / self.rows_per_pass
+        passes.run(rows, partial(self._read, sample, {}), store=lambda *_: None)
+        each = (time.perf_counter() - began) / max(1, len(rows))
         threads = worker_threads() if self.device.type == "cpu" else 1
         seconds = (reading + each * len(missing) / threads) * len(images) / len(sample)
         return seconds, 1 - len(missing) / max(1, len(keys))
@@ -167,50 +166,44 @@ class FeatureEncoder(Encoder):
         rows = [row for row in keys if isinstance(images[row], Path) and images[row] in deep]
         return keys | {row: f"{keys[row]}-{ending}" for row in rows}
 
-    def _working_copy(self) -> PretrainedBackbone:
+    def _passes(self) -> Passes:
         model = copy.deepcopy(self.backbone).eval().to(self.device)
         model.model.to(getattr(torch, self.precision))
-        return model
+        return Passes(model, self.device)
 
     def _add(
-        self, images: Images, keys: dict[int, str], features: np.ndarray, failures: dict[int, str]
-    ) -> None:
-        """Embed the rows in `keys`. Each batch is cached at once, so a kill loses no other."""
-        if not keys:
-            return
-        self.cache.file.parent.mkdir(parents=True, exist_ok=True)
-        # Another job with this share waits here, and then finds the work done.
-        with waiting_for(self.cache.file.with_suffix(".lock"), "embedding"):
-            rows = list(self.cache.fill(keys, features, only_own=True))
-            model = self._working_copy()
-
-            def work(batch: Sequence[int]) -> None:
-                done = self._embed(model, images, features, failures, batch)
-                self.cache.add({keys[row]: features[row] for row in done})
-
-            _in_chunks("Embedding", work, rows, size=self.rows_per_pass)
-
-    def _embed(
         self,
-        model: PretrainedBackbone,
         images: Images,
+        keys: dict[int, str],
         features: np.ndarray,
         failures: dict[int, str],
-        rows: Sequence[int],
-    ) -> list[int]:
-        """Fill one batch of `rows` in `features`, and return those that could be read."""
-        batch = np.zeros((self.rows_per_pass, model.side, model.side, 3), np.uint8)
-        done = list[int]()
-        for row in rows:
-            try:
-                batch[len(done)] = decode(images[row], model.framing, ranges=self.ranges)
-                done.append(row)
-            except UnreadableImage as error:
-                failures[row] = str(error)
-        with self._one_at_a_time, torch.inference_mode():
-            inputs = torch.from_numpy(batch).to(self.device).permute(0, 3, 1, 2) / 255
-            features[done] = model(inputs)[: len(done)].float().cpu().numpy()
-        return done
+        job: str,
+    ) -> None:
+        """Embed the rows in `keys`. Each batch is cached at once, so a kill loses no other.
+
+        Args:
+            job: A hash of all the images. Only another job on the same ones waits for this one.
+        """
+        if not keys:
+            return
+
+        def store(rows: list[int], batch: np.ndarray) -> None:
+            features[rows] = batch
+            self.cache.add({keys[row]: features[row] for row in rows})
+
+        lock = self.cache.file.parent / "locks" / f"{digest(self.cache.file.name, job)}.lock"
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        with waiting_for(lock, "embedding"):
+            rows = list(self.cache.fill(keys, features, only_own=True))
+            if rows:
+                self._passes().run(rows, partial(self._read, images, failures), store)
+
+    def _read(self, images: Images, failures: dict[int, str], row: int) -> np.ndarray | None:
+        try:
+            return decode(images[row], self.backbone.framing, ranges=self.ranges)
+        except UnreadableImage as error:
+            failures[row] = str(error)
+            return None
 
     def _gathered(
         self, count: int, mine: np.ndarray, *notes: dict[int, str]
@@ -221,8 +214,8 @@ class FeatureEncoder(Encoder):
         for part in blocks(math.ceil(count / ranks)):
             for first, block in enumerate(from_all_ranks(partial(mine.__getitem__, part))):
                 features[first::ranks][part] = block
-        keys = {}
-        failures = {}
+        keys: dict[int, str] = {}
+        failures: dict[int, str] = {}
         for first, (own_keys, own_failures) in enumerate(from_all_ranks(lambda: notes)):
             keys |= {first + row * ranks: key for row, key in own_keys.items()}
             failures |= {first + row * ranks: reason for row, reason in own_failures.items()}
@@ -244,32 +237,5 @@ def _content_keys(images: Images, failures: dict[int, str]) -> dict[int, str]:
     with suppress(OSError, ValueError):  # Such a file is named below.
         sample = images[:: 1 + len(images) // 20]
         is_small = all(x.stat().st_size < 2**17 for x in sample if isinstance(x, Path))
-    _in_chunks("Reading", read, range(len(images)), size=256, threads=1 if is_small else None)
+    in_chunks("Reading", read, range(len(images)), size=256, threads=1 if is_small else None)
     return dict(sorted(keys.items()))
-
-
-def _in_chunks(
-    description: str,
-    work: Callable[[Sequence[int]], object],
-    rows: Sequence[int],
-    size: int,
-    threads: int | None = None,
-) -> None:
-    """Run `work` on chunks of `rows`. Each core takes whole ones, and so waits for no other."""
-
-    def on_one_core(chunk: Sequence[int]) -> int:
-        torch.set_num_threads(1)
-        work(chunk)
-        return len(chunk)
-
-    threads_before = torch.get_num_threads()
-    pool = Parallel(threads or worker_threads(), backend="threading", return_as="generator")
-    tasks = (
-        delayed(on_one_core)(rows[start : start + size]) for start in range(0, len(rows), size)
-    )
-    try:
-        with progress_bar(description, len(rows), "image") as bar:
-            for count in pool(tasks):
-                bar.update(count)
-    finally:
-        torch.set_num_threads(threads_before)

@@ -20,11 +20,20 @@ _OPEN_CLIP = "open_clip"
 
 def load(name: str) -> tuple[nn.Module, Layout]:
     """Load the model `name`, with its weights."""
+    from huggingface_hub.errors import GatedRepoError
+
     source = name.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("local-dir:")
     source = source if "/" in source or Path(source).is_dir() else f"timm/{source}"
     try:
         with _quietly():
             return _load(source)
+    except GatedRepoError as error:
+        raise InputError(
+            f"The model {name} is gated. Ask for access at https://huggingface.co/{source}, and "
+            "then log in with hf auth login, or set HF_TOKEN."
+        ) from error
+    except ConnectionError as error:
+        raise InputError(f"Cannot load the model {name}: {error}") from error
     except Exception as error:  # The hub, safetensors and each model raise types of their own.
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
@@ -47,7 +56,11 @@ def renamed(model: Any, weights: dict[str, Tensor]) -> dict[str, Tensor]:
     """Give `weights` the names that this version of transformers has for them in `model`."""
     with _quietly():
         loaded, report = type(model).from_pretrained(
-            None, config=model.config, state_dict=weights, output_loading_info=True
+            None,
+            config=model.config,
+            state_dict=weights,
+            output_loading_info=True,
+            use_kernels=False,
         )
     return {k: v for k, v in loaded.state_dict().items() if k not in report["missing_keys"]}
 
@@ -55,32 +68,52 @@ def renamed(model: Any, weights: dict[str, Tensor]) -> dict[str, Tensor]:
 def _load(source: str) -> tuple[nn.Module, Layout]:
     # Left to itself, transformers would ask the hub to convert other weights, in the user's name.
     weights = ("model.safetensors", "model.safetensors.index.json")
-    has_config = _file(source, "config.json")
-    if has_config and any(_file(source, each) for each in weights):
+    files = _Files(source)
+    has_config = files.get("config.json")
+    if has_config and any(map(files.get, weights)):
         return _load_transformers(source)
-    config = _file(source, _OPEN_CLIP_FILES[0])
-    tensors = _file(source, _OPEN_CLIP_FILES[1]) if config else None
+    config = files.get(_OPEN_CLIP_FILES[0])
+    tensors = files.get(_OPEN_CLIP_FILES[1]) if config else None
     if config and tensors:
         return _load_open_clip(config, tensors)
+    if files.hub_failure:
+        raise ConnectionError(
+            f"Its {'weights are' if has_config or config else 'config is'} not in the cache, and "
+            f"the hub cannot be reached ({files.hub_failure}). Check the network, and run this "
+            "again. Or set model.name to a folder that holds the model."
+        )
     if has_config or config:
         raise ValueError(
             "It has no safetensors weights, and .bin files are pickles, which we do not open. If "
             "you trust it, load it yourself and save it with safe_serialization=True."
         )
-    raise ValueError("No config was found there, or the hub cannot be reached.")
+    raise ValueError("No config was found there.")
 
 
-def _file(source: str, name: str) -> Path | None:
-    """Return a file of a folder or of a hub's model, if it has one."""
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
+class _Files:
+    """The files of a folder, or of a hub's model.
 
-    if Path(source).is_dir():
-        path = Path(source, name)
-        return path if path.is_file() else None
-    try:
-        return Path(hf_hub_download(source, name))
-    except EntryNotFoundError:
+    Attributes:
+        hub_failure: Why the hub could not say whether it has a file, if it could not.
+    """
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.hub_failure: str | None = None
+
+    def get(self, name: str) -> Path | None:
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
+        if Path(self.source).is_dir():
+            path = Path(self.source, name)
+            return path if path.is_file() else None
+        try:
+            return Path(hf_hub_download(self.source, name))
+        except LocalEntryNotFoundError as error:
+            self.hub_failure = str(error.__cause__ or error).strip().partition("\n")[0]
+        except EntryNotFoundError:
+            pass
         return None
 
 
@@ -97,6 +130,7 @@ def _load_transformers(source: str) -> tuple[nn.Module, Layout]:
         config=config,
         use_safetensors=True,
         trust_remote_code=False,
+        use_kernels=False,  # On a GPU it would fetch native code from the hub.
         dtype=torch.float32,
         output_loading_info=True,
     )

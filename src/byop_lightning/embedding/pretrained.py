@@ -63,6 +63,11 @@ class PretrainedBackbone(Backbone):
         self.feature_dim = self._try_side(steps.side)
         self.train()
 
+    def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Add the architecture, so that a checkpoint loads with no download."""
+        named = {"lr_scale": self.lr_scale, "architecture": self.architecture, "crop": self.crop}
+        return (self.name, self.side), named
+
     def _try_side(self, own_side: int) -> int:
         """Return the length of a feature."""
         try:

@@ -41,6 +41,18 @@ def classes_by_folder(root: Path, images: Sequence[Path]) -> dict[Path, str]:
     return {path: own[path.parent] for path in images if path.parent in own}
 
 
+def split_folders(root: Path) -> tuple[Path, Path | None]:
+    """Return the folder of training classes in `root`, and any folder of test classes."""
+    folders = {each.name.casefold(): each for each in sorted(root.iterdir()) if each.is_dir()}
+    train = folders.get("train") or folders.get("training")
+    if train is None:
+        return root, None
+    names = ("test", "testing", "val", "valid", "validation")
+    # A competition's test images have no classes.
+    tests = (folders[name] for name in names if name in folders)
+    return train, next((test for test in tests if any(map(Path.is_dir, test.iterdir()))), None)
+
+
 def _exported_names(root: Path, folders: set[str]) -> dict[str, str]:
     """Map the folders that a run has exported for known classes back to the classes' names."""
     prefixed = {each for each in folders if re.match(f"{KNOWN_PREFIX}.", each)}

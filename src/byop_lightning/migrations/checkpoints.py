@@ -1,7 +1,8 @@
 """Bringing the record in an older checkpoint up to date.
 
 Format 1 has no fit of `ClassDiscovery`. Format 2 has one, and on own data also an `inventory` of
-the images, which `migrations.projects` reads. Format 3 leaves that to the project.
+the images, which `migrations.projects` reads. Format 3 leaves that to the project, and says how to
+build its module.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,6 +24,7 @@ def migrate_record(record: Record) -> None:
         findings["num_novel"] = findings["count"]["best"]
     if record["format_version"] < 3:
         record["pixel_ranges"] = None
+        record["has_stopped"] = False
         if "verdict" in findings:
             findings["fit"] = _fit_of(findings.pop("verdict"))
         if "result" in record:
@@ -45,6 +47,23 @@ def _fit_of(verdict: dict[str, Any]) -> dict[str, Any]:
     index["originals"] = fit["originals"]
     index["stand_ins"] = fit["originals"]
     return fit | {"index": index}
+
+
+def module_of_record(record: Record) -> dict[str, Any]:
+    """Say how to build the module of a checkpoint before format 3, which did not say so itself."""
+    config = record.get("config")
+    if not config or record["stage"] != config["schedule"][-1]:
+        return {}
+    stage = config["stages"][record["stage"]]
+    result = record.get("result", {})
+    return {
+        "method": stage["objective"] | {"backbone": config["backbone"]},
+        "facts": record["facts"] | {"architecture": result.get("architecture")},
+        "optimization": stage["optimization"],
+        "open_pool": bool(config["open_pool"] and record["facts"]["num_base"]),
+        "logit_adjustment": "fitted",
+        "numbering": result.get("numbering"),
+    }
 
 
 def lists_no_images(record: Record) -> bool:

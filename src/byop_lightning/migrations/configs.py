@@ -1,5 +1,6 @@
 """Bringing a config that an earlier release stored up to date."""
 
+import copy
 from typing import Any
 
 from byop_lightning.utils.errors import require
@@ -15,6 +16,13 @@ ADDED_KEYS: dict[str, Any] = {
     "data.path_column": None,
     "data.label_column": None,
     "data.encoding": "utf-8",
+    "trainer": {"_target_": "lightning.pytorch.Trainer"},
+    "callbacks": {},
+    "optimizer": {},
+    "logit_adjustment": "fitted",
+    "labeler.marginal": "floored",
+    "method.labeler.marginal": "floored",
+    "stages.discovery.objective.labeler.marginal": "floored",
 }
 """Each key that version 1 lacked, with the value under which a run behaves as it did then."""
 
@@ -27,12 +35,18 @@ def migrated(config: dict[str, Any]) -> dict[str, Any]:
         f"This config has version {version}, and this release reads up to {CONFIG_VERSION}. "
         "Upgrade byop-lightning.",
     )
-    config = _with_exported_names(config) | {"config_version": CONFIG_VERSION}
+    config = _with_exported_names(config) if version == 1 else copy.deepcopy(config)
+    config["config_version"] = CONFIG_VERSION
     for key, value in ADDED_KEYS.items():
-        parent, _, name = key.rpartition(".")
-        node = config[parent] if parent else config
-        if isinstance(node, dict) and "_target_" not in node:  # A class has its own defaults.
-            node.setdefault(name, value)
+        *parents, name = key.split(".")
+        node: Any = config
+        for parent in parents:
+            node = node.get(parent) if isinstance(node, dict) else None
+        # A class has its own default. Naming the marginal lets old and new runs be pooled.
+        owner = node.get("_target_") if isinstance(node, dict) and node else "none"
+        is_sinkhorn = owner == "byop_lightning.SinkhornPseudoLabeler"
+        if is_sinkhorn if name == "marginal" else owner is None:
+            node.setdefault(name, copy.deepcopy(value))
     return config
 
 

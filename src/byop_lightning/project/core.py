@@ -90,7 +90,7 @@ class ProjectCore:
             if contents.settings.is_benchmark:
                 from byop_lightning.runner.trained import benchmark_pixels
 
-                contents.read_pixels = lambda: benchmark_pixels(folder, contents.catalog)
+                contents.read_pixels = lambda: benchmark_pixels(folder, contents.catalog, trust)
         else:
             from byop_lightning.migrations.projects import project_of_run
 

@@ -17,7 +17,7 @@ from byop_lightning.utils.ownership import (
     REVIEW,
     holds_run,
 )
-from byop_lightning.utils.storage import RUN_MARKER, remove_drafts, write_text
+from byop_lightning.utils.storage import RUN_LOCK, RUN_MARKER, remove_drafts, write_text
 
 
 class RunFolder:
@@ -81,12 +81,15 @@ class RunFolder:
         """
         was_ours = self.is_ours
         created = [each for each in (self.path, *self.path.parents) if not each.exists()]
-        lock = FileLock(self.path / RUN_MARKER, timeout=seconds)
+        lock = FileLock(self.path / RUN_LOCK, timeout=seconds)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except Timeout as error:
-            raise InputError(f"Another process is running in {self.path}. Wait for it.") from error
+            raise InputError(
+                f"Another process is running in {self.path}. Wait for it or, if it was killed on "
+                f"another machine, delete {RUN_LOCK} there."
+            ) from error
         except OSError as error:
             raise InputError(
                 f"Cannot write to {self.path}: {error.strerror}. Choose another hydra.run.dir, "
@@ -94,6 +97,7 @@ class RunFolder:
             ) from error
         is_abandoned = False
         try:
+            (self.path / RUN_MARKER).touch()
             remove_drafts(self.path)
             remove_drafts(self.checkpoint.parent)
             yield
@@ -104,6 +108,8 @@ class RunFolder:
                 self.config_file.unlink(missing_ok=True)
             raise
         finally:
+            with contextlib.suppress(OSError):  # Windows deletes it only once it is released.
+                (self.path / RUN_LOCK).unlink()
             # Windows and NFS cannot remove a folder while a file in it is open.
             lock.release()
             with contextlib.suppress(OSError):
@@ -111,5 +117,3 @@ class RunFolder:
                     (self.path / RUN_MARKER).unlink(missing_ok=True)
                     for folder in created:
                         folder.rmdir()
-                else:
-                    (self.path / RUN_MARKER).touch()  # Some systems delete a lock's file.

@@ -29,6 +29,6 @@ def settings_in(record: dict[str, Any]) -> Settings:
         has_backbone=config["choices"]["backbone"] != "features",
         has_heads=not (fit and fit["is_final"] and fit["index"]),
         marks_doubts=fit is not None,
-        is_benchmark=config["data"]["_target_"] == "byop_lightning.BenchmarkDataModule",
+        is_benchmark="ir" in config["data"],
         pixel_ranges=record["pixel_ranges"],
     )

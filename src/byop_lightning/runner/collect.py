@@ -8,20 +8,21 @@ from typing import Any, NamedTuple
 
 from byop_lightning.config.composing import compose
 from byop_lightning.config.overrides import options
-from byop_lightning.config.settings import Config, settings_of
+from byop_lightning.config.settings import HOW_NOT_WHAT, Config, settings_of
 from byop_lightning.project.folder import RunFolder
+from byop_lightning.runner.finished import collapse_of
 from byop_lightning.runner.summary import Group, distinguishing_keys, paper_scores
 from byop_lightning.utils.errors import InputError, require
 
 log = logging.getLogger(__name__)
 _NAMING_KEYS = ("choices.data", "choices.recipe", "choices.experiment")
-HOW_NOT_WHAT = ("seed", "devices", "accelerator", "precision", "compile")
 
 
 class Run(NamedTuple):
     config: Config
     scores: dict[str, float]
     path: Path
+    has_collapsed: bool = False
 
 
 def find_runs(parent: Path) -> list[Run]:
@@ -29,7 +30,13 @@ def find_runs(parent: Path) -> list[Run]:
     runs = []
     for folder in (RunFolder(file.parent) for file in sorted(parent.rglob("config.yaml"))):
         if folder.is_finished:
-            runs.append(Run(folder.read_config(), _read_scores(folder.path), folder.path))
+            run = Run(
+                config=folder.read_config(),
+                scores=_read_scores(folder.path),
+                path=folder.path,
+                has_collapsed=collapse_of(folder) is not None,
+            )
+            runs.append(run)
         elif folder.is_ours:
             log.warning("Left out %s, which has not finished.", folder.path)
     require(runs, f"There is no finished run in {parent}.")
@@ -65,13 +72,18 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
     keys = distinguishing_keys(settings, named)
     groups = []
     for each, members in zip(settings, alike.values(), strict=True):
-        scores: dict[int, dict[str, float]] = {}
+        by_seed: dict[int, Run] = {}
         for run in members:
-            if run.config["seed"] in scores:
+            if by_seed.setdefault(run.config["seed"], run) is not run:
                 log.warning("Left out %s, which repeats a seed.", run.path)
-            scores.setdefault(run.config["seed"], run.scores)
-        label = {key.removeprefix("choices."): each.get(key) for key in keys}
-        groups.append(Group(label, scores, paper_figures(members[0].config)))
+        group = Group(
+            label={key.removeprefix("choices."): each.get(key) for key in keys},
+            scores={seed: run.scores for seed, run in by_seed.items()},
+            paper=paper_figures(members[0].config),
+            folders={seed: run.path for seed, run in by_seed.items()},
+            collapsed=sorted(seed for seed, run in by_seed.items() if run.has_collapsed),
+        )
+        groups.append(group)
     return sorted(groups, key=lambda group: [_sortable(value) for value in group.label.values()])
 
 

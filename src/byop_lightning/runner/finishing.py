@@ -2,12 +2,10 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from byop_lightning.config.build import build
 from byop_lightning.config.settings import Config, is_given_features, trains_nothing
 from byop_lightning.project.core import ProjectCore
 from byop_lightning.project.outputs import summaries
@@ -15,8 +13,8 @@ from byop_lightning.project.outputs.export import check_links_work, export_clust
 from byop_lightning.project.outputs.results import Results, write_again
 from byop_lightning.runner.environment import write_environment
 from byop_lightning.runner.folders import check_spares_images, clear_run
-from byop_lightning.runner.history import HistoryFile, RunLog
 from byop_lightning.runner.job import Job
+from byop_lightning.runner.logs import RunLogs, open_logs
 from byop_lightning.utils.history import Row, numbered
 from byop_lightning.utils.ownership import Ledger
 from byop_lightning.utils.storage import write_json
@@ -42,21 +40,8 @@ def begin_folder(job: Job, hardware: str, precision: str) -> None:
         log.warning("%s has no effect on this run.", key)
 
 
-@contextmanager
-def open_logs(job: Job) -> Iterator[list[RunLog]]:
-    """Open history.csv, and the logger that the config names."""
-    logs: list[RunLog] = [HistoryFile()]
-    chosen = build(job.config["logger"])
-    if chosen:
-        logs.append(chosen)
-    with ExitStack() as stack:
-        for run_log in logs:
-            stack.enter_context(run_log.open(job.config, job.folder.path, job.group))
-        yield logs
-
-
 def finish_folder(
-    job: Job, project: ProjectCore, results: Results, rows: list[Row], logs: Sequence[RunLog]
+    job: Job, project: ProjectCore, results: Results, rows: list[Row], logs: RunLogs
 ) -> None:
     """Write the files that show a new project, and at last metrics.json, which ends the run."""
     folder = job.folder.path
@@ -70,8 +55,7 @@ def finish_folder(
             results.labels, project.files, folder, links=job.config["export"] == "links"
         )
     rows[-1] |= results.scores
-    for run_log in logs:
-        run_log.conclude(rows, results.scores)
+    logs.conclude(rows, results.scores)
     write_json(folder / "metrics.json", results.scores)
     if job.config["previous"]:  # They show a review already, so none is kept as before it.
         Ledger(folder).add(*writers, "metrics.json")
@@ -92,9 +76,8 @@ def finish_untrained(
     row = {"step": 0, "stage": "discovery", "epoch": 0}
     row |= numbered("prior/true", results.true_shares)
     row |= numbered("prior/estimated", results.shares.values())
-    with open_logs(job) as logs:
-        for run_log in logs:
-            run_log.log([row | results.scores])
+    with open_logs(job.config, job.folder.path, job.group) as logs:
+        logs.log_row(row)
         finish_folder(job, project, results, [row], logs)
 
 
@@ -140,7 +123,7 @@ def main_settings(config: Config, hardware: str, precision: str) -> dict[str, An
     settings = {group: choices[group] for group in groups if group != "logger" and choices[group]}
     if choices["backbone"] in ("features", "pretrained") and not is_given_features(config):
         settings["model"] = config["model"]["name"]
-    for key in ("ir", "labeled", "unlabeled", "file", "labels"):
+    for key in ("ir", "labeled", "unlabeled", "folder", "file", "labels"):
         if config["data"].get(key):
             settings[key] = config["data"][key]
     if not trains_nothing(config):

@@ -36,7 +36,7 @@ def check_spares_files_of_user(folder: RunFolder, config: Config) -> None:
         return
     for path in (folder.path / name for name in RUN_NAMES):
         require(not os.path.lexists(path), f"{path} is in the way, and no run made it. {remedy}")
-    for key in ("labeled", "unlabeled"):
+    for key in ("labeled", "unlabeled", "folder"):
         images = config["data"].get(key)
         if images and folder.path.is_dir() and _lies_in(folder.path, Path(images)):
             from byop_lightning.io.walking import find_images  # It imports NumPy and Pillow.
@@ -111,7 +111,7 @@ def folder_for(config: Config, overrides: Sequence[str], parent: Path) -> RunFol
         return RunFolder(existing[0])
     choices = config["choices"]
     words = [choices["experiment"], choices["data"].strip("_"), choices["recipe"]]
-    if "ir" in config["data"]:
+    if config["data"].get("ir"):
         words.append(f"ir{config['ir']:g}")
     words.append(f"mu{config['mu']:g}")
     named = {"experiment", "data", "recipe", "ir", "mu", "seed", *HOUSEKEEPING, *PATH_KEYS}

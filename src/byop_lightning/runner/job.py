@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from byop_lightning.config.build import packages_in
 from byop_lightning.config.checks import check
 from byop_lightning.config.composing import compose_all
 from byop_lightning.config.effects import ignored_keys
+from byop_lightning.config.instantiating import packages_in
 from byop_lightning.config.overrides import expand, is_for_hydra, key_of
 from byop_lightning.config.settings import Config
 from byop_lightning.project.folder import RunFolder

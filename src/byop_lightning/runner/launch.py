@@ -4,15 +4,22 @@ import contextlib
 from collections.abc import Iterator
 from functools import partial
 
+from byop_lightning.config.composing import hash_code_of
 from byop_lightning.config.settings import trains_nothing
 from byop_lightning.runner.folders import check_spares_files_of_user, check_spares_other_run
 from byop_lightning.runner.job import Job
+from byop_lightning.utils.errors import require
 from byop_lightning.utils.interrupts import Interrupted
 from byop_lightning.utils.ranks import is_torchrun
 
 
 def launch(job: Job) -> None:
     # torch takes seconds to import, and a kill in them must find the config. Hence late imports.
+    require(
+        job.config.get("code") in (None, hash_code_of(job.config)),
+        "Your own code has changed since this run was set up, so its results would be those of "
+        "neither. Restore the code, or give the first command again for a new run.",
+    )
     if job.config["dry_run"]:
         from byop_lightning.runner.preview import preview
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from byop_lightning.config.build import build, construct
+from byop_lightning.config.instantiating import construct
 from byop_lightning.config.settings import OWN_DATA, Config
 from byop_lightning.io import readers
 from byop_lightning.io.images.levels import PixelRanges
@@ -19,6 +19,7 @@ from byop_lightning.runner.input_checks import (
     require_alike,
 )
 from byop_lightning.runner.job import Job
+from byop_lightning.runner.logs import make_loggers
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.processor import processor_name
 from byop_lightning.utils.ranks import from_first_rank, on_each_rank
@@ -70,7 +71,7 @@ def list_data(job: Job) -> Listing:
     if config["export"]:
         pool = listing.take((~listing.is_labeled).nonzero()[0])
         check_images_exist(pool.ids, pool.images)
-    build(config["logger"])
+    make_loggers(config, job.folder.path)
     return listing
 
 

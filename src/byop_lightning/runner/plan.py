@@ -10,21 +10,23 @@ from lightning.pytorch import Callback
 from torch import Tensor
 
 from byop_lightning.clustering.fit_result import FitResult
-from byop_lightning.config.build import build, construct
+from byop_lightning.config.instantiating import construct, instantiate
 from byop_lightning.config.settings import Config, is_frozen
 from byop_lightning.embedding.backbone import Backbone
-from byop_lightning.training.data.batches import Batching
+from byop_lightning.training.data.batches import Batching, TrainBatches
 from byop_lightning.training.data.module import DiscoveryDataModule
 from byop_lightning.training.data.views import ImageViews, NeighborViews
 from byop_lightning.training.methods.base import Objective
-from byop_lightning.training.module import DiscoveryModule, PretrainingModule
+from byop_lightning.training.module import DiscoveryModule
 from byop_lightning.training.optimization import Optimization
+from byop_lightning.training.pretraining import PretrainingModule
 from byop_lightning.training.runtime import derive_seed
+from byop_lightning.utils.errors import require
 
 
 def build_objective(config: Config, stage: str, facts: dict[str, Any]) -> Objective:
-    backbone = build(config["backbone"], **facts)
-    return build(config["stages"][stage]["objective"], backbone=backbone, **facts)
+    backbone = instantiate(config["backbone"], **facts)
+    return instantiate(config["stages"][stage]["objective"], backbone=backbone, **facts)
 
 
 @dataclass
@@ -32,7 +34,7 @@ class Plan:
     """A run's config and data, from which each stage is built.
 
     Attributes:
-        facts: What the data determines about the networks. See `build`.
+        facts: What the data determines about the networks. See `instantiate`.
         record: That of the checkpoint, if the run is resumed.
         weights: What the first stage starts from, if the user gave it.
         identity: A hash of the data, once that is embedded.
@@ -77,15 +79,24 @@ class Plan:
         config = self.config
         torch.manual_seed(self.seed(stage, "weights"))
         objective: Any = build_objective(config, stage, self.facts)
-        optimization = construct(Optimization, **config["stages"][stage]["optimization"])
+        settings = config["stages"][stage]["optimization"] | config["optimizer"]
+        optimization = construct(Optimization, **settings)
         if stage == self.last_stage:
-            return DiscoveryModule(objective, optimization, self.open_pool, config["compile"])
-        return PretrainingModule(objective, optimization, config["compile"])
+            return DiscoveryModule(
+                objective,
+                optimization,
+                open_pool=self.open_pool,
+                compile=config["compile"],
+                logit_adjustment=config["logit_adjustment"],
+            )
+        module = PretrainingModule(objective, optimization, compile=config["compile"])
+        module.stage = stage
+        return module
 
     def backbone(self, weights: dict[str, Tensor] | None = None) -> Backbone:
         """The backbone as discovery starts with it, from the `weights` of the stage before."""
         torch.manual_seed(self.seed(self.last_stage, "weights"))
-        objective = Objective(build(self.config["backbone"], **self.facts))
+        objective = Objective(instantiate(self.config["backbone"], **self.facts))
         objective.inherit({k: v for k, v in (weights or {}).items() if k.startswith("backbone.")})
         return objective.backbone
 
@@ -127,4 +138,16 @@ class Plan:
         return construct(Batching, views, seed=self.seed(stage, "batches"), **settings)
 
     def prior(self) -> Callback | None:
-        return build(self.config["prior"], seed=self.seed(self.last_stage, "prior"))
+        seed = self.seed(self.last_stage, "prior")
+        prior = instantiate(self.config["prior"], seed=seed, **self.facts)
+        require(
+            prior is None or isinstance(prior, Callback),
+            "prior._target_ must be a Callback, such as a byop_lightning.PriorEstimator.",
+        )
+        return prior
+
+    def num_batches(self, stage: str) -> int:
+        """Count the batches in an epoch of `stage`."""
+        return len(
+            TrainBatches(self.data.inputs, self.data.labels, self.batching(stage), lambda: 0)
+        )

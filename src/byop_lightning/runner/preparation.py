@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from lightning.pytorch.callbacks import LearningRateMonitor
 from torch import Tensor
 
-from byop_lightning.config.build import build, construct
+from byop_lightning.config.instantiating import construct, instantiate, locate
 from byop_lightning.config.settings import (
     Config,
     is_frozen,
-    is_given_features,
 )
 from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.embedding.pretrained import PretrainedBackbone
@@ -23,14 +23,22 @@ from byop_lightning.runner.input_checks import (
     outline_of,
     require_alike,
 )
+from byop_lightning.runner.logs import make_loggers
 from byop_lightning.runner.plan import Plan
+from byop_lightning.runner.trainers import make_trainer
+from byop_lightning.training.data.long_tail import LongTailDataModule
 from byop_lightning.training.data.module import DiscoveryDataModule
 from byop_lightning.training.feature_priors import KMeansPriorCallback
 from byop_lightning.training.methods.base import Objective
 from byop_lightning.training.methods.labelers import PartitionLabeler
 from byop_lightning.training.priors import OraclePriorCallback, find_labeler
 from byop_lightning.utils.errors import require
-from byop_lightning.utils.hardware import choose_device, choose_embedding_device, choose_precision
+from byop_lightning.utils.hardware import (
+    choose_device,
+    choose_embedding_device,
+    choose_precision,
+    hiding_gpus,
+)
 from byop_lightning.utils.ranks import from_first_rank, on_each_rank, world_size
 from byop_lightning.utils.storage import cache_root, check_writable
 
@@ -109,18 +117,23 @@ def _list_data(
     record: dict[str, Any] | None,
 ) -> DiscoveryDataModule:
     """List the images, and load the frozen model if there is one."""
-    require(
-        is_frozen(config) or not is_given_features(config),
-        "data=features has no pixels to train a backbone on. Use recipe=frozen.",
-    )
     require(not config["previous"], "previous= is for your own images, not for benchmarks.")
-    data = build(config["data"], cache_dir=config["cache_dir"], **images)
+    data = make_data(config, **images)
+    require(
+        isinstance(data, DiscoveryDataModule),
+        "data._target_ must be one of our data modules, or a subclass of "
+        "byop_lightning.LongTailDataModule.",
+    )
+    require(
+        is_frozen(config) or not data.has_features,
+        "Features have no pixels to train a backbone on. Use recipe=frozen.",
+    )
     if record and record["pixel_ranges"] is None:
         data.shares_pixel_range = False
     check_num_novel(_wanted_count(config, data), len(data.listing.unlabeled.ids))
     if config["export"]:
         check_images_exist(data.listing.unlabeled.ids, data.listing.unlabeled.images)
-    if is_frozen(config) and not is_given_features(config):
+    if is_frozen(config) and not data.has_features:
         check_writable(cache_root(config["cache_dir"]), "cache_dir")
         if choose_embedding_device(config["accelerator"]) != device:
             precision = config["precision"]  # An Apple GPU embeds, and resolves `auto` for itself.
@@ -131,6 +144,14 @@ def _list_data(
             model, config["cache_dir"], config["accelerator"], precision, is_shared=True
         )
     return data
+
+
+def make_data(config: Config, **images: Any) -> Any:
+    node = config["data"]
+    kind = locate(node["_target_"])
+    if isinstance(kind, type) and issubclass(kind, LongTailDataModule) and config["cache_dir"]:
+        node = {"cache_dir": config["cache_dir"]} | node  # A subclass may take it among **kwargs.
+    return instantiate(node, cache_dir=config["cache_dir"], **images)
 
 
 def _wanted_count(config: Config, data: DiscoveryDataModule) -> int | None:
@@ -145,6 +166,7 @@ def _try_stages(plan: Plan) -> None:
     for stage in plan.schedule:
         plan.batching(stage)
         module = plan.module(stage)
+        _try_trainer(plan, stage)
     if plan.weights:
         module.objective.inherit(plan.weights)
     prior = plan.prior()
@@ -155,7 +177,17 @@ def _try_stages(plan: Plan) -> None:
         or not any(isinstance(each, PartitionLabeler) for each in module.modules()),
         "labeler=partition needs prior=graph or prior=kmeans, which find its clusters.",
     )
-    build(plan.config["logger"])
+    make_loggers(plan.config, Path())
+
+
+def _try_trainer(plan: Plan, stage: str) -> None:
+    with hiding_gpus(plan.device):
+        trainer = make_trainer(plan, stage, [])
+    needs_logger = any(isinstance(each, LearningRateMonitor) for each in trainer.callbacks)  # type: ignore[attr-defined]
+    require(
+        plan.config["logger"] or not needs_logger,
+        "LearningRateMonitor needs a logger. Add logger=csv.",
+    )
 
 
 def _given_weights(config: Config) -> dict[str, Tensor] | None:

@@ -14,7 +14,7 @@ from byop_lightning.io.listing import Listing
 from byop_lightning.runner.job import Job
 from byop_lightning.runner.own_data import list_data, load_encoder
 from byop_lightning.runner.previous import open_previous
-from byop_lightning.utils.logs import quiet_lightning
+from byop_lightning.utils.logs import hush_lightning
 
 if TYPE_CHECKING:
     from byop_lightning.embedding.encoders import FeatureEncoder
@@ -54,7 +54,7 @@ def _preview_training(job: Job) -> dict[str, float]:
     from byop_lightning.embedding.encoders import FeatureEncoder
     from byop_lightning.runner.preparation import plan_run
 
-    quiet_lightning()
+    hush_lightning()
     plan = plan_run(job.config, job.images)
     catalog = plan.data.listing
     listing = catalog.as_listing()

@@ -22,13 +22,17 @@ def left_as_found(trains: bool) -> Iterator[None]:
         import lightning  # noqa: F401  Its import sets the log levels that are to be kept.
 
     with ExitStack() as stack:
-        stack.enter_context(torch.random.fork_rng(range(torch.cuda.device_count())))
+        # Saving a GPU's random state would start CUDA, which a run on the CPU must not need.
+        num_gpus = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
+        stack.enter_context(torch.random.fork_rng(range(num_gpus)))
         stack.enter_context(warnings.catch_warnings())
         stack.enter_context(handlers_restored())
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
         stack.callback(_set_environment, dict(os.environ))
         stack.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
+        is_deterministic = torch.are_deterministic_algorithms_enabled()
+        stack.callback(torch.use_deterministic_algorithms, is_deterministic)
         for logger in map(logging.getLogger, LIGHTNING_LOGGERS):
             stack.callback(logger.setLevel, logger.level)
         try:

@@ -3,7 +3,6 @@
 Axes: N images, the labelled ones first, D features.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,8 +21,8 @@ from byop_lightning.project.outputs.tables import cluster_anchors
 from byop_lightning.project.records import settings_in
 from byop_lightning.runner.collapse import collapse_warning
 from byop_lightning.runner.finishing import finish_folder, finish_reviewed, main_settings
-from byop_lightning.runner.history import RunLog
 from byop_lightning.runner.job import Job
+from byop_lightning.runner.logs import RunLogs
 from byop_lightning.runner.plan import Plan
 from byop_lightning.training.clustering import features_of
 from byop_lightning.training.evaluation import Outcome
@@ -33,7 +32,7 @@ from byop_lightning.utils.history import Row
 
 
 def write_results(
-    job: Job, plan: Plan, module: DiscoveryModule, rows: list[Row], logs: Sequence[RunLog]
+    job: Job, plan: Plan, module: DiscoveryModule, rows: list[Row], logs: RunLogs
 ) -> None:
     """Complete the checkpoint, and write the project and the run's files."""
     outcome = module.outcome
@@ -44,6 +43,7 @@ def write_results(
     checkpoint = read_checkpoint(job.folder.checkpoint)
     record = checkpoint[RECORD]
     record["result"] = _result_record(plan, module, outcome)
+    module.on_save_checkpoint(checkpoint)  # The last evaluation has numbered the clusters.
     found = _found_images(plan, module, outcome)
     project = _project_of(job, plan, found, record)
     results = _results_of(plan, project, outcome, rows)

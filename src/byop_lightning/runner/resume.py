@@ -6,8 +6,8 @@ from pathlib import Path
 
 import yaml
 
-from byop_lightning.config.build import require_trusted
 from byop_lightning.config.checks import check
+from byop_lightning.config.instantiating import require_trusted
 from byop_lightning.config.overrides import unquoted
 from byop_lightning.config.settings import Config
 from byop_lightning.project.folder import RunFolder

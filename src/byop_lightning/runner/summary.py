@@ -5,8 +5,9 @@ import json
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 Settings = dict[str, Any]
@@ -20,11 +21,15 @@ class Group:
         label: The settings that name this group and tell it from the others.
         scores: Those of each seed.
         paper: The paper's figures, if these are the paper's settings.
+        folders: The run of each seed.
+        collapsed: The seeds whose clusters have collapsed. Their scores count like any others.
     """
 
     label: Settings
     scores: dict[int, dict[str, float]]
     paper: dict[str, float]
+    folders: dict[int, Path] = field(default_factory=dict)
+    collapsed: list[int] = field(default_factory=list)
 
     def mean(self, key: str) -> float | None:
         values = self._values(key)

@@ -5,12 +5,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 from tabulate import tabulate
 
 from byop_lightning.io.tables.writing import write_csv
-from byop_lightning.project.outputs import figures
-from byop_lightning.runner.summary import Group, split_by
+from byop_lightning.runner.summary import Group
+from byop_lightning.runner.summary_plots import draw_all
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.ownership import Ledger
 from byop_lightning.utils.storage import replacing, write_text
@@ -25,11 +24,7 @@ MAIN_SCORES = (
     "agnostic/novel",
     "prior/tv",
 )
-_PLOTTED = {
-    "traditional/novel": "Accuracy (%)",
-    "traditional/novel_macro": "Class-averaged accuracy (%)",
-    "prior/tv": "Prior error (total variation, %)",
-}
+_PLOTS = ("ir", "mu", "prior", "error")
 
 
 def table(groups: Sequence[Group], keys: Sequence[str]) -> list[list[str]]:
@@ -40,15 +35,14 @@ def table(groups: Sequence[Group], keys: Sequence[str]) -> list[list[str]]:
         paper = f" (paper {100 * group.paper[key]:.1f})" if key in group.paper else ""
         return group.text(key) + paper
 
-    rows = [
-        [
-            *map(_plain, group.label.values()),
-            str(len(group.scores)),
-            *(cell(group, k) for k in keys),
-        ]
-        for group in groups
-    ]
-    return [[*groups[0].label, "runs", *keys], *rows]
+    any_collapsed = any(group.collapsed for group in groups)
+    rows = [[*groups[0].label, "runs", *(["collapsed"] if any_collapsed else []), *keys]]
+    for group in groups:
+        row = [*map(_plain, group.label.values()), str(len(group.scores))]
+        if any_collapsed:
+            row.append(f"{len(group.collapsed)} of {len(group.scores)}" if group.collapsed else "")
+        rows.append(row + [cell(group, key) for key in keys])
+    return rows
 
 
 def _plain(value: object) -> str:
@@ -65,9 +59,9 @@ def render(rows: list[list[str]], style: str) -> str:
 def write_summary(groups: Sequence[Group], keys: Sequence[str], folder: Path) -> list[Path]:
     """Write the tables and plots. Refuses to replace a file that is not an earlier summary's."""
     tables = [folder / f"summary.{suffix}" for suffix in ("csv", "md", "tex")]
-    plots = {axis: folder / f"summary_{axis}.png" for axis in ("ir", "mu")}
-    varied = [axis for axis in plots if len({g.label.get(axis) for g in groups} - {None}) > 1]
-    written = [*tables, *(plots[axis] for axis in varied)]
+    plots = {name: folder / f"summary_{name}.png" for name in _PLOTS}
+    drawn = draw_all(groups)
+    written = [*tables, *(plots[name] for name in drawn)]
     ours = [path for path in (*tables, *plots.values()) if path.is_file() and _is_ours(path)]
     for path in written:
         require(
@@ -80,10 +74,10 @@ def write_summary(groups: Sequence[Group], keys: Sequence[str], folder: Path) ->
     write_text(tables[1], render(rows, "github") + "\n")
     write_text(tables[2], render(rows, "latex_booktabs").replace("±", r"$\pm$") + "\n")
     Ledger(folder).add(*(path.name for path in tables))
-    for axis, path in plots.items():
-        if axis in varied:
+    for name, path in plots.items():
+        if name in drawn:
             with replacing(path) as draft:
-                plot_against(axis, groups).savefig(draft)
+                drawn[name].savefig(draft)
             Ledger(folder).add(path.name)
         elif path in ours:
             path.unlink()
@@ -102,48 +96,17 @@ def _is_ours(path: Path) -> bool:
 def _write_all_scores(groups: Sequence[Group], path: Path) -> None:
     keys = sorted({key for group in groups for scores in group.scores.values() for key in scores})
     papers = sorted({key for group in groups for key in group.paper})
-    header = [*groups[0].label, "runs", "seeds"]
+    header = [*groups[0].label, "runs", "seeds", "collapsed"]
     header += [f"{key} {part}" for key in keys for part in ("mean", "std")]
     rows = (
         [
             *group.label.values(),
             len(group.scores),
             " ".join(map(str, sorted(group.scores))),
+            len(group.collapsed),
             *(value for key in keys for value in (group.mean(key), group.deviation(key))),
             *map(group.paper.get, papers),
         ]
         for group in groups
     )
     write_csv(path, [*header, *(f"{key} paper" for key in papers)], rows)
-
-
-def plot_against(axis: str, groups: Sequence[Group]) -> figures.Figure:
-    """A line for each setting of the other keys, with one deviation as its error bar."""
-    lines = split_by([group for group in groups if group.label.get(axis) is not None], [axis])
-    first = lines[0][0].label
-    named = [k for k in first if k != axis and any(ln[0].label[k] != first[k] for ln in lines)]
-    values = sorted({group.label[axis] for line in lines for group in line})
-    figure = figures.new_figure(11, 3.6 + 0.2 * (len(lines) // 3))
-    for place, (key, title) in enumerate(_PLOTTED.items(), start=1):
-        axes = figures.add_axes(figure, 1, 3, place, xlabel=axis, ylabel=title)
-        for number, line in enumerate(lines):
-            means = [group.mean(key) for group in line]
-            points = sorted(
-                (values.index(group.label[axis]), 100 * mean, 100 * (group.deviation(key) or 0))
-                for group, mean in zip(line, means, strict=True)
-                if mean is not None
-            )
-            name = ", ".join(
-                f"{k}={line[0].label[k]}" for k in named if line[0].label[k] is not None
-            )
-            axes.errorbar(
-                *np.reshape(points, (-1, 3)).T,
-                color=figures.color_of(number),
-                marker="o",
-                capsize=3,
-                label=name.replace("$", r"\$") if place == 1 else None,
-            )
-        axes.set_xticks(range(len(values)), map(str, values))
-    if named:
-        figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
-    return figure

@@ -18,7 +18,7 @@ import torch
 from byop_lightning.clustering.fit_result import FitResult
 from byop_lightning.clustering.inputs import unit_rows
 from byop_lightning.clustering.voting import LabeledRows
-from byop_lightning.config.build import build, require_trusted
+from byop_lightning.config.instantiating import require_trusted
 from byop_lightning.config.settings import is_benchmark
 from byop_lightning.embedding.backbone import check_fit
 from byop_lightning.io.checkpoints import RECORD, objective_weights, read_checkpoint
@@ -32,7 +32,7 @@ from byop_lightning.project.predicting import Predictor
 from byop_lightning.project.records import settings_in
 from byop_lightning.project.state import State
 from byop_lightning.runner.plan import build_objective
-from byop_lightning.runner.preparation import embed_data, plan_run
+from byop_lightning.runner.preparation import embed_data, make_data, plan_run
 from byop_lightning.training.clustering import features_of, with_direction
 from byop_lightning.training.data.batches import EvalBatches
 from byop_lightning.training.data.module import DiscoveryDataModule
@@ -63,7 +63,8 @@ class TrainedRun:
         checkpoint = read_checkpoint(folder.checkpoint)
         record = checkpoint[RECORD]
         require("result" in record, f"This run has not finished. To go on: {folder.resume_command}")
-        require_trusted(record["config"], trust)
+        config = record["config"]
+        require_trusted([config["backbone"], config["stages"][record["stage"]]["objective"]], trust)
         self.result = record["result"]
         facts = record["facts"] | {"architecture": self.result["architecture"]}
         self.side = facts["side"]
@@ -124,9 +125,9 @@ def predictor_in_checkpoint(folder: RunFolder, record: dict[str, Any], **options
     )
 
 
-def benchmark_pixels(folder: RunFolder, catalog: Catalog) -> list[Any]:
+def benchmark_pixels(folder: RunFolder, catalog: Catalog, trust: str | None) -> list[Any]:
     """Read a benchmark's pixels again, in the order of the `catalog`'s first batch."""
-    listing = _list_benchmark(folder.read_config())
+    listing = _list_benchmark(folder.read_config(), trust)
     require(listing.ids == catalog.ids[: len(listing)], _CHANGED)
     return listing.images
 
@@ -139,6 +140,7 @@ def read_again(folder: RunFolder, record: dict[str, Any], trust: str | None) -> 
         "This run of an earlier release did not keep its images. Run it again.",
     )
     config = config | {"data": folder.read_config()["data"]}
+    config |= {"trainer": {}, "callbacks": {}, "logger": {}}  # Nothing is trained here.
     embedder = Embedder(folder, settings_in(record), trust=trust)
 
     @cache
@@ -146,10 +148,10 @@ def read_again(folder: RunFolder, record: dict[str, Any], trust: str | None) -> 
         require_trusted(config, trust)
         here = {"accelerator": embedder.accelerator, "cache_dir": embedder.cache_dir, "devices": 1}
         plan = plan_run(config | here | {"export": None, "pretrained": None})
-        plan.data.shares_pixel_range = False
+        plan.data.shares_pixel_range = record["pixel_ranges"] is not None
         return embed_data(plan).data
 
-    listing = _list_benchmark(config) if is_benchmark(config) else embedded().as_listing()
+    listing = _list_benchmark(config, trust) if is_benchmark(config) else embedded().as_listing()
     class_names = record["result"]["base_names"]
     assigned = _read_assignments(folder, class_names)
     is_labeled = listing.is_labeled
@@ -180,10 +182,10 @@ def read_again(folder: RunFolder, record: dict[str, Any], trust: str | None) -> 
     )
 
 
-def _list_benchmark(config: dict[str, Any]) -> Listing:
+def _list_benchmark(config: dict[str, Any], trust: str | None) -> Listing:
     require(is_benchmark(config), _CHANGED)
-    require_trusted(config["data"], None)
-    return build(config["data"], cache_dir=config["cache_dir"]).listing.as_listing()
+    require_trusted(config["data"], trust)
+    return make_data(config).listing.as_listing()
 
 
 def _read_assignments(folder: RunFolder, class_names: list[str]) -> dict[str, tuple[int, float]]:

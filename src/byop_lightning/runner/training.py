@@ -4,20 +4,26 @@ import contextlib
 import logging
 
 from lightning.pytorch import Callback
+from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import Tensor
 
 from byop_lightning.clustering.estimator import ClassDiscovery
 from byop_lightning.config.settings import is_adaptive, is_frozen
+from byop_lightning.io.checkpoints import read_checkpoint
 from byop_lightning.project.folder import RunFolder
+from byop_lightning.runner.logs import RunLogs
 from byop_lightning.runner.plan import Plan
-from byop_lightning.runner.stages import StageCache, make_trainer
+from byop_lightning.runner.stage_cache import StageCache
+from byop_lightning.runner.trainers import flags_of, log_interval, make_evaluator, make_trainer
 from byop_lightning.training.checkpoints import Checkpointer
 from byop_lightning.training.clustering import FeatureClusters, cluster_features
-from byop_lightning.training.data.batches import TrainBatches
 from byop_lightning.training.feature_priors import GraphPriorCallback
-from byop_lightning.training.module import DiscoveryModule, PretrainingModule
+from byop_lightning.training.module import DiscoveryModule
 from byop_lightning.training.monitor import Monitor
+from byop_lightning.training.pretraining import PretrainingModule
 from byop_lightning.training.runtime import StageProgress
+from byop_lightning.utils.hardware import hiding_gpus
+from byop_lightning.utils.history import Row
 from byop_lightning.utils.ranks import from_first_rank, rank
 
 log = logging.getLogger(__name__)
@@ -27,16 +33,23 @@ Weights = dict[str, Tensor]
 class Training:
     """Takes a plan through the stages that it has not yet finished."""
 
-    def __init__(self, plan: Plan, folder: RunFolder, monitor: Monitor) -> None:
+    def __init__(
+        self, plan: Plan, folder: RunFolder, monitor: Monitor, logs: RunLogs | None = None
+    ) -> None:
         self.plan = plan
         self.folder = folder
         self.monitor = monitor
+        self.logs = logs or RunLogs(folder.path, loggers=[])
         self.resumed_stage = plan.record["stage"] if plan.record else None
         self.tells_duration = (
             plan.device.type == "cpu" and plan.config["choices"]["recipe"] == "paper"
         )
 
     def run(self) -> DiscoveryModule:
+        with hiding_gpus(self.plan.device):
+            return self._run()
+
+    def _run(self) -> DiscoveryModule:
         plan = self.plan
         schedule = self.plan.schedule
         if plan.record:
@@ -55,19 +68,25 @@ class Training:
                 prior.first_clusters = clusters
         module = self._fit(plan.last_stage, weights, [prior] if prior else [])
         assert isinstance(module, DiscoveryModule)
-        if module.outcome is None:
-            module.trainer.validate(module, datamodule=plan.data, verbose=False)
+        if module.outcome is None or not module.outcome.is_whole:
+            make_evaluator(plan).validate(module, datamodule=plan.data, verbose=False)
         return module
 
     def _pretrain(self, stage: str, weights: Weights | None) -> Weights:
         # A resumed run may have changed machines, so its weights are not those that the key names.
-        cache = StageCache(self.plan, stage) if rank() == 0 and not self.resumed_stage else None
+        may_cache = rank() == 0 and not self.resumed_stage
+        # A user's callbacks must run, and not only for the first job.
+        may_cache = may_cache and not self.plan.config["stages"][stage].get("callbacks")
+        cache = StageCache(self.plan, stage) if may_cache else None
         with cache.held() if cache else contextlib.nullcontext():
             cached = from_first_rank(lambda: cache and cache.load())
             if cached:
                 log.info("Found the weights of %s in the cache.", stage)
+                self.logs.start_stage(self.monitor.rows)
                 for row in cached[1]:
                     self.monitor.add(row)
+                    if rank() == 0:
+                        self.logs.log_row(row)
                 return cached[0]
             trained = from_first_rank(self._fit(stage, weights, []).objective.handover)
             if cache:
@@ -103,23 +122,48 @@ class Training:
             module.objective.inherit(weights)
         module.share_batch_norm(plan.device)
         plan.data.batching = plan.batching(stage)
-        self.monitor.stage = stage
-        record = plan.record_of(stage)
-        callbacks += [
-            self.monitor,
-            StageProgress(stage, self._later_steps(stage) if self.tells_duration else None),
-            Checkpointer(self.folder.checkpoint, record, plan.config["checkpoint_seconds"]),
-        ]
-        self.tells_duration = False
+        earlier_rows = self._earlier_rows(stage)
+        self.logs.start_stage(earlier_rows)
+
+        flags = flags_of(plan.config, stage)
+        checkpointer = Checkpointer(
+            self.folder.checkpoint, plan.record_of(stage), plan.config["checkpoint_seconds"]
+        )
+        saves_between = flags.get("enable_checkpointing", True)
+        callbacks = [*callbacks, self.monitor]
+        if not flags.get("enable_progress_bar"):
+            later_steps = self._later_steps(stage) if self.tells_duration else None
+            callbacks.append(StageProgress(stage, later_steps))
+            self.tells_duration = False
+        if saves_between:
+            callbacks.append(checkpointer)
+        trainer = make_trainer(
+            plan,
+            stage,
+            callbacks,
+            logger=self.logs.loggers or False,
+            default_root_dir=self.folder.path,
+            log_every_n_steps=log_interval(plan.config, stage, plan.num_batches(stage)),
+        )
+        for callback in trainer.checkpoint_callbacks:
+            # Lightning's own choice depends on the logger, and moves when the run is resumed.
+            if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
+                callback.dirpath = str(self.folder.path / "lightning_logs" / stage)
         checkpoint = self.folder.checkpoint if stage == self.resumed_stage else None
-        make_trainer(plan, stage, callbacks).fit(module, datamodule=plan.data, ckpt_path=checkpoint)
+        trainer.fit(module, datamodule=plan.data, ckpt_path=checkpoint, weights_only=True)
+        if stage == plan.last_stage and not checkpointer.is_up_to_date(trainer):
+            checkpointer.save_after_fit(trainer)
         return module
+
+    def _earlier_rows(self, stage: str) -> list[Row]:
+        """Return the history of the stages before `stage`, which a resume has yet to restore."""
+        rows = self.monitor.rows
+        if stage == self.resumed_stage:
+            path = self.folder.checkpoint
+            rows = from_first_rank(lambda: read_checkpoint(path)["callbacks"]["Monitor"]["rows"])
+        return [row for row in rows if row["stage"] != stage]
 
     def _later_steps(self, stage: str) -> int:
         plan = self.plan
-        data = self.plan.data
-        return sum(
-            plan.config["stages"][later]["epochs"]
-            * len(TrainBatches(data.inputs, data.labels, plan.batching(later), lambda: 0))
-            for later in plan.schedule[plan.schedule.index(stage) + 1 :]
-        )
+        later = plan.schedule[plan.schedule.index(stage) + 1 :]
+        return sum(plan.config["stages"][each]["epochs"] * plan.num_batches(each) for each in later)

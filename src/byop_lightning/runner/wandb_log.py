@@ -1,20 +1,32 @@
 """One Weights & Biases run for each job."""
 
-import contextlib
 import logging
 import shlex
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from byop_lightning.project.outputs import figures
+from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.utilities import rank_zero_only
+
+from byop_lightning.config.instantiating import construct
 from byop_lightning.utils.errors import InputError
-from byop_lightning.utils.history import Row, profile
 from byop_lightning.utils.storage import write_text
 
 log = logging.getLogger(__name__)
 DEFAULT_PROJECT = "byop-lightning"
+_FOR_LIGHTNING = (
+    "save_dir",
+    "version",
+    "offline",
+    "log_model",
+    "prefix",
+    "checkpoint_name",
+    "add_file_policy",
+)
+"""The arguments of `WandbLogger` that `wandb.init` does not take."""
 
 
 def has_key() -> bool:
@@ -24,63 +36,94 @@ def has_key() -> bool:
     return wandb.login(prompt=False, verify=False)
 
 
-class WandbLog:
-    """Logs the rows of history.csv. The run's folder keeps its id, for a resume."""
+class WandbLog(WandbLogger):
+    """Lightning's `WandbLogger`, with one W&B run for all stages and attempts of a job.
 
-    def __init__(self, project: str = DEFAULT_PROJECT, entity: str | None = None) -> None:
-        self.project = project
-        self.entity = entity
+    It takes the same arguments. The job's folder keeps the run's id, for a resume. Without a key
+    it logs offline.
 
-    @contextlib.contextmanager
-    def open(self, config: dict[str, Any], folder: Path, group: str | None) -> Iterator[None]:
+    Attributes:
+        first_step: How many steps the earlier stages took.
+    """
+
+    def __init__(
+        self,
+        project: str = DEFAULT_PROJECT,
+        entity: str | None = None,
+        save_dir: str = ".",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(project=project, entity=entity, save_dir=save_dir, **kwargs)
+        self.first_step = 0
+        self._arguments = {"project": project, "entity": entity, "save_dir": save_dir, **kwargs}
+
+    def start(self, folder: Path, group: str | None) -> None:
+        """Start the run, or go on with the one that `folder` names."""
         import wandb
 
         id_file = folder / "wandb_id.txt"
         if not id_file.exists():
             write_text(id_file, f"{uuid.uuid4().hex[:12]}\n{group or ''}\n")
         run_id, group = id_file.read_text(encoding="utf-8").splitlines()
-        with contextlib.ExitStack() as stack:
-            if wandb.run is None:  # Otherwise the caller is using W&B too.
-                stack.callback(wandb.teardown)
-            try:
-                theirs = wandb.setup().settings
-                is_keyless = theirs.mode == "online" and not has_key()
-                is_default = self.project == DEFAULT_PROJECT
-                self._run = wandb.init(
-                    project=(theirs.project if is_default else None) or self.project,
-                    entity=self.entity,
-                    id=run_id,
-                    name=folder.name,
-                    group=group or None,
-                    config=config | {"experiment": config["choices"]["experiment"]},
-                    dir=folder,
-                    mode="offline" if is_keyless else None,
-                    resume="allow",
-                    reinit="create_new",
-                    settings=wandb.Settings(silent=True, console="off"),
-                )
-            except wandb.Error as error:
-                raise InputError(f"W&B did not start: {error} Try WANDB_MODE=offline.") from error
-            if self._run.settings.mode == "offline":
-                runs = shlex.quote(str(folder / "wandb"))
-                log.info("W&B logs offline. To upload: wandb sync %s/offline-run-*", runs)
-            exit_code = 1
-            try:
-                yield
-                exit_code = 0
-            finally:
-                self._run.finish(exit_code)
+        given = self._arguments
+        settings: dict[str, Any] = {
+            "id": given.get("version") or run_id,
+            "name": folder.name,
+            "group": group or None,
+            "dir": given["save_dir"],
+            "mode": None,
+            "resume": "allow",
+            "reinit": "create_new",
+            "settings": wandb.Settings(silent=True, console="off"),
+        }
+        settings |= {key: value for key, value in given.items() if key not in _FOR_LIGHTNING}
+        theirs = wandb.setup().settings
+        if given["project"] == DEFAULT_PROJECT and theirs.project:
+            settings["project"] = theirs.project
+        if given.get("offline") or (
+            (settings["mode"] or theirs.mode) == "online" and not has_key()
+        ):
+            settings["mode"] = "offline"
+        run = construct(wandb.init, **settings)
+        super().__init__(experiment=run, **given)
+        if run.settings.mode == "offline":
+            runs = shlex.quote(str(folder / "wandb"))
+            log.info("W&B logs offline. To upload: wandb sync %s/offline-run-*", runs)
 
-    def log(self, rows: list[Row]) -> None:
-        self._run.log(rows[-1], step=rows[-1]["step"], commit=True)
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        """Log at the Trainer's own step, so that a resumed run lines up, also offline."""
+        if step is None:
+            super().log_metrics(metrics)
+            return
+        prefix = self._arguments.get("prefix")
+        start = f"{prefix}{self.LOGGER_JOIN_CHAR}" if prefix else ""
+        values = {start + key: value for key, value in metrics.items()}
+        self.experiment.log(values | {"trainer/global_step": step}, step=self.first_step + step)
 
-    def conclude(self, rows: list[Row], scores: dict[str, float]) -> None:
-        import wandb
 
-        final: dict[str, Any] = dict(scores)
-        estimated = profile(rows[-1], "prior/estimated")
-        if estimated:
-            bars = figures.prior_bars(estimated, profile(rows[-1], "prior/true"))
-            final["prior/bars"] = wandb.Image(bars)
-            final["prior/over_time"] = wandb.Image(figures.prior_over_time(rows))
-        self._run.log(final, step=len(rows), commit=True)
+@contextmanager
+def one_wandb_run(logger: Any, folder: Path, group: str | None) -> Iterator[None]:
+    """Start the run of a W&B `logger`, and finish it. Lightning would let the next job join it."""
+    if not isinstance(logger, WandbLogger):
+        yield
+        return
+    import wandb
+
+    callers_run = wandb.run
+    with ExitStack() as stack:
+        if callers_run is None:
+            stack.callback(wandb.teardown)
+        try:
+            if isinstance(logger, WandbLog):
+                logger.start(folder, group)
+            run = logger.experiment
+        except wandb.Error as error:
+            raise InputError(f"W&B did not start: {error} Try WANDB_MODE=offline.") from error
+        exit_code = 1
+        try:
+            yield
+            exit_code = 0
+        finally:
+            if run is not callers_run:
+                run.finish(exit_code)

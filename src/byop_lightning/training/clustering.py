@@ -61,7 +61,7 @@ def find_clusters(backbone: Backbone, data: DiscoveryDataModule, count: int) -> 
     """Return the cluster of each unlabelled image."""
     # Labels that the first clustering has filled in are guesses, so their rows are left out.
     rows = np.r_[: data.num_labeled, np.flatnonzero(data.labels < 0)]
-    model = ClassDiscovery(count, open_pool=False, accelerator=data.inputs.device.type)
+    model = ClassDiscovery(count, open_pool=False, accelerator=backbone.mean.device.type)
     model.fit(features_of(backbone, data, rows), data.labels[rows])
     return model.closest_labels_[data.num_labeled :] - data.num_base
 

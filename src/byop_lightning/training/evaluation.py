@@ -13,6 +13,7 @@ from byop_lightning.training.data.batches import Batch
 from byop_lightning.training.data.module import DiscoveryDataModule
 from byop_lightning.training.functional.sinkhorn import deal_by_rank
 from byop_lightning.training.methods.base import Method, Prediction
+from byop_lightning.training.methods.labelers import SMALLEST_SHARE
 from byop_lightning.training.metrics import (
     Choices,
     HeadConfusion,
@@ -20,6 +21,7 @@ from byop_lightning.training.metrics import (
     TestProtocols,
     pool_scores,
 )
+from byop_lightning.utils.ranks import from_all_ranks
 
 
 @dataclass
@@ -33,6 +35,7 @@ class Outcome:
         true_prior: The true shares of the novel classes, descending. Empty without a truth.
         head: The head that chose.
         numbering: The choice that each of that head's Cb + Cn columns stands for.
+        is_whole: Whether every image was seen, which a limit on the batches prevents.
     """
 
     choices: np.ndarray
@@ -42,6 +45,7 @@ class Outcome:
     scores: Scores
     head: int
     numbering: np.ndarray
+    is_whole: bool = True
 
 
 def final_logits(prediction: Prediction, head: int, num_base: int, open_pool: bool) -> Tensor:
@@ -56,6 +60,7 @@ class Evaluation:
 
     Args:
         strength: Of the logit adjustment behind the `_adjusted` scores.
+        is_exact: Whether that adjustment takes the prior as it was estimated, with no floor.
     """
 
     def __init__(
@@ -66,12 +71,14 @@ class Evaluation:
         base_prior: Tensor,
         open_pool: bool,
         strength: float = 1.0,
+        is_exact: bool = False,
     ) -> None:
         self.data = data
         self.best_head = best_head
         self.open_pool = open_pool
         self.base_prior = base_prior
         self.strength = strength
+        self.is_exact = is_exact
         self.labeler = method.labeler
         self.prior = None if method.labeler is None else method.labeler.prior
         device = base_prior.device
@@ -104,16 +111,23 @@ class Evaluation:
 
     @cached_property
     def _log_priors(self) -> Tensor:
-        """[H, 1, Cb + Cn]. A head's columns take the prior by the rank of their own counts."""
+        """Return the logarithm of each column's share, [H, 1, Cb + Cn]."""
         assert self.labeler is not None
         counts = self.usage.compute().reshape(-1, self.num_novel)
-        # The heads have learnt the prior as the labeler applied it, with its floor.
-        learnt = self.labeler.marginal(self.data.unlabeled_per_batch, self.num_novel)
-        ties = counts[:, :, None] == counts[:, None, :]
-        novel = (deal_by_rank(learnt, counts)[:, None] * ties).sum(dim=-1) / ties.sum(dim=-1)
-        priors = [self.base_prior.expand(len(counts), -1), novel]
-        # An empty cluster would otherwise win every image.
-        return torch.cat(priors, dim=-1).clamp_min(1 / len(self.data.labels)).log()[:, None]
+        if self.is_exact:
+            shares = self.labeler.prior
+            least = SMALLEST_SHARE
+        else:
+            # The heads have learnt the prior as the labeler applied it, with its floor.
+            shares = self.labeler.marginal(self.data.unlabeled_per_batch, self.num_novel)
+            least = 1 / len(self.data.labels)  # An empty cluster would otherwise win every image.
+        novel = shares.expand_as(counts)
+        if self.labeler.deals_by_rank:
+            # A head's columns take the shares by the rank of their own counts.
+            ties = counts[:, :, None] == counts[:, None, :]
+            novel = (deal_by_rank(shares, counts)[:, None] * ties).sum(dim=-1) / ties.sum(dim=-1)
+        priors = torch.cat([self.base_prior.expand(len(counts), -1), novel], dim=-1)
+        return priors.clamp_min(least).log()[:, None]
 
     def _adjust(self, prediction: Prediction) -> Prediction:
         shifts = self.strength * self._log_priors
@@ -125,15 +139,52 @@ class Evaluation:
         data = self.data
         split = self.data.num_base
         columns, confidences = (each.reshape(-1).cpu().numpy() for each in self.choices.compute())
-        sizes = np.bincount(columns, minlength=split + self.num_novel)[split:]
+        is_seen = confidences > 0
+        sizes = np.bincount(columns[is_seen], minlength=split + self.num_novel)[split:]
         numbering = np.r_[:split, split + np.argsort(np.argsort(-sizes, kind="stable"))]
         choices = numbering[columns]
         prior = sizes if self.prior is None else self.prior.cpu().double().numpy()
-        scores = pool_scores(self.confusion.numpy(), choices, data.truth, split)
+        scores = pool_scores(self.confusion.numpy(), choices[is_seen], data.truth[is_seen], split)
         if self.prior is not None and len(data.novel_sizes):
             scores["prior/tv"] = total_variation(prior, data.novel_sizes)
+        is_whole = bool(is_seen.all())
         for suffix, protocols in self.tests.items():
             scores |= {k + suffix: v for k, v in protocols.compute(self.best_head).items()}
-        estimated = sorted_shares(prior, 0)
-        true = sorted_shares(data.novel_sizes, 0)
-        return Outcome(choices, confidences, estimated, true, scores, self.best_head, numbering)
+            is_whole &= protocols.num_images() == int((self.test_classes >= 0).sum())
+        return Outcome(
+            choices=choices,
+            confidences=confidences,
+            estimated_prior=sorted_shares(prior, 0),
+            true_prior=sorted_shares(data.novel_sizes, 0),
+            scores=scores,
+            head=self.best_head,
+            numbering=numbering,
+            is_whole=is_whole,
+        )
+
+
+class LoaderEvaluation:
+    """Scores the batches of a user's own loader, whose labels are the true classes.
+
+    Classes from Cb on are novel, and -1 is not scored. They rank by their images there.
+    """
+
+    def __init__(self, method: Method) -> None:
+        self.method = method
+        self._batches: list[tuple[Prediction, Tensor]] = []
+
+    def add(self, prediction: Prediction, classes: Tensor) -> None:
+        self._batches.append((prediction, classes))
+
+    def scores(self, best_head: int) -> Scores:
+        """Return the task-aware and task-agnostic scores, over all ranks."""
+        method = self.method
+        own = torch.cat([classes for _, classes in self._batches])
+        classes = np.concatenate(from_all_ranks(own.cpu().numpy))
+        sizes = np.bincount(classes[classes >= 0], minlength=method.num_base + 1)
+        base_sizes, novel_sizes = np.split(sizes, [method.num_base])
+        protocols = TestProtocols(method.num_heads, method.num_novel, base_sizes, novel_sizes)
+        protocols.to(own.device)
+        for prediction, batch_classes in self._batches:
+            protocols.update(prediction, batch_classes)
+        return protocols.compute(best_head)

@@ -32,7 +32,8 @@ class HeadConfusion(Metric):
         columns = logits.argmax(dim=-1)
         heads = torch.arange(len(logits), device=logits.device)[:, None]
         weights = (classes >= 0).long().expand_as(columns)
-        self.counts.index_put_((heads, classes.clamp_min(0), columns), weights, accumulate=True)
+        if self.counts.numel():  # Without base classes, there is nothing to count for them.
+            self.counts.index_put_((heads, classes.clamp_min(0), columns), weights, accumulate=True)
 
     def compute(self) -> Tensor:
         return self.counts.clone()
@@ -93,32 +94,36 @@ class TestProtocols(torch.nn.Module):
             self.joint.update(prediction.joint, classes)
             self.is_agnostic = True
 
+    def num_images(self) -> int:
+        return int(self.base.numpy().sum() + self.novel.numpy()[0].sum())
+
     def compute(self, best_head: int) -> Scores:
+        """Return the scores. Those of base or of novel images are left out if none was seen."""
         split = self.num_base
         novel = self.novel.numpy()
         scores = self._protocol("aware", self.base.numpy()[0], novel)
         if self.is_agnostic:
             joint = self.joint.numpy()
             scores |= self._protocol("agnostic", joint[best_head, :split], joint[:, split:])
-            num_novel_images = novel[0].sum()
+        if self.is_agnostic and novel.any():
             hits = np.mean([matched_hits(head[split:, split:]).sum() for head in joint])
-            scores["agnostic/novel_strict"] = float(hits / num_novel_images)
+            scores["agnostic/novel_strict"] = float(hits / novel[0].sum())
             scores["agnostic/all_strict"] = float(
                 (hits + joint[best_head, :split].trace()) / joint[0].sum()
             )
         return scores
 
     def _protocol(self, name: str, base: np.ndarray, novel: np.ndarray) -> Scores:
-        base_scores = accuracies(base.diagonal(), base.sum(axis=1), self.base_sizes)
-        novel_scores = mean_over_heads(novel, self.novel_sizes)
-        overall = np.average(
-            [base_scores[""], novel_scores[""]], weights=[base.sum(), novel[0].sum()]
-        )
-        return {
-            **prefixed(f"{name}/base", base_scores),
-            **prefixed(f"{name}/novel", novel_scores),
-            f"{name}/all": float(overall),
-        }
+        scores: Scores = {}
+        if base.any():
+            base_scores = accuracies(base.diagonal(), base.sum(axis=1), self.base_sizes)
+            scores |= prefixed(f"{name}/base", base_scores)
+        if novel.any():
+            scores |= prefixed(f"{name}/novel", mean_over_heads(novel, self.novel_sizes))
+        if base.any() and novel.any():
+            parts = [scores[f"{name}/base"], scores[f"{name}/novel"]]
+            scores[f"{name}/all"] = float(np.average(parts, weights=[base.sum(), novel[0].sum()]))
+        return scores
 
 
 def mean_over_heads(confusions: np.ndarray, train_sizes: np.ndarray) -> Scores:
@@ -137,7 +142,7 @@ def pool_scores(
         truth: Each image's class, or -1.
     """
     scores = final_scores(choices, truth, num_base)
-    sizes = np.bincount(truth[truth >= num_base] - num_base)
+    sizes = np.bincount(truth[truth >= num_base] - num_base, minlength=confusions.shape[1])
     if not sizes.sum():
         return scores
     heads = prefixed("traditional/novel", mean_over_heads(confusions, sizes))

@@ -1,109 +1,54 @@
-"""The LightningModules: one trains any objective, and one adds what discovery needs."""
+"""The LightningModule of discovery.
 
-from collections.abc import Callable
-from contextlib import nullcontext
-from typing import Any
+Axes: B images, H heads, Cb base classes, Cn novel classes.
+"""
+
+from dataclasses import asdict
+from typing import Any, Self
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningModule
 from torch import Tensor
 from torch import distributed as dist
 
-from byop_lightning.migrations.checkpoints import forget_frozen_parameters
+from byop_lightning.clustering.matching import sorted_shares, total_variation
+from byop_lightning.embedding.backbone import check_fit
+from byop_lightning.io.checkpoints import MODULE, read_module_checkpoint
 from byop_lightning.training.adjustment import measure_strength
-from byop_lightning.training.batch_norm import AcrossCpuRanks, convert_for_gpus
-from byop_lightning.training.data.batches import Batch
-from byop_lightning.training.evaluation import Evaluation, Outcome
-from byop_lightning.training.functional.gathering import gather_batch
-from byop_lightning.training.methods.base import Loss, Method, Objective, Prediction
-from byop_lightning.training.networks.heads import Prototypes
+from byop_lightning.training.data.batches import Batch, as_batch
+from byop_lightning.training.data.module import DiscoveryDataModule
+from byop_lightning.training.evaluation import Evaluation, LoaderEvaluation, Outcome, final_logits
+from byop_lightning.training.methods.base import Method, Prediction
 from byop_lightning.training.optimization import Optimization
-from byop_lightning.training.priors import data_of, shares
-from byop_lightning.utils.errors import InputError, require
+from byop_lightning.training.pretraining import PretrainingModule
+from byop_lightning.training.priors import shares
+from byop_lightning.utils.blueprints import blueprint_of, rebuild
+from byop_lightning.utils.errors import require
+from byop_lightning.utils.history import numbered
 from byop_lightning.utils.ranks import from_first_rank, world_size
 
 
-class PretrainingModule(LightningModule):
-    """Trains an objective. Every rank computes the loss of the whole batch.
-
-    Args:
-        compile: Pass the network and the loss through `torch.compile`.
-    """
-
-    def __init__(
-        self, objective: Objective, optimization: Optimization | None = None, compile: bool = False
-    ) -> None:
-        super().__init__()
-        self.objective = objective
-        self.optimization = optimization or Optimization()
-        if self.optimization.last_stage_only:
-            for parameter in objective.backbone.early_parameters():
-                parameter.requires_grad_(False)
-        self._prototypes = [each for each in objective.modules() if isinstance(each, Prototypes)]
-        self._compile = compile
-        self._batch_norm_scope: Callable[[], Any] = nullcontext
-        self._network = objective.forward
-        self._loss = objective.loss
-
-    def share_batch_norm(self, device: torch.device) -> None:
-        """Make batch norm see the batch of all ranks, which train on this kind of `device`."""
-        if world_size() > 1 and device.type == "cuda":
-            convert_for_gpus(self.objective)
-        elif world_size() > 1:
-            self._batch_norm_scope = AcrossCpuRanks
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        for state in checkpoint.get("optimizer_states", []):
-            forget_frozen_parameters(state, list(self.objective.backbone.parameters()))
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return self.optimization.optimizer(self.objective)
-
-    def on_fit_start(self) -> None:
-        if self._compile:
-            # CUDA graphs suit the network alone, because a loss may write to its queues.
-            mode = "reduce-overhead" if self.device.type == "cuda" else None
-            self._network = torch.compile(self.objective.forward, dynamic=False, mode=mode)
-            self._loss = torch.compile(self.objective.loss, dynamic=False)
-
-    def on_train_epoch_start(self) -> None:
-        self.objective.epoch.fill_(self.current_epoch)
-        rate = self.optimization.rate(self.current_epoch, self.trainer.max_epochs or 1)
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = rate * group["lr_scale"]
-
-    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        with self._batch_norm_scope():
-            outputs = self._network(batch.views)
-        with torch.autocast(self.device.type, enabled=False):
-            # In two halves, since float32 holds whole numbers only up to 2 ** 24.
-            marks = torch.stack([batch.labels, batch.index // 2**20, batch.index % 2**20], dim=-1)
-            outputs = gather_batch({**outputs, "marks": marks})
-            labels, high, low = outputs.pop("marks").long().unbind(dim=-1)
-            loss = self._loss(outputs, labels, high * 2**20 + low)
-        if not isinstance(loss, Loss):
-            raise InputError(f"{type(self.objective).__name__}.loss must return a Loss.")
-        step = {name: each.detach() for name, each in loss._asdict().items() if each is not None}
-        # A rank differentiates only its own rows, and DDP then takes the mean over ranks.
-        return {**step, "loss": loss.total * world_size(), "unlabeled": labels < 0}
-
-    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        for prototypes in self._prototypes:
-            prototypes.rescale()
-
-
 class DiscoveryModule(PretrainingModule):
-    """Trains a discovery method on a `DiscoveryDataModule`, and scores it in validation.
+    """Trains a discovery method, and scores it in validation and in testing.
+
+    It takes one of our data modules, or your own loaders. A training batch of yours is
+    `(views, labels)`, with a list of two views. There, a label of -1 or from `num_base` on means
+    unlabelled. In evaluation a batch is `(images, classes)`, with the novel classes after the base
+    ones.
 
     Args:
-        open_pool: An unlabelled image may be assigned to a known class.
+        open_pool: Whether an unlabelled image may be assigned to a known class.
+        compile: Whether to pass the network and the loss through `torch.compile`.
+        logit_adjustment: How the `_adjusted` scores are made. `"exact"` is the paper's equation,
+            with the estimated priors. `"fitted"` takes the prior that training applied, at the
+            strength that suits the labelled images.
 
     Attributes:
-        outcome: The assignments, prior and scores of the latest validation.
-        base_prior: Each base class's share of the labels, [Cb], for logit adjustment.
+        outcome: The assignments, prior and scores of the latest evaluation on our data module.
+        base_prior: Each base class's share, [Cb], for logit adjustment.
     """
 
+    stage = "discovery"
     objective: Method
     head_losses: Tensor
     base_prior: Tensor
@@ -114,6 +59,7 @@ class DiscoveryModule(PretrainingModule):
         optimization: Optimization | None = None,
         open_pool: bool = False,
         compile: bool = False,
+        logit_adjustment: str = "fitted",
     ) -> None:
         super().__init__(method, optimization, compile)
         require(
@@ -121,8 +67,15 @@ class DiscoveryModule(PretrainingModule):
             f"{type(method).__name__} cannot tell known classes from novel ones, so it cannot "
             "use open_pool=true. Choose another experiment.",
         )
+        require(
+            logit_adjustment in ("fitted", "exact"),
+            f"logit_adjustment must be fitted or exact, not {logit_adjustment}.",
+        )
         self.open_pool = open_pool
+        self.logit_adjustment = logit_adjustment
         self.outcome: Outcome | None = None
+        self._numbering = list(range(method.num_base + method.num_novel))
+        self._evaluation: Evaluation | LoaderEvaluation | None = None
         if method.labeler is not None:
             method.labeler.gathers = False
         self.register_buffer("head_losses", torch.zeros(method.num_heads))
@@ -133,45 +86,201 @@ class DiscoveryModule(PretrainingModule):
         """The head with the lowest training loss in the latest epoch."""
         return int(self.head_losses.argmin())
 
+    @property
+    def _data(self) -> DiscoveryDataModule | None:
+        data = getattr(self.trainer, "datamodule", None)
+        return data if isinstance(data, DiscoveryDataModule) else None
+
     def forward(self, inputs: Tensor) -> Prediction:
         """Predict for images in [0, 1], or for cached features, always in float32."""
         with torch.autocast(self.device.type, enabled=False):
             return self.objective.predict(self.objective(inputs[None]))
 
+    # Training
+
     def on_train_epoch_start(self) -> None:
         super().on_train_epoch_start()
         self.head_losses.zero_()
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         self.outcome = None
         if self.objective.labeler is not None:
-            self.objective.labeler.progress.fill_(
-                self.current_epoch / (self.trainer.max_epochs or 1)
-            )
+            done = self._length.position(self.trainer) / max(1, self._length.total)
+            self.objective.labeler.progress.fill_(done)
 
-    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+    def training_step(self, batch: Any, batch_idx: int) -> dict[str, Any]:
         step = super().training_step(batch, batch_idx)
         self.head_losses += step.get("per_head", step["total"])
+        # A bar reads the loss in every step, which makes the host wait for a GPU.
+        has_bar = self.trainer.progress_bar_callback is not None
+        self.log("loss", step["total"], prog_bar=has_bar, batch_size=1)
         return step
 
+    def _visible(self, labels: Tensor) -> Tensor:
+        return torch.where(labels < self.objective.num_base, labels, -1)
+
+    def on_train_epoch_end(self) -> None:
+        super().on_train_epoch_end()
+        self._update_base_prior()
+
+    def describe_epoch(self) -> dict[str, float]:
+        numbers = super().describe_epoch() | self.sums.describe_clusters()
+        true_sizes = self._data.novel_sizes if self._data else np.zeros(0)
+        numbers |= numbered("prior/true", sorted_shares(true_sizes, 0))
+        labeler = self.objective.labeler
+        if labeler is not None:
+            prior = labeler.prior.cpu().double().numpy()
+            num_rows = round(self.sums.num_unlabeled / self.sums.num_batches)
+            marginal = labeler.marginal(num_rows, len(prior))
+            numbers |= numbered("prior/estimated", sorted_shares(prior, 0))
+            numbers["prior/used_ratio"] = float(marginal.max() / marginal.min().clamp_min(1e-9))
+            if len(true_sizes):
+                numbers["prior/tv"] = total_variation(prior, true_sizes)
+        return numbers
+
+    def _update_base_prior(self) -> None:
+        """Take the labels' shares or, for the paper's equation, what a callback has estimated."""
+        is_exact = self.logit_adjustment == "exact"
+        if is_exact and self.trainer.state.fn != "fit":
+            return  # Training has left it in the buffer.
+        callbacks = getattr(self.trainer, "callbacks", []) if is_exact else []
+        estimates = [getattr(callback, "base_prior", None) for callback in callbacks]
+        estimate = next((each for each in estimates if each is not None), None)
+        if estimate is not None:
+            self.base_prior.copy_(estimate)
+        elif self._data:
+            labels = self._data.labels[self._data.labels >= 0]
+            self.base_prior.copy_(shares(np.bincount(labels, minlength=self._data.num_base)))
+
+    # Evaluation
+
     def on_validation_start(self) -> None:
+        self._evaluation = None
         if world_size() > 1:
             # Under a user's Trainer each rank may have its own batch-norm statistics.
             for buffer in self.buffers():
                 dist.broadcast(buffer, src=0)
-        data = data_of(self.trainer)
-        labels = data.labels[data.labels >= 0]
-        self.base_prior.copy_(shares(np.bincount(labels, minlength=data.num_base)))
+
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        if self._evaluation is None:
+            self._evaluation = self._start_evaluation(batch)
+        batch = as_batch(batch, needs_labels=False)
+        prediction = self(batch.views[0])
+        if isinstance(self._evaluation, LoaderEvaluation):
+            self._evaluation.add(prediction, batch.labels)
+        elif dataloader_idx:
+            self._evaluation.add_test(prediction, batch)
+        else:
+            self._evaluation.add_unlabeled(prediction, batch)
+
+    def _start_evaluation(self, batch: Any) -> Evaluation | LoaderEvaluation:
+        data = self._data
+        if data is None or not isinstance(batch, Batch):
+            return LoaderEvaluation(self.objective)
+        self._update_base_prior()
+        is_exact = self.logit_adjustment == "exact"
         strength = 1.0
-        if data.test is not None and self.objective.labeler is not None:
+        if data.test is not None and self.objective.labeler is not None and not is_exact:
             strength = from_first_rank(lambda: measure_strength(self, data, self.base_prior))
-        self._evaluation = Evaluation(
-            self.objective, data, self.best_head, self.base_prior, self.open_pool, strength
+        return Evaluation(
+            method=self.objective,
+            data=data,
+            best_head=self.best_head,
+            base_prior=self.base_prior,
+            open_pool=self.open_pool,
+            strength=strength,
+            is_exact=is_exact,
         )
 
-    def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
-        add = self._evaluation.add_test if dataloader_idx else self._evaluation.add_unlabeled
-        add(self(batch.views[0]), batch)
-
     def on_validation_epoch_end(self) -> None:
-        if not self.trainer.sanity_checking:
-            self.outcome = self._evaluation.outcome()
-            self.log_dict(self.outcome.scores, sync_dist=world_size() > 1)
+        evaluation = self._evaluation
+        self._evaluation = None
+        if evaluation is None or self.trainer.sanity_checking:
+            return
+        if isinstance(evaluation, LoaderEvaluation):
+            self._log_all(evaluation.scores(self.best_head))
+        else:
+            self.outcome = evaluation.outcome()
+            self._numbering = self.outcome.numbering.tolist()
+            self._log_all(self.outcome.scores)
+        if self.trainer.state.fn == "fit" and self.sums.num_batches:
+            # Callbacks that act after validation get the epoch's loss, and not its last step's.
+            self._log_all({"loss": self.sums.loss, "loss/discovery": self.sums.loss}, logger=False)
+
+    def on_test_start(self) -> None:
+        self.on_validation_start()
+
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self.validation_step(batch, batch_idx, dataloader_idx)
+
+    def on_test_epoch_end(self) -> None:
+        self.on_validation_epoch_end()
+
+    def predict_step(
+        self, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> dict[str, Tensor]:
+        """Give each image a class by the best head.
+
+        Returns:
+            `labels`, which are a base class or Cb plus a cluster, and their `confidence`. Clusters
+            are numbered as in the latest `outcome`. A batch's `index` is passed on.
+        """
+        views, _, index = as_batch(batch, needs_labels=False)
+        prediction = self(views[0])
+        logits = final_logits(prediction, self.best_head, self.objective.num_base, self.open_pool)
+        confidence, columns = logits.softmax(dim=-1).max(dim=-1)
+        result = {"labels": columns.new_tensor(self._numbering)[columns], "confidence": confidence}
+        if not isinstance(batch, Batch):
+            return result
+        return {name: values[index >= 0] for name, values in (result | {"index": index}).items()}
+
+    # Checkpoints
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[MODULE] = {
+            "method": blueprint_of(self.objective),
+            "optimization": blueprint_of(asdict(self.optimization)),
+            "open_pool": self.open_pool,
+            "logit_adjustment": self.logit_adjustment,
+            "numbering": self._numbering,
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self._numbering = checkpoint.get(MODULE, {}).get("numbering") or self._numbering
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: Any,
+        map_location: Any = None,
+        strict: bool | None = None,
+        weights_only: bool | None = None,
+        **arguments: Any,
+    ) -> Self:
+        """Build the module from a checkpoint alone. No code in the file is ever run.
+
+        A class of your own must have been imported already.
+
+        Args:
+            map_location: The device for the module. By default that is the CPU.
+            strict: With False, weights that are missing or have no place are passed over.
+            weights_only: It is accepted as Lightning's, but the file is always read as data only.
+            **arguments: They replace the stored arguments of `__init__`, such as `method`.
+        """
+        checkpoint = read_module_checkpoint(checkpoint_path)
+        stored = checkpoint.get(MODULE, {})
+        if "method" not in arguments:
+            require(stored, f"{checkpoint_path} does not describe a method. Pass one as method=.")
+            with torch.random.fork_rng(devices=[]):
+                arguments["method"] = rebuild(stored["method"], **stored.get("facts", {}))
+        if stored:
+            arguments.setdefault("optimization", Optimization(**stored["optimization"]))
+            arguments.setdefault("open_pool", stored["open_pool"])
+            arguments.setdefault("logit_adjustment", stored["logit_adjustment"])
+        module = cls(**arguments)
+        module.on_load_checkpoint(checkpoint)
+        if strict is not False:
+            check_fit(module.state_dict(), checkpoint["state_dict"])
+        module.load_state_dict(checkpoint["state_dict"], strict=strict is not False)
+        return module.to(map_location) if isinstance(map_location, str | torch.device) else module

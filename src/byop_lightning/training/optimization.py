@@ -3,62 +3,120 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import torch
+from lightning.pytorch import Trainer
+from torch.optim.lr_scheduler import LambdaLR
 
 from byop_lightning.training.methods.base import Objective
 from byop_lightning.utils.errors import require
 
+_DEFAULTS = {
+    "sgd": {"lr": 0.2, "weight_decay": 1.5e-4, "min_lr": 1e-3},
+    "adamw": {"lr": 1e-3, "weight_decay": 0.05, "min_lr": 1e-5},
+}
+
+
+class Length(NamedTuple):
+    """How long a Trainer will train, in the units by which the schedule moves."""
+
+    interval: str
+    """`epoch`, or `step` for a run that has no second epoch to count."""
+    total: float
+    """How many of those there will be. It is infinite if nothing says."""
+
+    @classmethod
+    def of(cls, trainer: Trainer) -> Self:
+        epochs = math.inf if trainer.max_epochs in (None, -1) else float(trainer.max_epochs or 0)
+        if trainer.max_steps == -1:
+            return cls("epoch", epochs)
+        steps = trainer.estimated_stepping_batches  # This also makes the Trainer count its batches.
+        if trainer.train_dataloader is None:
+            trainer.fit_loop.setup_data()
+        if trainer.num_training_batches == math.inf:
+            return cls("step", steps)
+        per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
+        if trainer.max_steps <= per_epoch:
+            return cls("step", steps)
+        return cls("epoch", min(epochs, math.ceil(trainer.max_steps / max(1, per_epoch))))
+
+    def position(self, trainer: Trainer) -> int:
+        return trainer.current_epoch if self.interval == "epoch" else trainer.global_step
+
 
 @dataclass
 class Optimization:
-    """SGD, at a rate that is set once per epoch. The defaults are the paper's for discovery.
+    """An optimiser, and a rate that moves once per epoch. The defaults are the paper's.
+
+    The schedule spans the Trainer's true length, be that set by `max_epochs` or by `max_steps`.
+    If `max_steps` ends the run within its first epoch, or the loader has no length, each step
+    counts as an epoch.
 
     Attributes:
+        lr: The highest rate. By default 0.2 for SGD, and 0.001 for AdamW.
+        weight_decay: By default 0.00015 for SGD, and 0.05 for AdamW.
+        momentum: SGD's momentum, or AdamW's first beta.
         warmup_epochs: The rate climbs in a line from `min_lr` to `lr` over these, and then follows
             a cosine back down.
+        min_lr: By default 0.001 for SGD, and 0.00001 for AdamW.
         milestones: If given, the rate instead starts at `lr`, and is multiplied by `decay` at each
             of these epochs.
-        last_stage_only: Keep all of the backbone but its last stage fixed.
+        last_stage_only: Whether all of the backbone but its last stage stays fixed.
+        optimizer: `"sgd"` or `"adamw"`.
     """
 
-    lr: float = 0.2
-    weight_decay: float = 1.5e-4
+    lr: Any = None
+    weight_decay: Any = None
     momentum: float = 0.9
     nesterov: bool = False
     warmup_epochs: int = 10
-    min_lr: float = 0.001
+    min_lr: Any = None
     milestones: Sequence[int] | None = None
     decay: float = 0.1
     last_stage_only: bool = False
+    optimizer: str = "sgd"
 
     def __post_init__(self) -> None:
+        require(
+            self.optimizer in _DEFAULTS, f"optimizer must be sgd or adamw, not {self.optimizer}."
+        )
+        for name, default in _DEFAULTS[self.optimizer].items():
+            if getattr(self, name) is None:
+                setattr(self, name, default)
         require(self.lr > 0, f"lr must be above 0, not {self.lr}.")
 
-    def rate(self, epoch: int, epochs: int) -> float:
+    def rate(self, epoch: int, epochs: float) -> float:
         if self.milestones is not None:
             return self.lr * self.decay ** sum(epoch >= milestone for milestone in self.milestones)
         if epoch < self.warmup_epochs:
             height = epoch / max(1, self.warmup_epochs - 1)
         else:
             done = (epoch - self.warmup_epochs) / max(1, epochs - self.warmup_epochs)
-            height = (1 + math.cos(math.pi * done)) / 2
+            height = (1 + math.cos(math.pi * min(1, done))) / 2
         floor = min(self.min_lr, self.lr)
         return floor + (self.lr - floor) * height
 
-    def optimizer(self, objective: Objective) -> torch.optim.SGD:
-        """Each parameter group has an `lr_scale`, by which to multiply `rate`."""
+    def make_optimizer(self, objective: Objective, fused: bool = True) -> torch.optim.Optimizer:
+        """Make an optimiser with one group for the heads, and then one for the backbone."""
         backbone = [p for p in objective.backbone.parameters() if p.requires_grad]
         heads = [p for name, p in objective.named_parameters() if not name.startswith("backbone.")]
         groups = [
-            {"params": heads, "lr_scale": 1.0},
-            {"params": backbone, "lr_scale": objective.backbone.lr_scale},
+            {"params": heads, "name": "heads"},
+            {"params": backbone, "name": "backbone", "lr": self.lr * objective.backbone.lr_scale},
         ]
-        return torch.optim.SGD(
-            groups,
-            self.lr,
-            self.momentum,
-            weight_decay=self.weight_decay,
-            nesterov=self.nesterov,
-            fused=True,
-        )
+        shared = {"lr": self.lr, "weight_decay": self.weight_decay, "fused": fused}
+        if self.optimizer == "adamw":
+            return torch.optim.AdamW(groups, betas=(self.momentum, 0.999), **shared)
+        return torch.optim.SGD(groups, momentum=self.momentum, nesterov=self.nesterov, **shared)
+
+    def make_scheduler(self, optimizer: torch.optim.Optimizer, length: Length) -> LambdaLR:
+        return LambdaLR(optimizer, lambda position: self.rate(position, length.total) / self.lr)
+
+
+def move_scheduler(scheduler: LambdaLR, position: int) -> None:
+    """Put `scheduler` at `position`. A restored one has the rate of the length that it had then."""
+    scheduler.last_epoch = position
+    pairs = zip(scheduler.base_lrs, scheduler.lr_lambdas, strict=True)
+    for group, (rate, factor) in zip(scheduler.optimizer.param_groups, pairs, strict=True):
+        group["lr"] = rate * factor(position)

@@ -1,4 +1,4 @@
-"""Callbacks that set a labeler's prior: BYOP's estimate, and the oracle."""
+"""Callbacks that set a labeler's prior: BYOP's estimate, a user's own, and the oracle."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from byop_lightning.training.functional.gathering import gather_ragged
 from byop_lightning.training.methods.labelers import PseudoLabeler
 from byop_lightning.training.networks.fifo import Fifo
-from byop_lightning.utils.errors import require
+from byop_lightning.utils.errors import InputError, require
 
 if TYPE_CHECKING:
     from byop_lightning.training.data.module import DiscoveryDataModule
@@ -50,10 +50,10 @@ class PriorEstimate(nn.Module):
         self.register_buffer("prior", torch.full((num_classes,), 1 / num_classes))
         self.queue = Fifo(torch.zeros(queue_size or 1, 1, dtype=torch.long))
 
-    def update(self, predictions: Tensor, rows: Tensor, mu: float, is_warm: bool) -> None:
+    def update(self, predictions: Tensor, rows: Tensor, mu: float, may_move: bool) -> None:
         """Push `predictions` [B, 1] where `rows` [B] is True, and move the average if it is due."""
         self.queue.push(predictions, rows)
-        if is_warm and self.is_sized:
+        if may_move and self.is_sized:
             classes = self.queue.contents[:, 0]
             ones = torch.ones_like(classes, dtype=self.prior.dtype)
             histogram = torch.zeros_like(self.prior).scatter_add_(0, classes, ones) / len(classes)
@@ -66,9 +66,97 @@ class PriorEstimate(nn.Module):
             self.is_sized = True
 
 
-class PriorBootstrapCallback(Callback):
-    """BYOP: estimates the class prior from the model's own predictions, and hands it to the
-    module's pseudo-labeler after each optimiser step.
+class _PriorFromLogits(Callback):
+    """What the estimators share that read the logits which `training_step` returns."""
+
+    _step_before = -1
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._labeler = find_labeler(pl_module)
+
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+    ) -> None:
+        self._step_before = trainer.global_step
+
+    def _has_stepped(self, trainer: Trainer) -> bool:
+        """Whether the optimiser has moved in this batch, as it does not while it accumulates."""
+        return trainer.global_step != self._step_before
+
+    @staticmethod
+    def _check(outputs: Any) -> None:
+        require(
+            isinstance(outputs, Mapping) and "novel_logits" in outputs,
+            "The prior is estimated from novel_logits, which this step did not give. Return them "
+            "in the Method's Loss, or in the dict of your own training_step.",
+        )
+
+
+class PriorEstimator(_PriorFromLogits):
+    """The base of your own estimator of the prior. A subclass writes `update`.
+
+    It reads what `PriorBootstrapCallback` reads, on any number of ranks. The prior lies in the
+    labeler, and so in every checkpoint. Keep any other state with `state_dict`, as in any callback.
+
+    Attributes:
+        warmup_epochs: The prior stays uniform until these have passed.
+    """
+
+    warmup_epochs = 0
+
+    def update(self, prior: Tensor, logits: Tensor) -> Tensor:
+        """Return the next prior [Cn], after an optimiser step. It is normalised for you.
+
+        Args:
+            prior: The current share of each novel class, [Cn].
+            logits: The cosine logits of the step's unlabelled images, from all ranks, averaged
+                over views and heads, [N, Cn]. N is at least 1.
+        """
+        raise NotImplementedError
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._logits: list[Tensor] = []
+
+    @torch.no_grad()
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        self._check(outputs)
+        if trainer.current_epoch < self.warmup_epochs:
+            return
+        logits = _mean_logits(outputs["novel_logits"])
+        unlabeled = outputs.get("unlabeled")
+        if unlabeled is None:
+            unlabeled = torch.ones_like(logits[:, 0], dtype=torch.bool)
+        if self._labeler.gathers:
+            logits, unlabeled, _ = gather_ragged(logits, unlabeled)
+        self._logits.append(logits[unlabeled])
+        if self._has_stepped(trainer):
+            logits = torch.cat(self._logits)
+            self._logits = []
+            if len(logits):
+                self._set_prior(self.update(self._labeler.prior.clone(), logits))
+
+    def _set_prior(self, values: Any) -> None:
+        prior = self._labeler.prior
+        sizes = None if values is None else torch.as_tensor(values).to(prior)
+        if sizes is None or sizes.shape != prior.shape or not _are_sizes(sizes):
+            raise InputError(
+                f"{type(self).__name__}.update must return {len(prior)} finite shares, none below "
+                f"0 and not all 0. It returned {values}."
+            )
+        prior.copy_(sizes / sizes.sum())
+
+
+def _are_sizes(values: Tensor) -> bool:
+    return bool(values.isfinite().all() & (values >= 0).all() & (values.sum() > 0))
+
+
+class PriorBootstrapCallback(_PriorFromLogits):
+    """BYOP: estimates the class prior from the model's own predictions.
+
+    Every batch enters the queue. The prior moves once in each optimiser step, also when gradients
+    are accumulated, and is handed to the module's pseudo-labeler.
 
     `training_step` must return a dict with:
 
@@ -110,9 +198,6 @@ class PriorBootstrapCallback(Callback):
         """The same for base classes, [Cb]. None without `base_logits`."""
         return self._estimates["base"].get_buffer("prior") if "base" in self._estimates else None
 
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._labeler = find_labeler(pl_module)
-
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._estimates.to(pl_module.device)
 
@@ -120,14 +205,12 @@ class PriorBootstrapCallback(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        require(
-            isinstance(outputs, Mapping) and "novel_logits" in outputs,
-            "The prior is estimated from novel_logits, which this step did not give. Return them "
-            "in the Method's Loss, or in the dict of your own training_step.",
-        )
+        self._check(outputs)
         logits = {name: outputs.get(f"{name}_logits") for name in self.queue_sizes}
         logits = {name: each for name, each in logits.items() if each is not None and each.size(-1)}
-        predictions = torch.stack([_predict(each) for each in logits.values()], dim=-1)
+        predictions = torch.stack(
+            [_mean_logits(each).argmax(-1) for each in logits.values()], dim=-1
+        )
         unlabeled = outputs.get("unlabeled")
         if unlabeled is None:
             unlabeled = torch.ones_like(predictions[:, 0], dtype=torch.bool)
@@ -140,13 +223,13 @@ class PriorBootstrapCallback(Callback):
             unlabeled = joined[:, -1].bool()
             labeled = real & ~unlabeled
 
-        is_warm = trainer.current_epoch >= self.warmup_epochs
+        may_move = trainer.current_epoch >= self.warmup_epochs and self._has_stepped(trainer)
         for name, column in zip(logits, predictions.split(1, dim=-1), strict=True):
             if name not in self._estimates:
                 estimate = PriorEstimate(logits[name].shape[-1], self.queue_sizes[name])
                 self._estimates[name] = estimate.to(predictions.device)
             rows = unlabeled if name == "novel" else labeled
-            self._estimate(name).update(column, rows, self.mu, is_warm)
+            self._estimate(name).update(column, rows, self.mu, may_move)
         self._labeler.prior.copy_(self._estimate("novel").prior)
         # Not at the epoch's end: a checkpoint may be written before that hook runs.
         if trainer.is_last_batch:
@@ -170,9 +253,9 @@ class PriorBootstrapCallback(Callback):
             self._estimates[name].load_state_dict(tensors)
 
 
-def _predict(logits: Tensor) -> Tensor:
-    """Average `logits` [..., B, C] over their leading axes, and return each row's argmax."""
-    return logits[None].float().flatten(0, -3).mean(dim=0).argmax(dim=-1)
+def _mean_logits(logits: Tensor) -> Tensor:
+    """Average `logits` [..., B, C] over their leading axes, and return [B, C]."""
+    return logits[None].float().flatten(0, -3).mean(dim=0)
 
 
 class OraclePriorCallback(Callback):

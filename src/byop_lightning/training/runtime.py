@@ -1,6 +1,7 @@
 """Callbacks for the process itself: its progress bar, its random state and its signals."""
 
 import logging
+import math
 import time
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from byop_lightning.training.optimization import Length
 from byop_lightning.utils.interrupts import raise_on_signals
 from byop_lightning.utils.progress import progress_bar
 
@@ -54,8 +56,16 @@ class StageProgress(Callback):
         self._first_steps: list[float] = []
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        total = int(trainer.num_training_batches) * (trainer.max_epochs or 1)
-        self._bar = progress_bar(self.stage.capitalize(), total, "step", trainer.global_step)
+        batches = trainer.num_training_batches
+        length = Length.of(trainer)
+        unit = batches if length.interval == "epoch" else trainer.accumulate_grad_batches
+        total = unit * length.total
+        self._bar = progress_bar(
+            self.stage.capitalize(),
+            total=int(total) if math.isfinite(total) else 0,
+            unit="step",
+            initial=int(unit * length.position(trainer)),
+        )
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         self._bar.update()

@@ -2,11 +2,14 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
 
 import torch
 from joblib import cpu_count
 
-from byop_lightning.utils.errors import require
+from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.processor import about_cpu, processor_name
 
 
@@ -22,10 +25,33 @@ def choose_device(accelerator: str = "auto") -> torch.device:
     )
     if accelerator in ("cpu", "mps") or not torch.cuda.is_available():
         return torch.device("cpu")
-    # With its index, since a new thread starts on GPU 0 whatever its process has chosen.
-    device = torch.device("cuda", torch.cuda.current_device())
+    try:
+        # With its index, since a new thread starts on GPU 0 whatever its process has chosen.
+        device = torch.device("cuda", torch.cuda.current_device())
+    except RuntimeError as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"PyTorch {torch.__version__} sees a GPU, but cannot start CUDA {torch.version.cuda} "
+            f"on it: {reason} Update the driver, install a wheel for its CUDA version, or use "
+            "accelerator=cpu."
+        ) from error
     _check_kernels(device)
     return device
+
+
+@contextmanager
+def hiding_gpus(device: torch.device) -> Iterator[None]:
+    """If `device` is the CPU, keep Lightning from touching a GPU within this block.
+
+    It starts CUDA to save the random state whenever it sees a GPU, which fails under an old driver.
+    CUDA_VISIBLE_DEVICES would hide the GPUs from the caller's process for good.
+    """
+    with ExitStack() as stack:
+        if device.type == "cpu":
+            stack.enter_context(patch.object(torch.cuda, "is_available", lambda: False))
+            stack.enter_context(patch.object(torch.cuda, "device_count", lambda: 0))
+            stack.enter_context(patch.object(torch.backends.mps, "is_available", lambda: False))
+        yield
 
 
 def choose_embedding_device(accelerator: str = "auto") -> torch.device:

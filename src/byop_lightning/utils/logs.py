@@ -1,4 +1,4 @@
-"""Printing our messages, and holding back those of Lightning."""
+"""Printing our messages, and leaving out Lightning's banners."""
 
 import logging
 import os
@@ -29,8 +29,9 @@ def start_logging() -> None:
     log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
 
 
-def quiet_lightning() -> None:
-    """Mute Lightning's advice, which is about a Trainer that a command's user has not written."""
+def hush_lightning() -> None:
+    """Leave out the banners that Lightning prints for each Trainer. Its warnings still show."""
     for name in LIGHTNING_LOGGERS:
-        logging.getLogger(name).setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", module=r"lightning\.")
+        logging.getLogger(name).setLevel(logging.WARNING)
+    # This one is torch's, about a line of Lightning's, so neither we nor a user can heed it.
+    warnings.filterwarnings("ignore", message=r"`isinstance\(treespec, LeafSpec\)` is deprecated")

@@ -7,7 +7,7 @@ import re
 import shutil
 from pathlib import Path
 
-from byop_lightning.utils.storage import RUN_MARKER, digest, write_json
+from byop_lightning.utils.storage import RUN_LOCK, RUN_MARKER, digest, write_json
 
 RESULT_FILES = (
     "metrics.json",
@@ -45,7 +45,9 @@ def is_run_output(name: str) -> bool:
         *RUN_NAMES,
         *REVIEW_TABLES,
         "checkpoints",
+        "lightning_logs",
         "wandb",
+        RUN_LOCK,
         RUN_MARKER,
         LEDGER,
     )

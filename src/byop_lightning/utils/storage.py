@@ -17,7 +17,9 @@ from byop_lightning.utils.errors import InputError
 
 DEFAULT_CACHE = "~/.cache/byop_lightning"
 RUN_MARKER = ".byop-run.lock"
-"""A run holds this file while it works. It also tells our own output from the user's images."""
+"""This file tells a run's folder from the user's images. Earlier releases also locked it."""
+RUN_LOCK = ".byop-lock"
+"""This file exists only while it is held, since without `flock` its being there is the lock."""
 
 
 def cache_root(chosen: str | Path | None = None) -> Path:

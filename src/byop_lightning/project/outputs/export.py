@@ -3,6 +3,7 @@
 import itertools
 import logging
 import os
+import shlex
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -159,15 +160,35 @@ def _remove_if_empty(out: Path) -> None:
 
 
 def _write_tasks(out: Path, items: list[layouts.Item]) -> None:
-    files = [item.image for item in items if isinstance(item.image, Path)]
-    require(len(files) == len(items), "Label Studio needs image files. Use format=folders.")
-    root = Path(os.path.commonpath([file.parent for file in files]))
     config = out.with_name(f"{out.stem}-config.xml")
-    require(not os.path.lexists(config), f"{config} is in the way. Choose another out.")
+    storage = layouts.shared_folder(items)
+    copies = out.with_name(f"{out.stem}-images")
+    for path in [config] if storage else [config, copies]:
+        require(not os.path.lexists(path), f"{path} is in the way. Choose another out.")
+    files = [Path(str(item.image)) for item in items] if storage else []
+    if storage is None:
+        storage = copies
+
+        def write(draft: Path) -> None:
+            files.extend(copies / path.name for path in layouts.write_for_browsers(draft, items))
+
+        _write_whole(copies, write, make_room=lambda _: None)
+        log.info("A browser cannot show some images where they are, so all are in %s", copies)
     layouts.write_labeling_config(config, items)
-    layouts.write_tasks(out, items, root)
-    log.info("Its labelling config is %s", config)
-    log.info("Label Studio must serve local files, with %s as their document root.", root)
+    layouts.write_tasks(out, items, files, root=storage.parent)
+    log.info(
+        "To open it in Label Studio:\n"
+        "1. Start that with LABEL_STUDIO_LOCAL_FILES_SERVING_ENABLED=true and "
+        "LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT=%s\n"
+        "2. Make a project with the labelling config in %s\n"
+        "3. Under Settings, Cloud Storage, add a source storage of local files. Do not sync it. "
+        "Its path is %s\n"
+        "4. Import %s",
+        shlex.quote(str(storage.parent)),
+        config,
+        storage,
+        out,
+    )
 
 
 def check_links_work(run: Path) -> None:

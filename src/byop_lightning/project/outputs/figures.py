@@ -8,13 +8,15 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 from scipy.optimize import linear_sum_assignment
 
 from byop_lightning.utils.history import Row, profile
 
 BLUE = "#2166ac"
 GREY = "#a8adb4"
+SMALLEST_SHOWN = 1e-5
+"""Without a truth, a smaller share than this is drawn as this."""
 _PALETTE = np.array(colormaps["tab20"](np.r_[0:20:2, 1:20:2]))
 
 
@@ -33,6 +35,24 @@ def add_axes(figure: Figure, *place: int, **labels: str) -> Axes:
     return axes
 
 
+def show_shares(axes: Axes, estimated: Any, true: Any) -> float:
+    """Give `axes` a logarithmic axis on which every class can be seen, and return its lowest share.
+
+    A class that the estimate has lost would stretch that axis without end, so draw it at the floor.
+    """
+    estimated = np.asarray(estimated, float)
+    true = np.asarray(true, float)
+    least = true[true > 0].min() / 10 if true.any() else SMALLEST_SHOWN
+    shares = np.r_[estimated.ravel().clip(least), true[true > 0]]
+    axes.set_yscale("log")
+    axes.set_ylim(shares.min() / 1.5, min(1.05, 1.3 * shares.max()))
+    is_narrow = shares.max() < 100 * shares.min()
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if is_narrow else (1,)))
+    axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+    axes.yaxis.set_minor_formatter(NullFormatter())
+    return float(shares.min())
+
+
 def prior_bars(
     estimated: Sequence[float] | np.ndarray, true: Sequence[float] | np.ndarray
 ) -> Figure:
@@ -40,11 +60,11 @@ def prior_bars(
     axes = add_axes(figure, xlabel="Class, by rank", ylabel="Share of the images")
     width = 0.4 if len(true) else 0.8
     shift = 0.2 if len(true) else 0
-    axes.bar(np.arange(len(estimated)) - shift, estimated, width, color=BLUE, label="Estimated")
+    heights = np.clip(estimated, show_shares(axes, estimated, true), None)
+    axes.bar(np.arange(len(heights)) - shift, heights, width, color=BLUE, label="Estimated")
     if len(true):
         axes.bar(np.arange(len(true)) + shift, true, width, color=GREY, label="True")
         axes.legend(frameon=False)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
 
@@ -53,17 +73,15 @@ def prior_over_time(rows: Sequence[Row]) -> Figure:
     figure = new_figure()
     shares = np.array([profile(row, "prior/estimated") for row in rows])
     true = profile(rows[-1], "prior/true")
-    label = "Estimated share (dotted: true)" if true else "Estimated share"
+    label = "Share (marks: true)" if true else "Estimated share"
     axes = add_axes(figure, xlabel="Epoch", ylabel=label)
-    # With many classes, ten ranks from head to tail show the same as all would.
-    for rank in np.unique(np.linspace(0, shares.shape[1] - 1, 10).round().astype(int)):
-        epochs = [row["epoch"] for row in rows]
-        style = "o" if len(rows) == 1 else "-"
-        axes.plot(epochs, shares[:, rank], style, color=color_of(rank))
-        if rank < len(true):
-            axes.axhline(true[rank], color=color_of(rank), linestyle=":", linewidth=1)
-    axes.set_ylim(bottom=0)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    shares = shares.clip(show_shares(axes, shares, true))
+    epochs = [row["epoch"] for row in rows]
+    colors = colormaps["viridis"](np.linspace(0, 0.9, max(shares.shape[1], len(true))))
+    axes.set_prop_cycle(color=colors)
+    axes.plot(epochs, shares, "o" if len(rows) == 1 else "-", linewidth=1.2)
+    beside = epochs[-1] + 0.04 * max(1, epochs[-1] - epochs[0])
+    axes.scatter([beside] * len(true), true, s=18, color=colors[: len(true)], marker="<")
     return figure
 
 

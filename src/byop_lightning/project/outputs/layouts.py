@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from byop_lightning.io.images.decoding import ImageSource, UnreadableImage, as_picture
+from byop_lightning.io.images.depth import find_deep
 from byop_lightning.io.images.levels import PixelRanges
 from byop_lightning.utils.errors import InputError
 from byop_lightning.utils.progress import tracked
@@ -20,6 +21,7 @@ from byop_lightning.utils.text import safe_file_name
 
 _PLAIN_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"}
 """torchvision's `ImageFolder` passes over any other file."""
+_BROWSER_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp"}
 
 
 class Item(NamedTuple):
@@ -58,12 +60,40 @@ def write_fiftyone(folder: Path, items: Sequence[Item], links: bool) -> None:
     write_json(folder / "labels.json", {"classes": classes, "labels": labels})
 
 
-def write_tasks(path: Path, items: Sequence[Item], root: Path) -> None:
-    """Write Label Studio's tasks for files under `root`. Guesses become predictions."""
+def shared_folder(items: Sequence[Item]) -> Path | None:
+    """Return the folder from which Label Studio can serve all images as they are, if there is one.
+
+    It must have a parent, since a source storage has to lie strictly below the document root.
+    """
+    if not all(map(_shows_in_browser, items)):
+        return None
+    try:
+        folder = Path(os.path.commonpath([Path(str(item.image)).parent for item in items]))
+    except ValueError:  # They lie on two drives.
+        return None
+    return None if folder == folder.parent else folder
+
+
+def write_for_browsers(folder: Path, items: Sequence[Item]) -> list[Path]:
+    """Copy the images into `folder`. One that a browser would not show becomes PNG."""
+    taken: dict[str, int] = {}
+    return [
+        _place(item, folder, taken, links=False, converts=not _shows_in_browser(item))
+        for item in tracked(items, "Exporting", len(items), "image")
+    ]
+
+
+def _shows_in_browser(item: Item) -> bool:
+    file = item.image
+    is_known = isinstance(file, Path) and file.suffix.lower() in _BROWSER_SUFFIXES
+    return is_known and not (item.ranges and find_deep([file]))
+
+
+def write_tasks(path: Path, items: Sequence[Item], files: Sequence[Path], root: Path) -> None:
+    """Write Label Studio's tasks, for `files` under `root`. Guesses become predictions."""
     tasks = []
-    for item in items:
-        assert isinstance(item.image, Path)
-        url = f"/data/local-files/?d={quote(os.fsencode(item.image.relative_to(root).as_posix()))}"
+    for item, file in zip(items, files, strict=True):
+        url = f"/data/local-files/?d={quote(os.fsencode(file.relative_to(root).as_posix()))}"
         choice = {"from_name": "label", "to_name": "image", "type": "choices"}
         result: dict[str, Any] = {"result": [choice | {"value": {"choices": [item.label]}}]}
         guess = result | {"score": item.confidence, "model_version": "byop-lightning"}
@@ -85,11 +115,23 @@ def write_labeling_config(path: Path, items: Sequence[Item]) -> None:
     write_text(path, ElementTree.tostring(view, encoding="unicode") + "\n")
 
 
-def _place(item: Item, folder: Path, taken: dict[str, int], links: bool, prefix: str = "") -> Path:
-    """Put an image into `folder`: as it is, or as PNG if other tools would not read it."""
+def _place(
+    item: Item,
+    folder: Path,
+    taken: dict[str, int],
+    links: bool,
+    prefix: str = "",
+    converts: bool | None = None,
+) -> Path:
+    """Put an image into `folder`: as it is, or as PNG if it `converts`.
+
+    By default, it converts what torchvision would not read.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     file = item.image if isinstance(item.image, Path) else None
-    if file and file.suffix.lower() in _PLAIN_SUFFIXES:
+    if converts is None:
+        converts = file is None or file.suffix.lower() not in _PLAIN_SUFFIXES
+    if file and not converts:
         path = free_path(folder, prefix + file.stem, file.suffix, taken)
         if links:
             path.symlink_to(file)

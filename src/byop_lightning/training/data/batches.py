@@ -1,9 +1,9 @@
-"""Loaders that cut batches from tensors on the training device."""
+"""Loaders that cut batches from tensors, and the batches of a user's own loader."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -44,9 +44,43 @@ class Batching:
     min_steps: int = 1
 
 
+def as_batch(batch: Any, needs_labels: bool) -> Batch:
+    """Turn what a user's own loader gives into a `Batch`. An index that it lacks is None.
+
+    That is `(views, labels)` or `(views, labels, index)`. `views` is a list of V tensors [B, ...],
+    or one tensor [B, V, ...]. `(view, view, labels)` does as well, and so does a single view.
+
+    Args:
+        needs_labels: If False, the images may come alone.
+    """
+    if isinstance(batch, Batch):
+        return batch
+    parts = list(batch) if isinstance(batch, list | tuple) else [batch]
+    numbers = [part for part in parts if isinstance(part, Tensor) and part.dim() == 1]
+    images = [part for part in parts if not (isinstance(part, Tensor) and part.dim() == 1)]
+    if len(images) == 1 and isinstance(images[0], list | tuple):
+        images = list(images[0])
+    elif len(images) == 1 and isinstance(images[0], Tensor):
+        images = list(images[0].unbind(dim=1)) if images[0].dim() in (3, 5) else images
+    require(
+        images
+        and all(isinstance(view, Tensor) and view.dim() in (2, 4) for view in images)
+        and (numbers or not needs_labels)
+        and len(numbers) <= 2
+        and len({len(part) for part in images + numbers}) == 1,
+        "A batch must be (views, labels) or (views, labels, index). The views are a list of "
+        "tensors [B, channels, height, width] or [B, features]. A label of -1 means unlabelled.",
+    )
+    views = _scaled(torch.stack(images))
+    labels = numbers[0].long() if numbers else torch.full(views.shape[1:2], -1, device=views.device)
+    return Batch(views, labels, numbers[1].long() if len(numbers) == 2 else None)  # type: ignore[arg-type]
+
+
 class TrainBatches:
-    """Shuffled, augmented batches of one size. The seed and `epoch()` alone decide them, and
-    each rank takes its slice of the same global batch."""
+    """Shuffled, augmented batches of one size.
+
+    The seed and `epoch()` alone decide them, and each rank takes its slice of one global batch.
+    """
 
     def __init__(
         self, inputs: Tensor, labels: np.ndarray, batching: Batching, epoch: Callable[[], int]
@@ -87,11 +121,8 @@ class TrainBatches:
                 order = random.permutation(np.concatenate([labeled, self.unlabeled]))
             index = order[place * self.batch_size : (place + 1) * self.batch_size][own]
             noise = random.random((views.num_views, self.batch_size, views.noise_width), np.float32)
-            yield Batch(
-                views(self.inputs, index, noise[:, own]),
-                on_device(self.labels[index], self.inputs),
-                on_device(index, self.inputs),
-            )
+            made = views(self.inputs, index, noise[:, own])
+            yield Batch(made, on_device(self.labels[index], made), on_device(index, made))
 
 
 class EvalBatches:

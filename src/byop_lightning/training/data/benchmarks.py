@@ -5,14 +5,11 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from torch import Tensor
 
 from byop_lightning.training.data import sources
-from byop_lightning.training.data.module import Catalog, DiscoveryDataModule, ImageSet
-from byop_lightning.training.functional.splits import PROFILES, class_sizes
+from byop_lightning.training.data.long_tail import LongTailDataModule
 from byop_lightning.utils.errors import require
-from byop_lightning.utils.storage import cache_root
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +37,7 @@ BENCHMARKS = {
 }
 
 
-class BenchmarkDataModule(DiscoveryDataModule):
+class BenchmarkDataModule(LongTailDataModule):
     """A benchmark with long-tailed base and novel training sets, and its balanced test set.
 
     Args:
@@ -70,71 +67,33 @@ class BenchmarkDataModule(DiscoveryDataModule):
         require(
             name in BENCHMARKS, f"Unknown data set {name}. Choose from {', '.join(BENCHMARKS)}."
         )
-        require(
-            ir >= 1, f"ir must be at least 1, not {ir}. It is the largest class / the smallest."
-        )
-        require(
-            profile in PROFILES, f"Unknown profile {profile}. Choose from {', '.join(PROFILES)}."
-        )
-        require(0 <= known_in_pool < 1, "data.known_in_pool must be at least 0 and below 1.")
         self.name = name
         self.benchmark = BENCHMARKS[name]
-        super().__init__(self.benchmark.side, self.benchmark.channels, **kwargs)
-        self.ir = ir
-        self.profile = profile
-        self.known_in_pool = known_in_pool
-        self.head_size = self.benchmark.largest if head_size is None else head_size
-        require(
-            int(self.head_size * (1 / ir)) >= 1,
-            f"At ir={ir}, with {self.head_size} images in the largest class, the smallest would "
-            "get none. Lower ir, or raise data.head_size.",
+        super().__init__(
+            ir=ir,
+            head_size=self.benchmark.largest if head_size is None else head_size,
+            profile=profile,
+            known_in_pool=known_in_pool,
+            test_size=test_size,
+            cache_dir=cache_dir,
+            side=self.benchmark.side,
+            channels=self.benchmark.channels,
+            **kwargs,
         )
-        self.test_size = test_size
-        self.cache = cache_root(cache_dir)
+        self.shares_pixel_range = False
         self.root = Path(root).expanduser() if root else self.cache / "datasets"
 
     def pixel_statistics(self, pixels: Tensor) -> tuple[list[float], list[float]]:
         return self.benchmark.statistics or super().pixel_statistics(pixels)
 
-    def catalog(self) -> Catalog:
-        source = sources.load(
+    def source(self) -> sources.Source:
+        return sources.load(
             self.benchmark.source, self.side, self.channels, self.root, self.cache, self.passed_over
         )
-        self.passed_over.tell()
-        base, novel = self._divide(list(source.train))
-        sizes = {
-            name: size
-            for names in (base, novel)
-            for name, size in zip(
-                names, class_sizes(len(names), self.head_size, self.ir, self.profile), strict=True
-            )
-        }
-        for name, size in sizes.items():
-            require(
-                len(source.train[name].ids) >= size,
-                f"The class {name} has {len(source.train[name].ids)} training images, and this "
-                f"split needs {size}. Lower data.head_size, or raise ir.",
-            )
-        cuts = {name: sizes[name] - int(sizes[name] * self.known_in_pool) for name in base}
 
-        def take(split: dict[str, sources.ClassImages], parts: dict[str, slice]) -> ImageSet:
-            ids = [split[name].ids[part] for name, part in parts.items()]
-            return ImageSet(
-                np.concatenate([split[name].pixels[part] for name, part in parts.items()]),
-                [each for of_class in ids for each in of_class],
-                np.repeat(np.arange(len(parts)), list(map(len, ids))),
-            )
-
-        return Catalog(
-            take(source.train, {name: slice(cuts[name]) for name in base}),
-            take(source.train, {name: slice(cuts.get(name), sizes[name]) for name in sizes}),
-            base,
-            novel,
-            take(source.test, {name: slice(self.test_size) for name in sizes}),
-        )
-
-    def _divide(self, names: list[str]) -> tuple[list[str], list[str]]:
-        """The base classes and the novel ones."""
+    def divide(self, source: sources.Source) -> tuple[list[str], list[str]]:
+        """Return the base classes and the novel ones, in the benchmark's own order."""
+        names = list(source.train)
         split = self.benchmark.num_base
         expected = self.benchmark.num_base + self.benchmark.num_novel
         count = f"{self.name} has {expected} classes, but {self.root} holds {len(names)}."

@@ -23,6 +23,9 @@ from byop_lightning.utils.storage import digest
 
 log = logging.getLogger(__name__)
 
+MOST_OF_FREE_MEMORY = 0.25
+"""Images that need more of a GPU's free memory stay on the host, and are streamed."""
+
 
 @dataclass
 class ImageSet:
@@ -56,7 +59,7 @@ class Catalog:
 
 
 class DiscoveryDataModule(LightningDataModule):
-    """Keeps labelled and unlabelled images on the training device. A subclass writes `catalog`.
+    """Holds the images, on the training device if they fit. A subclass writes `catalog`.
 
     Args:
         side: Of the square to which images are decoded.
@@ -150,6 +153,8 @@ class DiscoveryDataModule(LightningDataModule):
         log.warning("Skipped %s: %s", name, reason)
 
     def _encode(self, part: ImageSet) -> tuple[ImageSet, Tensor]:
+        if part.features is not None:
+            return part, torch.from_numpy(part.features)
         inputs, failures = self.encoder(part.images)
         if not failures:
             return part, inputs
@@ -181,9 +186,16 @@ class DiscoveryDataModule(LightningDataModule):
     @property
     def input_width(self) -> int:
         """The channels of an image, or the entries of a feature."""
+        if self.listing.unlabeled.features is not None:
+            return self.listing.unlabeled.features.shape[1]
         if isinstance(self.encoder, FeatureEncoder):
             return self.encoder.backbone.feature_dim
         return self.channels
+
+    @property
+    def has_features(self) -> bool:
+        """Whether the data is embeddings already, so that no model runs."""
+        return self.listing.unlabeled.features is not None
 
     @property
     def num_base(self) -> int:
@@ -248,8 +260,17 @@ class DiscoveryDataModule(LightningDataModule):
         marks = [mark(image) for part in (self.labeled, self.unlabeled) for image in part.images]
         return digest(marks, self.labeled.classes, encoder.model_fingerprint)
 
+    @property
+    def _device(self) -> torch.device | None:
+        return self.trainer.strategy.root_device if self.trainer else None
+
     def _on_training_device(self, inputs: Tensor) -> Tensor:
-        return inputs.to(self.trainer.strategy.root_device) if self.trainer else inputs
+        device = self._device or inputs.device
+        if device.type == "cuda" and inputs.device != device:
+            free_bytes = torch.cuda.mem_get_info(device)[0]
+            if inputs.nbytes > MOST_OF_FREE_MEMORY * free_bytes:
+                return inputs
+        return inputs.to(device)
 
     def train_dataloader(self) -> TrainBatches:
         self.inputs = self._on_training_device(self.inputs)
@@ -259,14 +280,23 @@ class DiscoveryDataModule(LightningDataModule):
             self.batching,
             epoch=lambda: self.trainer.current_epoch if self.trainer else 0,
         )
+        self.batching.views.device = self._device
         self.batching.views.prepare(self.inputs, batches.unlabeled)
         return batches
 
-    def val_dataloader(self) -> list[EvalBatches]:
-        """The unlabelled training images, then the test set if there is one."""
+    def predict_dataloader(self) -> EvalBatches:
+        """Return the unlabelled training images."""
         self.inputs = self._on_training_device(self.inputs)
         pool = slice(self.num_labeled, None)
-        loaders = [EvalBatches(self.inputs[pool], self.labels[pool])]
+        return EvalBatches(self.inputs[pool], self.labels[pool])
+
+    def val_dataloader(self) -> list[EvalBatches]:
+        """Return the unlabelled training images, and then the test set if there is one."""
+        loaders = [self.predict_dataloader()]
         if self.test_inputs is not None:
             loaders.append(EvalBatches(self._on_training_device(self.test_inputs)))
         return loaders
+
+    def test_dataloader(self) -> list[EvalBatches]:
+        """Return the same. The paper's protocols score both sets, and choose nothing by them."""
+        return self.val_dataloader()

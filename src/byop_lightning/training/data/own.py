@@ -5,8 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from byop_lightning.io.listing import Listing
 from byop_lightning.io.readers import ArrayReader, FeatureReader, FolderReader, Reader, TableReader
@@ -196,12 +194,3 @@ class FeatureDataModule(OwnDataModule):
             cache_dir=cache_dir,
         )
         super().__init__(reader, **kwargs)
-
-    @property
-    def input_width(self) -> int:
-        features = self.listing.unlabeled.features
-        assert features is not None
-        return features.shape[1]
-
-    def _encode(self, part: ImageSet) -> tuple[ImageSet, Tensor]:
-        return part, torch.from_numpy(part.features)

@@ -51,7 +51,7 @@ class _StoredPixels:
 
 class ClassImages(NamedTuple):
     pixels: np.ndarray | _StoredPixels
-    """uint8, [N, side, side, channels]."""
+    """Pixels [N, side, side, channels] in uint8, features [N, D], or N files or arrays."""
     ids: list[str]
 
 
@@ -118,7 +118,7 @@ def _decode_once(paths: list[Path], side: int, channels: int, cache: Path) -> _S
         states.append((str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
     file = cache / "decoded" / f"{digest(states, side, channels, DECODING_VERSION)}.npy"
     file.parent.mkdir(parents=True, exist_ok=True)
-    with waiting_for(file.parent / ".lock", "decoding"):
+    with waiting_for(file.with_suffix(".lock"), "decoding"):
         # The file may be absent, or cut short.
         with suppress(FileNotFoundError, ValueError, EOFError):
             np.load(file, mmap_mode="r")
@@ -227,7 +227,7 @@ def _download(
     socket.setdefaulttimeout(30)  # torchvision sets none, and would wait for ever.
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with waiting_for(folder.parent / ".download.lock", "downloading"):
+        with waiting_for(folder.with_name(f".{folder.name}.lock"), "downloading"):
             if not folder.exists():
                 draft.mkdir()
                 if archive and (root / archive).is_file():

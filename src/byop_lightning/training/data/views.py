@@ -21,9 +21,14 @@ _CROP_ATTEMPTS = 10
 
 
 class Views:
-    """The base of all views. A subclass sets `noise_width` and writes `__call__`."""
+    """The base of all views. A subclass sets `noise_width` and writes `__call__`.
+
+    Attributes:
+        device: Where the views are made. With None, that is where the inputs lie.
+    """
 
     noise_width: int
+    device: torch.device | None = None
 
     def __init__(self, num_views: int = 2) -> None:
         require(num_views >= 1, f"num_views must be at least 1, not {num_views}.")
@@ -35,6 +40,11 @@ class Views:
     def __call__(self, inputs: Tensor, index: np.ndarray, noise: np.ndarray) -> Tensor:
         """Views [V, B, ...] of `inputs[index]`, from `noise` [V, B, noise_width] in [0, 1)."""
         raise NotImplementedError
+
+    def take(self, inputs: Tensor, rows: np.ndarray) -> Tensor:
+        """Bring `inputs[rows]` to the device. A set that does not fit there stays on the host."""
+        chosen = inputs.index_select(0, on_device(rows, inputs))
+        return chosen.to(self.device or inputs.device, non_blocking=True)
 
 
 class ImageViews(Views):
@@ -76,7 +86,7 @@ class ImageViews(Views):
         noise = noise.reshape(-1, self.noise_width)
         coins, corner, factors, order, attempts = np.split(noise, [4, 6, 10, 14], axis=1)
         resized, flipped, jittered, greyed = coins.T
-        images = inputs.index_select(0, on_device(np.tile(index, self.num_views), inputs))
+        images = self.take(inputs, np.tile(index, self.num_views))
 
         side = images.shape[-1]
         grids = self._shifted_grids(corner, side)
@@ -143,18 +153,18 @@ class NeighborViews(Views):
     def prepare(self, inputs: Tensor, unlabeled: np.ndarray) -> None:
         require(inputs.dim() == 2, "NeighborViews needs cached features. Use recipe=frozen.")
         self.noise_width = 1 + inputs.shape[1]
-        self.mean = inputs.mean(dim=0)
+        self.mean = inputs.mean(dim=0).to(self.device or inputs.device)
         count = max(1, min(self.neighbors, len(unlabeled) - 1))
         self.partners = np.arange(len(inputs))[:, None].repeat(count, axis=1)
         if len(unlabeled) > 1:
             points = centered(inputs.cpu().numpy()[unlabeled])
-            with searching_on(str(inputs.device)):
+            with searching_on(str(self.mean.device)):
                 nearest = nearest_of_each(points, count)
             self.partners[unlabeled] = unlabeled[nearest]
 
     def __call__(self, inputs: Tensor, index: np.ndarray, noise: np.ndarray) -> Tensor:
         rows = self.partners[index, (noise[..., 0] * self.partners.shape[1]).astype(int)]
         rows[0] = index
-        features = inputs.index_select(0, on_device(rows.ravel(), inputs)).view(*rows.shape, -1)
+        features = self.take(inputs, rows.ravel()).view(*rows.shape, -1)
         scales = (noise[..., 1:] >= self.dropout) * np.float32(1 / (1 - self.dropout))
-        return torch.addcmul(self.mean, features - self.mean, on_device(scales, inputs))
+        return torch.addcmul(self.mean, features - self.mean, on_device(scales, features))

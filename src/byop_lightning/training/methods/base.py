@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from byop_lightning.embedding.backbone import Backbone, check_fit
 from byop_lightning.training.methods.labelers import PseudoLabeler
+from byop_lightning.utils.blueprints import Rebuildable
 
 Outputs = dict[str, Tensor]
 """Tensors [..., B, C] by name. B comes last but one, so that ranks can be joined along it."""
@@ -38,7 +39,7 @@ class Prediction(NamedTuple):
     """[H, B, Cb + Cn], for any image. None if the method cannot tell base from novel."""
 
 
-class Objective(nn.Module):
+class Objective(Rebuildable, nn.Module):
     """A network and a loss: all that one stage of training needs.
 
     Attributes:

@@ -10,10 +10,14 @@ from byop_lightning.training.functional.sinkhorn import (
     floored_marginal,
     sinkhorn,
 )
+from byop_lightning.utils.blueprints import Rebuildable
 from byop_lightning.utils.errors import require
 
+SMALLEST_SHARE = 1e-30
+"""It stands for a share of 0, whose logarithm would spread NaN."""
 
-class PseudoLabeler(nn.Module):
+
+class PseudoLabeler(Rebuildable, nn.Module):
     """The base of all labelers. A subclass writes `assign`.
 
     Attributes:
@@ -21,10 +25,13 @@ class PseudoLabeler(nn.Module):
         progress: The share of training that is done. `DiscoveryModule` keeps it up to date.
         gathers: Whether to join the batches of all ranks. `DiscoveryModule` turns it off, because
             it has joined them already.
+        deals_by_rank: Whether the prior is only a profile of sizes, and says nothing about which
+            column has which size.
     """
 
     prior: Tensor
     progress: Tensor
+    deals_by_rank = True
 
     def __init__(self, num_novel: int) -> None:
         super().__init__()
@@ -75,13 +82,15 @@ class PseudoLabeler(nn.Module):
 class SinkhornPseudoLabeler(PseudoLabeler):
     """Sinkhorn's assignment, with cluster sizes that follow `prior`.
 
-    The prior is a profile: in each view and head, the column with the most mass gets the largest
-    share. While the prior stays uniform, this is UNO's labeler.
+    While the prior stays uniform, this is UNO's labeler.
 
     Args:
         num_novel: Cn.
         epsilon: Smaller values give harder targets.
         iterations: Of scaling the columns and then the rows.
+        marginal: `"floored"` follows the authors' code. Small shares are raised to a floor, and in
+            each view and head the column with the most mass gets the largest share. `"exact"`
+            follows the paper's equation, where column i gets just `prior[i]`.
 
     Examples:
         >>> labeler = SinkhornPseudoLabeler(num_novel=2)
@@ -90,21 +99,31 @@ class SinkhornPseudoLabeler(PseudoLabeler):
         tensor([25., 75.])
     """
 
-    def __init__(self, num_novel: int, epsilon: float = 0.05, iterations: int = 3) -> None:
+    def __init__(
+        self, num_novel: int, epsilon: float = 0.05, iterations: int = 3, marginal: str = "floored"
+    ) -> None:
         super().__init__(num_novel)
         require(epsilon > 0, f"epsilon must be above 0, not {epsilon}.")
         require(iterations >= 1, f"iterations must be at least 1, not {iterations}.")
+        require(
+            marginal in ("floored", "exact"), f"marginal must be floored or exact, not {marginal}."
+        )
         self.epsilon = epsilon
         self.iterations = iterations
+        self.deals_by_rank = marginal == "floored"
 
     def assign(self, logits: Tensor, unlabeled: Tensor, index: Tensor | None) -> Tensor:
         scores = logits / self.epsilon
         marginal = self.marginal(unlabeled.sum(), logits.shape[-1])
-        marginal = deal_by_rank(marginal, column_mass(scores, unlabeled))
+        if self.deals_by_rank:
+            marginal = deal_by_rank(marginal, column_mass(scores, unlabeled))
         return sinkhorn(scores, marginal, unlabeled, self.iterations)
 
     def marginal(self, num_rows: Tensor | int, num_columns: int) -> Tensor:
-        return floored_marginal(super().marginal(num_rows, num_columns), num_rows)
+        shares = super().marginal(num_rows, num_columns)
+        if self.deals_by_rank:
+            return floored_marginal(shares, num_rows)
+        return shares.clamp_min(SMALLEST_SHARE)
 
 
 class PartitionLabeler(PseudoLabeler):

@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor, nn
 
+from byop_lightning.utils.blueprints import Rebuildable
 from byop_lightning.utils.errors import require
 
 
-class FixedTempCE(nn.Module):
+class FixedTempCE(Rebuildable, nn.Module):
     """Cross-entropy of softmax(logits / temperature), in float32."""
 
     def __init__(self, temperature: float = 0.1) -> None:

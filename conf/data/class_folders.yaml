@@ -1,0 +1,16 @@
+# @package _global_
+# Any folder of classes, as a benchmark.
+defaults:
+  - override /recipe: frozen
+
+data:
+  _target_: byop_lightning.ClassFoldersDataModule
+  folder: null
+  ir: ${ir}
+  head_size: null
+  profile: exponential
+  known_in_pool: 0
+  test_size: null
+  num_base: null
+  novel_classes: null
+  side: ${oc.select:backbone.side,64}

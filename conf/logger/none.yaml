@@ -1,0 +1,2 @@
+# Every run still writes history.csv.
+{}
