@@ -20,7 +20,7 @@ def photos_and_model(in_empty_folder):
     shutil.copytree(RELEASE / "model", "model")
 
 
-@pytest.mark.parametrize("name", REVIEWED)
+@pytest.mark.parametrize("name", [*REVIEWED, "project_1"])
 def test_a_stored_review_opens_whole_and_stays_as_it_was(name):
     shutil.copytree(STORED / name, "run")
     before = contents("run")
@@ -48,6 +48,20 @@ def test_the_first_change_writes_todays_format_and_loses_nothing(name):
     is_said = before["source"] != "guessed"
     assert again.table()[is_said].equals(before[is_said])
     assert (again.table()["label"] == before["label"]).mean() > 0.95
+
+
+def test_a_stored_project_keeps_its_batches_and_its_actions():
+    shutil.copytree(STORED / "project_1", "run")
+    project = Project.open("run", images="photos")
+    assert project.table()["batch"].value_counts().to_dict() == {1: 69, 2: 21}
+    assert project.check().size == 8
+    assert "goldfinch" in project.redo()
+    assert all(project.file(image).exists() for image in project.members("goldfinch"))
+    said = project.table().query("source == 'confirmed'")
+    answers = {
+        Path(image).stem: label for image, label in zip(said["id"], said["label"], strict=True)
+    }
+    assert answers.items() >= {"dark_a0": "crow", "blue_a3": "(junk)"}.items()
 
 
 def test_a_stored_review_of_features_goes_on():

@@ -170,7 +170,7 @@ def test_a_bare_checkpoint_tests_and_predicts_as_its_training_ended(data):
     assert scores == pytest.approx(module.outcome.scores)
 
 
-@pytest.mark.parametrize("stored", [None, "format_1/finished"])
+@pytest.mark.parametrize("stored", [None, "format_1/finished", "checkpoint_3/finished"])
 def test_a_runs_checkpoint_loads_alone(stored, digits_run):
     run = STORED / stored if stored else digits_run
     loaded = byop.DiscoveryModule.load_from_checkpoint(
