@@ -3,12 +3,15 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import read_rows
-from reviewing import BLUE, save_table
+from PIL import Image
+from reviewing import BLUE, labels_of, save_table
 
 from byop_lightning import export
 from byop_lightning.cli import review
+from byop_lightning.utils.errors import InputError
 
 
 def test_a_corrected_table_gives_only_its_corrections_however_old_it_is(project):
@@ -47,3 +50,20 @@ def test_guesses_are_not_taken_for_answers_when_a_column_is_lost(project, capsys
         assert review.main(["run=run", "answers=t.csv"]) == code
     assert "written_as" in capsys.readouterr().err
     assert "confirmed" not in set(project.table()["source"])
+
+
+def test_an_image_may_go_by_an_end_of_its_path_that_no_other_shares(project, squares):
+    Path("week2").mkdir()
+    names = ["blue_a20.png", "blue_a21.png"]
+    for shade, name in enumerate(names):
+        Image.new("RGB", (8, 8), (shade, 0, 255)).save(f"week2/{name}")
+    np.savez("week2/features.npz", features=np.eye(24)[[0, 0]] + 0.1 * np.eye(24)[:2], path=names)
+    project.add("week2/features.npz")
+    Path("own.csv").write_text("id,label\nblue_a30.png,jay\nweek2\\blue_a20.png,tit")
+    project.read_answers("own.csv")
+    assert project.table().query("source == 'confirmed'")["label"].tolist() == ["jay", "tit"]
+    assert labels_of(project)[str(squares / "blue_a30.png")] == "jay"
+    assert labels_of(project)[str(Path("week2/blue_a20.png").absolute())] == "tit"
+    Path("own.csv").write_text("id,label\nblue_a21.png,jay")
+    with pytest.raises(InputError, match=r"Line 2 .* could be .* or .*week2"):
+        project.read_answers("own.csv")

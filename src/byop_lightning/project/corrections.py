@@ -1,6 +1,7 @@
 """Reading a corrected copy of the table back as answers."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -86,17 +87,34 @@ def _rows(catalog: Catalog, file: Path, encoding: str) -> Iterator[_Row]:
 
     by_key = {f"k{key}": key for key in catalog.keys}
     by_id = {normal_name(name): key for name, key in zip(catalog.ids, catalog.keys, strict=True)}
+    by_file_name = defaultdict[str, list[str]](list)
+    for image in by_id:
+        by_file_name[_parts(image)[-1]].append(image)
+
+    def key_of(name: str, line: int) -> str:
+        """Find an image by its id, or by an end of its path that no other image shares."""
+        if name in by_id:
+            return by_id[name]
+        end = _parts(name)
+        images = [each for each in by_file_name[end[-1]] if _parts(each)[-len(end) :] == end]
+        start = f"Line {line} of {file} names {name or 'no image'}"
+        require(images, f"{start}, which is not of this run.")
+        require(
+            len({by_id[image] for image in images}) == 1,
+            f"{start}, which could be {' or '.join(images[:2])}. Give more of its path.",
+        )
+        return by_id[images[0]]
+
     columns = map(column, ["id", "key", "label", "written_as", "source"])
     for line, name, typed_key, label, written_as, source in zip(table.lines, *columns, strict=True):
-        key = by_key.get(typed_key) or by_id.get(name) or by_id.get(name.replace("\\", "/"))
-        if key is None:
-            raise InputError(
-                f"Line {line} of {file} names {name or 'no image'}, which is not of this run."
-            )
         yield _Row(
             line=line,
-            key=key,
+            key=by_key.get(typed_key) or key_of(name, line),
             label=label,
             written_as=written_as if "written_as" in table.names else None,
             is_confirmed=source.casefold() == "confirmed",
         )
+
+
+def _parts(path: str) -> list[str]:
+    return path.replace("\\", "/").removeprefix("./").split("/")
