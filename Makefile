@@ -44,10 +44,11 @@ bench-scale: $(READY)  ## Clustering beside its peers and at a million rows, on 
 bench-embed: $(READY)  ## Images a second of embedding, beside a bare loop
 	$(BIN)/python -m experiments.benchmarks.embedding
 
-bench-pools: $(READY)  ## Accuracy, questions, checks and refits, on the real sets in the folder POOLS
+bench-pools: $(READY)  ## Accuracy, a simulated review, checks and refits, on the real sets in the folder POOLS
 	$(BIN)/pip install --quiet --editable ".[peers]"
 	$(BIN)/python -m experiments.pools.accuracy $(POOLS)
-	$(BIN)/python -m experiments.pools.asking $(POOLS)
+	$(BIN)/python -m experiments.pools.review $(POOLS) $(SHOP)
+	$(BIN)/python -m experiments.pools.latency $(POOLS)
 	$(BIN)/python -m experiments.pools.checks $(POOLS)
 	$(BIN)/python -m experiments.pools.refits $(POOLS)
 	$(BIN)/python -m experiments.pages

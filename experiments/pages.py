@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from experiments.tables import equations, methods, pools, rules
+from experiments.tables import equations, methods, pools, review, rules
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -27,7 +27,8 @@ TABLES: dict[str, Callable[..., str]] = {
     "open_pool": rules.open_pool,
     "pools": pools.comparison,
     "pool_seeds": pools.each_seed,
-    "answers": pools.answers,
+    "review": review.accuracy,
+    "review_actions": review.actions,
     "pool_checks": pools.checks,
 }
 

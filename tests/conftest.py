@@ -1,7 +1,6 @@
 import gc
 import os
 import shutil
-from functools import partial
 from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -9,15 +8,13 @@ os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["PYTHONPATH"] = str(Path(__file__).parent / "startup")
 
-import processes  # noqa: F401  It chooses what the fork server imports.
 import pytest
 from helpers import SHORT, paint_photos, run_command
 from hypothesis import settings
+from processes import take_shortcuts
 from reviewing import KINDS, run_on, write_batch
 
 from byop_lightning import Project
-from byop_lightning.project.outputs import figures, report
-from byop_lightning.runner import ranks
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 settings.load_profile("seeded")
@@ -39,14 +36,8 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def shortcuts(monkeypatch):
-    """Spare most tests the report's t-SNE and pictures, and new ranks' imports.
-
-    Runs in other processes, and those that many tests share, have all of these.
-    """
-    monkeypatch.setattr(figures, "embed_in_plane", lambda features: features[:, [0, -1]])
-    monkeypatch.setattr(report, "_as_images", lambda titled: dict.fromkeys(titled, ""))
-    forked_ranks = partial(ranks.LaunchConfig, start_method="forkserver")
-    monkeypatch.setattr(ranks, "LaunchConfig", forked_ranks)
+    """Runs in a fresh interpreter, and those that many tests share, take none."""
+    take_shortcuts(monkeypatch.setattr, start_method="forkserver")
 
 
 @pytest.fixture(scope="session")

@@ -11,10 +11,21 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 FORK_SERVER = multiprocessing.get_context("forkserver")
 FORK_SERVER.set_forkserver_preload(["byop_lightning.cli.preloaded"])
+
+
+def take_shortcuts(patch, start_method):
+    """Spare a run the report's t-SNE and pictures, and its new ranks their imports."""
+    from byop_lightning.project.outputs import figures, report
+    from byop_lightning.runner import ranks
+
+    patch(figures, "embed_in_plane", lambda features: features[:, [0, -1]])
+    patch(report, "_as_images", lambda titled: dict.fromkeys(titled, ""))
+    patch(ranks, "LaunchConfig", partial(ranks.LaunchConfig, start_method=start_method))
 
 
 def start_command(*arguments, module="byop_lightning", stdout=subprocess.PIPE, **options):
@@ -57,6 +68,7 @@ def _run_module(module, arguments, cwd, env, output):
     os.dup2(descriptor, 2)
     sys.path.insert(0, str(cwd))
     sys.argv[1:] = arguments
+    take_shortcuts(setattr, start_method="fork")
     runpy.run_module(module, run_name="__main__", alter_sys=True)
 
 

@@ -2,18 +2,18 @@
 
 python -m experiments.pools.checks FOLDER
 
-The result that is checked is that after one suggested answer for each class.
+The result that is checked is that after naming, and one suggested answer for each class.
 """
 
-import itertools
 import sys
 from pathlib import Path
 
 import numpy as np
 from tabulate import tabulate
 
-from byop_lightning.project.check import estimate
-from experiments.pools.asking import suggested
+from byop_lightning.project.check import accuracy_of, shares_of
+from experiments.pools.person import Person
+from experiments.pools.review import RUNS
 from experiments.pools.splits import SETS, split_of
 
 CHECKS = 200
@@ -30,8 +30,9 @@ def coverage(guesses: np.ndarray, truth: np.ndarray) -> np.ndarray:
     sizes = np.bincount(guesses, minlength=len(shares))
     for _ in range(CHECKS):
         rows = random.choice(len(truth), SAMPLE, replace=False)
-        found = estimate(sizes, guesses[rows], truth[rows])
-        intervals = [found.accuracy, *(found.shares.get(each, (0, 0, 0)) for each in largest)]
+        accuracy = accuracy_of((guesses == truth)[rows], population=len(truth))
+        found = shares_of(sizes, guesses[rows], truth[rows])
+        intervals = [accuracy, *(found.get(each, (0, 0, 0)) for each in largest)]
         pairs = zip(intervals, [(guesses == truth).mean(), *shares[largest]], strict=True)
         hits.append([low <= true <= high for (_, low, high), true in pairs])
     return np.mean(hits, axis=0)
@@ -41,9 +42,13 @@ def main(folder: Path) -> None:
     rows = []
     for name in SETS:
         split = split_of(folder / f"{name}.npz", seed=0)
-        guesses = next(itertools.islice(suggested(split, 0), 1, None))
-        pool = split.given < 0
-        accuracy, *shares = coverage(guesses[pool], split.truth[pool])
+        person = Person.at(split, RUNS.absolute() / f"{name}-usual-0")
+        person.name_clusters()
+        person.answer_questions(split.num_classes)
+        guessed = person.project.table()["label"][person.pool]
+        names = [*guessed, *(person.truth[image] for image in person.images)]
+        guesses, truth = np.split(np.unique(names, return_inverse=True)[1], 2)
+        accuracy, *shares = coverage(guesses, truth)
         rows.append([name.title(), accuracy, np.mean(shares), min(shares)])
     headers = ["Set", "Accuracy", "Ten largest shares, mean", "The worst of them"]
     print(tabulate(rows, headers, "github", floatfmt=".1%"))

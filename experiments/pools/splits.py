@@ -7,7 +7,9 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 SETS = ("birds", "plankton")
-MOST_LABELS = 20
+ALL_SETS = (*SETS, "grocery", "signs", "trash")
+AMOUNTS = {"usual": (0.5, 20), "few": (0.25, 5)}
+"""The share of the classes that have labels, and the most labels in one."""
 
 
 @dataclass
@@ -54,28 +56,45 @@ class Split:
         return scores
 
 
-def split_of(file: Path, seed: int, is_open: bool = True) -> Split:
-    """Label half of the images, up to 20, in half of the classes of `file`.
+def split_of(file: Path, seed: int, is_open: bool = True, amount: str = "usual") -> Split:
+    """Label half of the images of some of the classes of `file`, up to the `amount`.
 
     Args:
         file: An `.npz` with the arrays `features` and `classes`.
         is_open: Whether the other images of those classes stay, without their labels.
     """
     with np.load(file) as arrays:
-        return split_classes(arrays["features"], arrays["classes"], seed, is_open)
+        return split_classes(arrays["features"], arrays["classes"], seed, is_open, amount)
 
 
 def split_classes(
-    features: np.ndarray, classes: np.ndarray, seed: int, is_open: bool = True
+    features: np.ndarray,
+    classes: np.ndarray,
+    seed: int,
+    is_open: bool = True,
+    amount: str = "usual",
 ) -> Split:
+    known_share, most_labels = AMOUNTS[amount]
     names, classes = np.unique(classes, return_inverse=True)
     random = np.random.default_rng(seed)
-    known, novel = map(np.sort, np.split(random.permutation(len(names)), [len(names) // 2]))
+    num_known = max(2, int(known_share * len(names)))
+    known, novel = map(np.sort, np.split(random.permutation(len(names)), [num_known]))
     truth = np.argsort(np.r_[known, novel])[classes]
     given = np.full(len(classes), -1)
     for label in range(len(known)):
         members = random.permutation(np.flatnonzero(truth == label))
-        given[members[: np.clip(len(members) // 2, 1, MOST_LABELS)]] = label
+        given[members[: np.clip(len(members) // 2, 1, most_labels)]] = label
     stays = is_open | (given >= 0) | (truth >= len(known))
     whole = Split(features.astype(np.float32), truth, given)
     return whole.of_rows(random.permutation(np.flatnonzero(stays)))
+
+
+def split_with_labels(file: Path) -> Split:
+    """Read a set that has its own `label` for some rows, beside `features` and `classes`."""
+    with np.load(file) as arrays:
+        is_labeled = arrays["label"] != ""
+        classes = arrays["classes"].tolist()
+        known = set(arrays["label"][is_labeled].tolist())
+        names = sorted(set(classes), key=lambda name: (name not in known, name))
+        truth = np.array([names.index(name) for name in classes])
+        return Split(arrays["features"].astype(np.float32), truth, np.where(is_labeled, truth, -1))

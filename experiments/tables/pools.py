@@ -3,9 +3,6 @@
 import json
 from statistics import mean
 
-import numpy as np
-
-from experiments.pools import asking
 from experiments.pools.accuracy import FILE, OURS, Scores
 from experiments.pools.peers import PEERS
 from experiments.pools.splits import SETS
@@ -89,25 +86,3 @@ def checks() -> str:
         for key, title in titles.items()
     ]
     return table(["", *columns], rows)
-
-
-def answers() -> str:
-    results = json.loads(asking.FILE.read_text())
-    rounds = asking.ANSWERS_PER_CLASS.tolist()
-    columns = {
-        f"{name.title()}, {title}": 100 * np.mean(results[name][strategy][SEEDS[seeds]], axis=0)
-        for name in SETS
-        for title, strategy, seeds in [
-            ("random", asking.RANDOM, "tuned"),
-            ("suggested", asking.OURS, "tuned"),
-            ("seeds 3 to 5", asking.OURS, "held_out"),
-        ]
-    }
-    rows = [
-        [
-            count,
-            *("{:.1f} ({:.1f})".format(*each[rounds.index(count)]) for each in columns.values()),
-        ]
-        for count in (1, 2, 5)
-    ]
-    return table(["Answers for each class", *columns], rows)

@@ -8,7 +8,7 @@ from blobs import blobs, first_labels
 from sklearn.metrics import adjusted_rand_score
 
 from byop_lightning import ClassDiscovery, InputError
-from byop_lightning.clustering import estimator, learner
+from byop_lightning.clustering import estimator, spreading
 
 X, KINDS = blobs([120, 60, 200, 80, 30, 15])
 Y = first_labels(KINDS, 2)
@@ -97,6 +97,6 @@ def test_the_kernels_cache_changes_nothing(monkeypatch):
     cached = ClassDiscovery(0, warm_start=True).fit(X, Y)
     plain = pickle.loads(pickle.dumps(cached))
     cached.fit(X, y)
-    monkeypatch.setattr(learner, "MOST_CACHED", 0)
-    monkeypatch.setattr(learner, "BLOCK", 100)
+    monkeypatch.setattr(spreading, "MOST_CACHED", 0)
+    monkeypatch.setattr(spreading, "BLOCK", 100)
     assert plain.fit(X, y).confidence_ == pytest.approx(cached.confidence_, abs=1e-3)

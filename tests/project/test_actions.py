@@ -144,7 +144,7 @@ def test_two_objects_see_each_others_actions(project):
     project.name(BLUE, "sky")
     other.name(YELLOW, "sun")
     assert {"sky", "sun"} <= set(labels_of(project))
-    assert project.undo() == "Rename cluster_001 to sun"
+    assert project.undo() == "Name cluster_001 as sun"
     assert "sun" not in set(labels_of(other))
 
 
@@ -167,7 +167,7 @@ def test_a_foreign_or_later_store_is_refused(project, pragma, message):
         Project.open("run")
 
 
-@pytest.mark.parametrize("name", ["project.json", "features-1.npy", "guesses-1.npz"])
+@pytest.mark.parametrize("name", ["project.json", "features-1.npy"])
 def test_a_file_that_was_cut_short_is_named(squares, name):
     file = Path("run/byop-project", name)
     file.write_bytes(file.read_bytes()[:300])

@@ -11,7 +11,7 @@ import pytest
 from helpers import read_rows
 from playwright.sync_api import expect, sync_playwright
 from processes import start_command
-from reviewing import kind_of, labels_in
+from reviewing import ids_of, kind_of, labels_in, write_batch
 
 from byop_lightning import Project
 from byop_lightning.project.catalog import JUNK
@@ -50,7 +50,7 @@ def visit(browser, session):
     """Opens a tab on a screen. No tab may fail, or ask anything of another address."""
     server, link = serve(session, 0)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    context = browser.new_context()
+    context = browser.new_context(viewport={"width": 1366, "height": 650})
     faults = []
     context.on("weberror", lambda each: faults.append(str(each.error)))
     context.on("request", lambda each: each.url.startswith(link) or faults.append(each.url))
@@ -64,17 +64,20 @@ def visit(browser, session):
     yield visit
     context.close()
     server.shutdown()
-    assert [each for each in faults if "Another tab" not in each] == []
+    assert faults == []
 
 
 def press(page, *keys):
     for key in keys:
+        if key == getattr(page, "last_key", None):
+            page.wait_for_timeout(310)  # Any sooner, the page would take it for a slip.
+        page.last_key = key
         page.keyboard.press(key)
         page.wait_for_selector("body:not([aria-busy])")
 
 
 def type_name(page, name):
-    page.locator("input").fill(name)
+    page.get_by_role("combobox").fill(name)
     press(page, "Enter")
 
 
@@ -93,7 +96,7 @@ def stored():
 def test_the_overview_leads_to_naming_and_a_name_stays_text(visit):
     page = visit("overview")
     expect(page.locator(".card")).to_have_count(5)
-    expect(page.locator(".card").first).to_contain_text("Cluster 0 50 images, 0 checked")
+    expect(page.locator(".card").first).to_contain_text("cluster_000 50 images, 0 checked")
     page.get_by_text("Open the largest").click()
     page.wait_for_selector(".tile")
     press(page, "n")
@@ -151,7 +154,11 @@ def test_a_merge_is_split_again_after_a_preview(visit):
     page = visit(f"group/{DARK}")
     press(page, "n")
     type_name(page, "cluster 1")
-    expect(page.locator("main h1")).to_contain_text("Cluster 1 50 images")
+    expect(page.locator("main h1")).to_contain_text("cluster_001")
+    page.locator(".tile").first.click()
+    press(page, "Enter")
+    press(page, "z")
+    expect(page.locator("main h1")).to_contain_text("cluster_001 50 images")
     press(page, "s", "+")
     expect(page.locator("dialog h2")).to_have_count(3)
     press(page, "-")
@@ -196,11 +203,13 @@ def test_a_question_can_name_its_cluster(visit, session):
     press(page, "e")
     type_name(page, "heron")
     assert (stored().answer[row], stored().state.groups[group].name) == (group, "heron")
+    press(page, "z")
+    assert (stored().answer[row], stored().state.groups[group].name) == (-1, None)
 
 
 def test_a_check_is_blind_and_gives_the_accuracy(visit, session):
     page = visit("check")
-    press(page, "b")
+    press(page, "1")
     wrong = 0
     for _ in range(8):
         assert not re.search("luster|red|grün", page.locator("main").inner_text())
@@ -210,6 +219,13 @@ def test_a_check_is_blind_and_gives_the_accuracy(visit, session):
     press(page, "Escape", "r")
     expect(page.locator("#accuracy")).to_contain_text(f"Accuracy: {1 - wrong / 8:.1%}")
     expect(page.locator("table")).to_contain_text("=red <b>")
+    press(page, "b")
+    expect(page.locator("main")).to_contain_text("Choose its size first")
+    press(page, "o")
+    expect(page.locator("#accuracy")).to_contain_text(f"check began, {1 - wrong / 8:.1%}")
+    press(page, "c")
+    page.get_by_text("See your answers").click()
+    expect(page.locator(".tile")).to_have_count(8)
 
 
 def test_two_tabs_lose_nothing(visit):
@@ -236,9 +252,10 @@ def test_a_confirmed_answer_survives_the_end_of_the_command(browser, squares, st
     if stop == signal.SIGINT:
         assert process.returncode == 0, output
         assert sum(row["source"] == "confirmed" for row in read_rows("run/assignments.csv")) == 20
+    expect(page.locator("#error")).to_contain_text("has stopped")
     press(page, "n")
     type_name(page, "late")
-    expect(page.locator("#error")).to_contain_text("not saved")
+    expect(page.locator(".refusal")).to_contain_text("has stopped. Run it again")
     page.close()
 
 
@@ -269,3 +286,170 @@ def test_the_page_shows_what_a_notebook_does_meanwhile(visit):
     press(page, "Enter", "o")
     expect(page.locator(".card b", has_text="sky")).to_have_count(1)
     assert stored().is_confirmed.sum() == 30
+
+
+def test_a_double_click_or_a_key_twice_acts_once(visit):
+    page = visit(f"group/{BLUE}")
+    page.get_by_text("Accept all 40").dblclick(delay=60)
+    expect(page.get_by_text("Accept all 10")).to_be_visible()
+    press(page, "q")
+    page.wait_for_selector(".large")
+    page.keyboard.press("1")
+    page.wait_for_selector("body:not([aria-busy])")
+    page.keyboard.press("1")
+    page.wait_for_selector("body:not([aria-busy])")
+    assert stored().is_confirmed.sum() == 41
+
+
+@pytest.mark.parametrize("key", ["1", "s"])
+def test_undo_shows_the_question_again_and_says_what_it_undid(visit, key):
+    page = visit("questions")
+    page.wait_for_selector(".large")
+    press(page, "1")
+    row = shown(page)
+    press(page, key, "z")
+    assert (shown(page), stored().is_confirmed.sum()) == (row, 1)
+    expect(page.locator("#last")).to_contain_text("Undone: " + ("Skip" if key == "s" else "Mark"))
+
+
+def test_the_image_that_a_button_acts_on_is_framed(visit):
+    page = visit(f"group/{YELLOW}")
+    for _ in range(2):
+        page.locator(".tile").nth(4).click()
+    framed = int(page.locator(".cursor").get_attribute("data-image"))
+    page.get_by_text("Mark the framed one as junk").click()
+    expect(page.locator(".tile")).to_have_count(29)
+    assert stored().is_confirmed.nonzero()[0].tolist() == [framed]
+
+
+def test_names_complete_and_a_refused_one_is_kept(visit):
+    page = visit(f"group/{YELLOW}")
+    rows = tiles(page)
+    press(page, "v")
+    type_name(page, "gr")
+    press(page, "v")
+    page.get_by_role("combobox").fill("gr")
+    press(page, "ArrowDown", "Enter")
+    labels = stored()
+    assert [labels.names[group] for group in labels.answer[rows[:2]]] == ["grün", "gr"]
+    press(page, "n")
+    type_name(page, "nan")
+    expect(page.locator(".refusal")).to_contain_text("cannot be nan")
+    expect(page.get_by_role("combobox")).to_have_value("nan")
+
+
+def test_a_name_that_is_typed_into_no_field_does_nothing(visit):
+    page = visit(f"group/{YELLOW}")
+    page.keyboard.type("ejas\n")
+    expect(page.locator("#error")).to_contain_text("does nothing here")
+    page.get_by_text("Overview").click()
+    expect(page.locator("#error")).to_be_hidden()
+    assert not Path("run/review.sqlite").exists()
+
+
+def test_a_question_fits_a_small_screen_and_its_dialog_hides_no_image(visit):
+    page = visit("questions")
+    expect(page.locator(".file")).to_contain_text(".png")
+    bottom = page.locator("footer").bounding_box()["y"]
+    boxes = [each.bounding_box() for each in page.locator("main button").all()]
+    assert max(box["y"] + box["height"] for box in boxes) <= bottom
+    press(page, "n")
+    image = page.locator(".large img").bounding_box()
+    assert page.locator("dialog").bounding_box()["x"] >= image["x"] + image["width"]
+    press(page, "Escape", "l", "l")
+    expect(page.locator(".zoomed img")).to_be_visible()
+
+
+def test_the_page_says_what_followed_and_shows_those_images(visit):
+    page = visit("questions")
+    page.wait_for_selector(".large")
+    press(page, "n")
+    type_name(page, "heron")
+    expect(page.locator("#followed")).to_contain_text("other images became heron")
+    count = int(page.locator("#followed").inner_text().split()[0])
+    assert count == Project.open("run").table()["label"].eq("heron").sum() - 1
+    press(page, "g")
+    expect(page.locator(".tile")).to_have_count(min(count, 40))
+
+
+def test_a_slip_is_shown_to_confirm_or_to_change(visit, project):
+    row = project.labels.catalog.ids.index(ids_of(project, "blue")[0])
+    Project.open("run").answer({ids_of(project, "blue")[0]: "grün"})
+    page = visit("slips")
+    assert shown(page) == row
+    press(page, "2")
+    expect(page.locator(".hint")).to_contain_text("No label is contradicted")
+    assert stored().answer[row] == BLUE
+
+
+def test_images_are_found_by_name_and_by_likeness(visit):
+    page = visit("overview")
+    press(page, "/")
+    page.keyboard.type("DARK_a105\n")
+    expect(page.locator(".tile")).to_have_count(1)
+    press(page, "r")
+    expect(page.locator(".tile")).to_have_count(40)
+    expect(page.locator(".tile").nth(19)).to_contain_text("cluster_002?")
+    press(page, "v")
+    type_name(page, "crow")
+    expect(page.locator(".tile").first).to_have_text("crow")
+
+
+def test_the_latest_batch_has_its_own_view(visit):
+    Path("week2").mkdir()
+    write_batch(Path("week2"), {"blue": 5, "white": 20}, batch="b")
+    Project.open("run").add("week2/features.npz")
+    page = visit("batch")
+    expect(page.locator(".card")).to_contain_text("cluster_003 new 20 images")
+    page.locator("td a", has_text="cluster_000").click()
+    expect(page.locator(".tile")).to_have_count(5)
+
+
+@pytest.mark.parametrize("gesture", ["accept", "rename"])
+def test_a_stale_tab_is_told_and_reverses_nothing(visit, gesture):
+    page = visit(f"group/{YELLOW}")
+    other = Project.open("run")
+    if gesture == "accept":
+        other.answer({other.labels.catalog.ids[tiles(page)[0]]: "sun"})
+        press(page, "Enter")
+    else:
+        other.name("cluster_001", "grün")
+        press(page, "n")
+        type_name(page, "sun")
+    expect(page.locator("#error")).to_contain_text("Another tab has changed this")
+    assert len(Project.open("run").history.done) == 2
+
+
+def test_a_splits_preview_counts_the_checked_images_too(visit):
+    other = Project.open("run")
+    other.merge("cluster_002", into="cluster_001")
+    other.accept("cluster_001", ids_of(other, "yellow")[:10])
+    page = visit(f"group/{YELLOW}")
+    press(page, "s")
+    expect(page.locator("dialog h2").first).to_contain_text("30 images")
+
+
+def test_a_finished_review_offers_the_export_and_ends(browser, project):
+    project.answer({x: kind_of(x) for x in project.table().query("source == 'guessed'")["id"]})
+    process = start_command("run=run", module="byop_lightning.review")
+    link = next(line for line in process.stdout if line.startswith("http://127.0.0.1:")).strip()
+    page = browser.new_page()
+    page.goto(link)
+    expect(page.locator(".hint")).to_contain_text("Every image is named and confirmed")
+
+    process.send_signal(signal.SIGSTOP)
+    expect(page.locator("#error")).to_contain_text("type fg")
+    process.send_signal(signal.SIGCONT)
+    expect(page.locator("#error")).to_be_hidden()
+    stale = page.request.get(link.replace(link.split("/")[3], "earlier") + "api/status")
+    assert "Open the one that the command printed" in stale.json()["error"]
+
+    page.get_by_text("Export the result").click()
+    page.wait_for_selector("#written", state="attached")
+    press(page, "1")
+    assert len(list(Path("run/export-1/blue").iterdir())) == 50
+    press(page, "x")
+    expect(page.locator("main")).to_contain_text("The review has ended")
+    output = process.communicate()[0]
+    assert process.returncode == 0, output
+    page.close()

@@ -22,7 +22,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="python -m byop_lightning.review",
         usage="%(prog)s run=RUN_DIR [port=N] [browser=false] [images=DIR] [trust=PACKAGE]\n"
-        "       %(prog)s run=RUN_DIR answers=TABLE.csv [data.encoding=NAME]",
+        "       %(prog)s run=RUN_DIR answers=TABLE.csv [data.encoding=NAME]\n"
+        "       %(prog)s run=RUN_DIR join=OTHER_RUN_DIR",
         description=__doc__,
     )
     parser.add_argument("pairs", nargs="*", help=argparse.SUPPRESS)
@@ -31,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _review(arguments: Sequence[str]) -> None:
-    optional = ["answers", "data.encoding", "images", "port", "browser", "trust"]
+    optional = ["answers", "join", "data.encoding", "images", "port", "browser", "trust"]
     pairs = read_pairs(arguments, ["run"], optional)
     port = pairs.get("port", "0")
     opens_browser = bool(read_flag(pairs, "browser", default=sys.stdout.isatty()))
@@ -39,8 +40,11 @@ def _review(arguments: Sequence[str]) -> None:
     from byop_lightning.project.project import Project
 
     project = Project.open(pairs["run"], images=pairs.get("images"), trust=pairs.get("trust"))
+    if "join" in pairs:
+        project.join(pairs["join"])
     if "answers" in pairs:
         project.read_answers(pairs["answers"], encoding=pairs.get("data.encoding", "utf-8"))
+    if "answers" in pairs or "join" in pairs:
         project.write_report()
     else:
         _show_page(project, int(port), opens_browser)
@@ -64,7 +68,9 @@ def _show_page(project: "Project", port: int, opens_browser: bool) -> None:
     session = Session(project)
     server, link = serve(session, port)
     with contextlib.suppress(Interrupted):
-        log.info("Open this link. Ctrl-C ends the review, and every answer is saved at once.")
+        log.info(
+            "Open this link. Every answer is saved at once. Finish on the page, or with Ctrl-C."
+        )
         print(link, flush=True)
         session.start()
         if opens_browser:

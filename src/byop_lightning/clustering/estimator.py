@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from byop_lightning.clustering.count import CountEstimate
+from byop_lightning.clustering.evidence import Kind
 from byop_lightning.clustering.fitting import first_fit, revise
 from byop_lightning.clustering.inputs import (
     check_rows,
@@ -139,7 +140,12 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         rows = self._first
         if is_warm or self.num_novel == 0 or is_junk.any() or barred:
             rows, self._guesses = revise(
-                rows, given, numbering=self._renumbered(), is_junk=is_junk, excluded=barred
+                rows,
+                given,
+                kinds=self._kinds(),
+                numbering=self._renumbered(),
+                is_junk=is_junk,
+                excluded=barred,
             )
         self._publish(rows)
         return self
@@ -156,6 +162,8 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         if self.warm_start:
             self._first.index.learner  # noqa: B018  Built now, so that the first refit is quick.
         self._first_classes = self.classes_
+        self._was_given = given >= 0
+        self._was_suggested = np.zeros(len(given), bool)
         self._first_settings = self._settings()
 
     def _search_device(self, num_rows: int) -> str:
@@ -184,13 +192,16 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
             _, self._guesses = revise(
                 self._first,
                 self._given,
+                kinds=self._kinds(),
                 numbering=self._renumbered(),
                 is_junk=np.zeros(len(self._given), bool),
                 excluded=(),
             )
-        return self._first.index.learner.suggest(
+        rows = self._first.index.learner.suggest(
             self._guesses, n, is_answered=~self._is_open, is_wanted=self._is_open
         )
+        self._was_suggested[rows] = True
+        return rows
 
     @property
     def suspects_(self) -> list[tuple[int, int]]:
@@ -268,6 +279,12 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         has_classes = set(self._first_classes) <= set(self.classes_)
         is_possible = self.num_novel == 0 or (keeps_clusters and has_classes)
         return is_possible and np.array_equal(features, self._first.index.features)
+
+    def _kinds(self) -> np.ndarray:
+        """Return how each row would have come by a label, [N]."""
+        return np.select(
+            [self._was_given, self._was_suggested], [Kind.GIVEN, Kind.ASKED], Kind.MOVED
+        )
 
     def _renumbered(self) -> np.ndarray | None:
         """Return the number that each label of the first fit has now, if its clusters stay."""

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from byop_lightning.clustering.count import CountEstimate
+from byop_lightning.clustering.evidence import Beliefs, Evidence, Kind
 from byop_lightning.clustering.index import N_VOTERS, build_index
 from byop_lightning.clustering.ivf import MOST_EXACT, IVFIndex
 from byop_lightning.clustering.labeling import Count, label_rows
-from byop_lightning.clustering.learner import Beliefs, Guesses
+from byop_lightning.clustering.learner import Guesses
 from byop_lightning.clustering.neighbors import search
 from byop_lightning.clustering.voting import LabeledRows, tally
 
@@ -85,6 +86,7 @@ def revise(
     first: LabeledRows,
     answers: np.ndarray,
     *,
+    kinds: np.ndarray,
     numbering: np.ndarray | None,
     is_junk: np.ndarray,
     excluded: Sequence[tuple[int, int]],
@@ -93,6 +95,7 @@ def revise(
 
     Args:
         answers: Each row's class, or -1, [N].
+        kinds: The `Kind` of each answer, [N].
         numbering: The number that each label of `first` has among the new ones. None drops its
             clusters, and leaves the answers alone to decide.
         is_junk: The rows that a person has marked so, [N].
@@ -105,11 +108,22 @@ def revise(
         beliefs = Beliefs(
             labels=np.where(first.is_junk, junk, numbering[first.labels]),
             confidence=np.where(first.is_junk, BELIEF_IN_JUNK, first.confidence),
+            strength=np.ones(len(answers)),
         )
         all_labels = np.arange(junk + 1)
         is_cluster = (all_labels > answers.max()) & (all_labels < junk)
         beliefs = beliefs.named_by(answers, is_nameless=is_cluster)
-    guesses = index.learner.guess(np.where(is_junk, junk, answers), junk + 1, beliefs, excluded)
+        # A typical row that has named its cluster stands for it, whether it was suggested or not.
+        has_named = (beliefs.strength < 1) & (beliefs.labels == answers)
+        kinds = np.where(has_named, Kind.ASKED, kinds)
+    evidence = Evidence(
+        labels=np.where(is_junk, junk, answers),
+        kinds=kinds,
+        excluded=excluded,
+        junk=junk,
+        num_labels=junk + 1,
+    )
+    guesses = index.learner.guess(evidence, beliefs)
 
     is_junk = guesses.choices[:, 0] == junk
     is_first_copy = np.isin(np.arange(len(answers)), index.learner.firsts)

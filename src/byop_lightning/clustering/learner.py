@@ -1,89 +1,100 @@
-"""Spreading a person's answers to the rows around them, quickly enough to do after each one.
+"""Learning from all that a person does, quickly enough to do it after each action.
 
-Axes: N rows, P points (the rows without their copies), D features, A anchors (the answered points
-that are learnt from), L labels, K choices.
+It has two halves. Evidence that stands for other points goes into one regression over all of them.
+A lone correction, or an untick, then amends its nearest few points and nothing else.
+
+Axes: N rows, P points (the rows without their copies), D features, A anchors (the points that the
+regression learns from), L labels, K choices.
 """
 
-from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from byop_lightning.clustering.graph import (
-    SMOOTHING_NEIGHBORS,
-    diffuse,
-    graph_of,
-    neighbor_mean,
-    one_hot,
-)
-from byop_lightning.clustering.questions import SHARPNESS, Coverage
-from byop_lightning.clustering.ridge import (
-    MOST_ANCHORS,
-    KernelRidge,
-    chance_right,
-    kernel,
-    stratified_sample,
-)
+from byop_lightning.clustering.evidence import Beliefs, Evidence, Kind
+from byop_lightning.clustering.graph import SMOOTHING_NEIGHBORS, graph_of, neighbor_mean, one_hot
+from byop_lightning.clustering.judging import chance_of_guesses, find_slips
+from byop_lightning.clustering.questions import Coverage
+from byop_lightning.clustering.ridge import MOST_ANCHORS, chance_right, stratified_sample
+from byop_lightning.clustering.spreading import Spreader
+from byop_lightning.utils.storage import digest
 
 NEIGHBORS = 30
 CHOICES = 5
-RIDGE = 0.15
+NOISE = {Kind.VOUCHED: 0.5, Kind.TICKED: 0.5, Kind.MOVED: 0.4, Kind.ASKED: 0.15, Kind.GIVEN: 0.15}
+"""The ridge of each kind of anchor. The regression follows an anchor less as this grows."""
 BALANCE = 0.3
+"""Scores are divided by a label's anchors to this power, so that small classes can grow."""
 DOUBT_POWER = 5
 WIDE = 1
 NARROW = 2
 """The kernel's sharpness. Answers alone must reach every point, but only amend beliefs nearby."""
 LEAST_BELIEF = 0.1
-TYPICAL = 0.8
-HANDED_ON = 0.25
-"""A row speaks for its cluster with this share of the usual confidence. The belief in the class
-that it names is this share of that in the cluster."""
-MOST_CACHED = 2**26
-BLOCK = 8192
-"""Entries of the kernel that are kept between lessons, and points that are scored at once."""
-
-
-class Beliefs(NamedTuple):
-    """What was thought before any answer."""
-
-    labels: np.ndarray
-    confidence: np.ndarray
-
-    def named_by(self, answers: np.ndarray, is_nameless: np.ndarray) -> "Beliefs":
-        """Hand each nameless cluster to the class of its surest row that has an answer.
-
-        A stray does not speak for its cluster.
-
-        Args:
-            answers: Each row's label, or -1, [N].
-            is_nameless: [L].
-        """
-        labels = self.labels
-        count = len(is_nameless)
-        sizes = np.bincount(labels, minlength=count)
-        usual = np.bincount(labels, self.confidence, count) / sizes.clip(1)
-        speaks = (answers >= 0) & is_nameless[labels] & (self.confidence >= TYPICAL * usual[labels])
-        rows = np.flatnonzero(speaks)[np.argsort(self.confidence[speaks], kind="stable")]
-        heirs = np.arange(count)
-        heirs[labels[rows]] = answers[rows]
-        is_handed = heirs[labels] != labels
-        return Beliefs(heirs[labels], self.confidence * np.where(is_handed, HANDED_ON, 1))
+SEVERAL = 4
+"""So many moves to one class show something that the regression may learn."""
+SEVERAL_MARKS = 6
+"""So many alike marks show a kind of junk."""
+ALIKE = 0.5
+"""Two marks are alike if they have this share of the similarity to their own neighbours."""
+JUNK_NOISE = 1.5
+"""The ridge of a mark of junk. It takes many of them to outweigh a belief."""
+REACH = (0.2, 0.15, 0.12, 0.1)
+"""The share of a lone correction that each of its nearest points takes over."""
 
 
 class Guesses(NamedTuple):
     choices: np.ndarray
     """Each row's likeliest labels, the best first, [N, K]. An answer comes first."""
     confidence: np.ndarray
-    """The confidence in each row's first choice, [N]."""
+    """The probability that each row's first choice is right, [N]."""
     doubt: np.ndarray
     """How much an answer would help there, [P]."""
     covered: np.ndarray
-    """How alike the nearest answer is, [P]."""
+    """How alike the nearest anchor is, [P]."""
+    slips: np.ndarray
+    """Pairs of a row whose answer the others contradict and its likelier label, the worst first."""
+
+
+@dataclass(kw_only=True)
+class _Broad:
+    """What the regression says, before any lone correction.
+
+    Attributes:
+        scores: About 1 for a typical member of a label, and 0 for a stranger, [P, L].
+        left_out: The same for the anchors, each as if it had no label, [A, L].
+        sizes: Each label's anchors, [L].
+        centers: Each label's mean direction, or zeros if it has no points, [L, D].
+        choices: Each point's likeliest labels, [P, K].
+    """
+
+    anchors: np.ndarray
+    scores: np.ndarray
+    left_out: np.ndarray
+    sizes: np.ndarray
+    centers: np.ndarray
+    has_beliefs: bool
+    covered: np.ndarray
+    doubt: np.ndarray
+    choices: np.ndarray
+
+    def widened(self, num_labels: int) -> "_Broad":
+        """Add labels about which the regression says nothing."""
+        more = (0, num_labels - len(self.sizes))
+        if more == (0, 0):
+            return self
+        return replace(
+            self,
+            scores=np.pad(self.scores, [(0, 0), more]),
+            left_out=np.pad(self.left_out, [(0, 0), more]),
+            sizes=np.pad(self.sizes, more),
+            centers=np.pad(self.centers, [more, (0, 0)]),
+        )
 
 
 class Learner:
-    """Kernel ridge regression on points that were smoothed along their graph.
+    """Guesses every row's label from beliefs and evidence, and chooses the next questions.
 
     Args:
         points: Whitened unit vectors, [P, D].
@@ -92,70 +103,58 @@ class Learner:
     """
 
     def __init__(self, points: np.ndarray, nearest: np.ndarray, inverse_index: np.ndarray) -> None:
-        self.graph = graph_of(nearest[:, :SMOOTHING_NEIGHBORS])
+        self.nearest = nearest[:, :SMOOTHING_NEIGHBORS]
         self.inverse_index = inverse_index
-        self.points = normalize(points + neighbor_mean(self.graph, points) / 2)
+        graph = graph_of(self.nearest)
+        self.points = normalize(points + neighbor_mean(graph, points) / 2)
         self.firsts = np.unique(inverse_index, return_index=True)[1]
         self.coverage = Coverage(self.points, nearest)
-        self._sharpness = WIDE
-        self._cache: dict[int, np.ndarray] = {}
+        self._spreader = Spreader(self.points, graph)
+        self._latest: tuple[str, _Broad] | None = None
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_cache": {}}
+        return vars(self) | {"_latest": None}
 
-    def guess(
-        self,
-        answers: np.ndarray,
-        count: int,
-        beliefs: Beliefs | None = None,
-        excluded: Sequence[tuple[int, int]] = (),
-    ) -> Guesses:
-        """Give each row one of `count` labels.
+    def guess(self, evidence: Evidence, beliefs: Beliefs | None = None) -> Guesses:
+        """Give each row a label.
 
         Args:
-            answers: Each row's label, or -1, [N].
-            beliefs: These stand, but for where answers nearby contradict them. Without any, the
-                answers alone decide.
-            excluded: Pairs of a row and a label that it does not have.
+            beliefs: These stand, but for where evidence nearby contradicts them. Without any, the
+                evidence alone decides.
         """
-        is_answered = answers >= 0
-        taught = np.full(len(self.points), -1)
-        taught[self.inverse_index[is_answered]] = answers[is_answered]
-        anchors = stratified_sample(taught, MOST_ANCHORS)
-        sharpness = NARROW if beliefs else WIDE
-        if self._sharpness != sharpness:
-            self._sharpness = sharpness
-            self._cache = {}
-        expected = np.zeros((len(taught), count), np.float32)
-        if beliefs:
-            strengths = beliefs.confidence[self.firsts].clip(LEAST_BELIEF)
-            expected[range(len(taught)), beliefs.labels[self.firsts]] = strengths
-        targets = one_hot(taught[anchors], count).toarray() - expected[anchors]
-        ridge = KernelRidge(self._gram(anchors), targets, ridge=RIDGE)
-        change, covered = self._spread(anchors, ridge.weights)
-        scores = expected + diffuse(self.graph, change, steps=1)
+        taught, kinds = self._by_point(evidence)
+        broad = self._broad(taught, kinds, evidence, beliefs)
+        answers = evidence.answers
+        answered = np.where(kinds > Kind.VOUCHED, taught, -1)
 
-        sizes = np.bincount(taught[anchors], minlength=count).astype(np.float32)
-        ranks = scores / sizes.clip(1) ** BALANCE
-        # A cluster that nobody has looked at is in doubt, however sure its rows are.
-        doubt = (1 - _lead(ranks[:, sizes > 0].clip(0, 1))) ** DOUBT_POWER * (taught < 0)
-        members = one_hot(taught, count)
-        if beliefs:
-            # Far from all answers, the runners-up are the labels whose centres are nearest.
-            members = one_hot(np.where(taught < 0, beliefs.labels[self.firsts], taught), count)
-            ranks[range(len(ranks)), ranks.argmax(axis=1)] += 10
-            ranks += self.points @ normalize(members.T @ self.points).T
-        ranks[:, members.sum(axis=0) == 0] = -np.inf
-        ranks[taught >= 0, taught[taught >= 0]] = np.inf
-        choices = self._choices(ranks, answers, excluded)
+        scores = broad.scores
+        choices = broad.choices.copy()
+        amended, amendments = self._amendments(broad, taught, kinds, evidence)
+        if len(amended):
+            scores = scores.copy()
+            scores[amended] += amendments
+            choices[amended] = _best(self._ranks(broad, amended, scores[amended]))
+        choices = self._by_row(broad, scores, choices, answered, evidence)
 
         margins = _margins(scores, self.inverse_index, choices)
         if beliefs:
-            confidence = margins.clip(0, 1)
+            labels = choices[:, 0]
+            around = labels[self.firsts][self.nearest][self.inverse_index]
+            confidence = chance_of_guesses(
+                margins,
+                agreement=(around == labels[:, None]).sum(axis=1) / max(1, around.shape[1]),
+                belief=np.where(beliefs.labels == labels, beliefs.confidence, np.nan),
+                is_taught=(broad.sizes[labels] > 0) & (answers < 0),
+            )
         else:
-            tests = _left_out(ridge.left_out_scores(), taught[anchors], sizes)
-            confidence = chance_right(margins, *tests)
-        return Guesses(choices, np.where(is_answered, 1, confidence), doubt, covered)
+            confidence = chance_right(margins, *_held_out_tests(broad, taught))
+        return Guesses(
+            choices=choices,
+            confidence=np.where(answers >= 0, 1, confidence),
+            doubt=broad.doubt * (answered < 0),
+            covered=broad.covered,
+            slips=self._slips(broad, taught, kinds, evidence),
+        )
 
     def suggest(
         self, guesses: Guesses, count: int, *, is_answered: np.ndarray, is_wanted: np.ndarray
@@ -174,46 +173,184 @@ class Learner:
         chosen = self.coverage.best(points, doubt, guesses.covered, count)
         return rows[firsts[np.searchsorted(points, chosen)]]
 
-    def _kernel(self, anchors: np.ndarray, points: np.ndarray) -> np.ndarray:
-        return kernel(self.points[anchors], points, self._sharpness)
+    def _by_point(self, evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
+        """Return each point's label or -1, and its kind, by the strongest of its rows."""
+        rows = np.flatnonzero(evidence.labels >= 0)
+        rows = rows[np.argsort(evidence.kinds[rows], kind="stable")]
+        taught = np.full(len(self.points), -1)
+        kinds = np.full(len(self.points), Kind.VOUCHED)
+        taught[self.inverse_index[rows]] = evidence.labels[rows]
+        kinds[self.inverse_index[rows]] = evidence.kinds[rows]
+        return taught, kinds
 
-    def _gram(self, anchors: np.ndarray) -> np.ndarray:
-        """Return the kernel among the `anchors`, and renew the cache for them."""
-        if len(anchors) * len(self.points) > MOST_CACHED or not len(anchors):
-            self._cache = {}
-            gram = self._kernel(anchors, self.points[anchors])
+    # The broad half
+
+    def _anchors(self, taught: np.ndarray, kinds: np.ndarray, evidence: Evidence) -> np.ndarray:
+        """Choose the points that speak for others. Single answers come before ticks and names."""
+        is_junk = taught == evidence.junk
+        is_moved = (kinds == Kind.MOVED) & (taught >= 0)
+        num_moved = np.bincount(taught[is_moved], minlength=evidence.num_labels)
+        speaks = ~is_junk & ~(is_moved & (num_moved[taught] < SEVERAL))
+        speaks[self._kinds_of_junk(np.flatnonzero(is_junk), self._num_marks(evidence))] = True
+        is_single = kinds >= Kind.MOVED
+        singles = stratified_sample(np.where(speaks & is_single, taught, -1), MOST_ANCHORS)
+        room = max(MOST_ANCHORS - len(singles), MOST_ANCHORS // 4)
+        others = stratified_sample(np.where(speaks & ~is_single, taught, -1), room)
+        return np.r_[singles, others]
+
+    def _num_marks(self, evidence: Evidence) -> np.ndarray:
+        """Count the rows of each point that are marked as junk, [P]."""
+        marked = self.inverse_index[evidence.labels == evidence.junk]
+        return np.bincount(marked, minlength=len(self.points))
+
+    def _kinds_of_junk(self, marks: np.ndarray, num_marks: np.ndarray) -> np.ndarray:
+        """Keep those of the points that are marked as junk which several others resemble."""
+        marks = marks[:: 1 + len(marks) // MOST_ANCHORS]
+        points = self.points[marks]
+        usual = np.einsum("md,mkd->mk", points, self.points[self.nearest[marks]])
+        is_alike = points @ points.T >= ALIKE * usual.min(axis=1, initial=1)[:, None]
+        # One image with many copies is still no kind.
+        return marks[(is_alike @ num_marks[marks] >= SEVERAL_MARKS) & (is_alike.sum(axis=1) > 1)]
+
+    def _broad(
+        self, taught: np.ndarray, kinds: np.ndarray, evidence: Evidence, beliefs: Beliefs | None
+    ) -> _Broad:
+        """Run the regression, unless it would be the same as the last one."""
+        if beliefs:
+            anchors = self._anchors(taught, kinds, evidence)
+            believed = beliefs.labels[self.firsts]
+            strengths = (beliefs.confidence * beliefs.strength)[self.firsts].clip(LEAST_BELIEF)
         else:
-            new = np.setdiff1d(anchors, list(self._cache)).astype(int)
-            known = self._cache | dict(zip(new, self._kernel(new, self.points), strict=True))
-            self._cache = {anchor: known[anchor] for anchor in anchors.tolist()}
-            gram = np.array([row[anchors] for row in self._cache.values()])
-        return gram
+            # With nothing else to go by, every answer has to speak for others.
+            anchors = self._anchors(taught, np.full_like(kinds, Kind.ASKED), evidence)
+            believed = np.full(len(taught), -1)
+            strengths = np.zeros(len(taught))
+        labels = taught[anchors]
+        noise = np.array([NOISE[kind] for kind in Kind], np.float32)[kinds[anchors]]
+        is_junk = labels == evidence.junk
+        noise[is_junk] = JUNK_NOISE / self._num_marks(evidence)[anchors[is_junk]]
+        # A new class that has one lone image so far changes nothing here.
+        highest = max(labels.max(initial=0), believed.max(), evidence.junk)
+        count = min(evidence.num_labels, max(CHOICES, int(highest) + 1))
+        key = digest(anchors, labels, noise, believed, strengths, count)
+        latest = self._latest
+        if latest and latest[0] == key:
+            return latest[1].widened(evidence.num_labels)
 
-    def _spread(self, anchors: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the regression's scores [P, L], and how alike each point's nearest anchor is."""
-        scores = []
-        covered = []
-        for start in range(0, len(self.points), BLOCK):
-            part = slice(start, start + BLOCK)
-            rows = [row[part] for row in self._cache.values()]
-            block = np.array(rows) if rows else self._kernel(anchors, self.points[part])
-            scores.append(block.T @ weights)
-            covered.append(block.max(axis=0, initial=0) ** (SHARPNESS / self._sharpness))
-        return np.concatenate(scores), np.concatenate(covered)
+        expected = one_hot(believed, count).toarray()
+        expected *= strengths[:, None]
+        spread = self._spreader.spread(
+            anchors,
+            targets=one_hot(labels, count).toarray() - expected[anchors],
+            noise=noise,
+            sharpness=NARROW if beliefs else WIDE,
+        )
+        members = believed.copy()
+        members[anchors] = labels
+        broad = _Broad(
+            anchors=anchors,
+            left_out=expected[anchors] + spread.left_out,
+            scores=np.add(expected, spread.change, out=expected),
+            sizes=np.bincount(labels, minlength=count).astype(np.float32),
+            centers=normalize(one_hot(members, count).T @ self.points),
+            has_beliefs=beliefs is not None,
+            covered=spread.covered,
+            doubt=np.zeros(0),
+            choices=np.zeros(0),
+        )
+        # A cluster that nobody has looked at is in doubt, however sure its rows are.
+        seen = _balanced(broad.scores, broad.sizes)[:, broad.sizes > 0]
+        broad.doubt = (1 - _lead(seen.clip(0, 1))) ** DOUBT_POWER
+        broad.choices = _best(self._ranks(broad, slice(None), broad.scores))
+        self._latest = (key, broad)
+        return broad.widened(evidence.num_labels)
 
-    def _choices(
-        self, ranks: np.ndarray, answers: np.ndarray, excluded: Sequence[tuple[int, int]]
+    def _ranks(self, broad: _Broad, points: np.ndarray | slice, scores: np.ndarray) -> np.ndarray:
+        """Turn the `scores` [M, L] of some `points` into numbers that order their labels."""
+        ranks = _balanced(scores, broad.sizes)
+        is_empty = ~broad.centers.any(axis=1)
+        if broad.has_beliefs:
+            # Far from all answers, the runners-up are the labels whose centres are nearest.
+            best = ranks.argmax(axis=1)
+            ranks += self.points[points] @ broad.centers.T
+            ranks[:, is_empty] = -np.inf
+            ranks[np.arange(len(ranks)), best] = 100
+        else:
+            ranks[:, is_empty] = -np.inf
+        return ranks
+
+    # The local half
+
+    def _amendments(
+        self, broad: _Broad, taught: np.ndarray, kinds: np.ndarray, evidence: Evidence
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the points beside corrections and unticks [M], and what they add, [M, L]."""
+        is_correction = (kinds == Kind.MOVED) & (taught >= 0) & (taught != evidence.junk)
+        corrected = np.flatnonzero(is_correction & (taught != broad.choices[:, 0]))
+        lessons = one_hot(taught[corrected], evidence.num_labels).toarray()
+        lessons -= broad.scores[corrected]
+
+        rows, barred = np.reshape(np.array(evidence.excluded, int), (-1, 2)).T
+        is_open = evidence.answers[rows] < 0
+        unticked = self.inverse_index[rows[is_open]]
+        denials = one_hot(barred[is_open], evidence.num_labels).toarray()
+        denials *= -broad.scores[unticked].clip(0)
+
+        reached = self.nearest[np.r_[corrected, unticked], : len(REACH)]
+        points, places = np.unique(reached, return_inverse=True)
+        places = places.reshape(reached.shape)
+        amendments = np.zeros((len(points), evidence.num_labels), np.float32)
+        for share, column in zip(REACH, places.T, strict=False):
+            np.add.at(amendments, column, share * np.r_[lessons, denials])
+        return points, amendments
+
+    def _by_row(
+        self,
+        broad: _Broad,
+        scores: np.ndarray,
+        choices: np.ndarray,
+        answered: np.ndarray,
+        evidence: Evidence,
     ) -> np.ndarray:
-        """Order each row's labels by its point's `ranks` [P, L], and by its own answers."""
-        choices = _best(ranks)[self.inverse_index]
-        barred_rows, barred = np.reshape(np.array(excluded, int), (-1, 2)).T
-        rows = np.union1d(barred_rows, np.flatnonzero((answers >= 0) & (choices[:, 0] != answers)))
-        own = ranks[self.inverse_index[rows]].clip(-1e3, 1e3)
-        is_answered = answers[rows] >= 0
-        own[np.searchsorted(rows, barred_rows), barred] = -np.inf
-        own[is_answered, answers[rows[is_answered]]] = np.inf
-        choices[rows] = _best(own)
+        """Give each row its point's `choices`, with its answer first and no label that it is not.
+
+        Args:
+            answered: Each point's answer, or -1, [P]. It holds for the copies that have none.
+        """
+        choices = choices[self.inverse_index]
+        answers = evidence.answers
+        wanted = np.where(answers >= 0, answers, answered[self.inverse_index])
+        barred_rows, barred = np.reshape(np.array(evidence.excluded, int), (-1, 2)).T
+        rows = np.union1d(barred_rows, np.flatnonzero((wanted >= 0) & (choices[:, 0] != wanted)))
+        points = self.inverse_index[rows]
+        ranks = self._ranks(broad, points, scores[points]).clip(-1e3)
+        places = np.arange(len(rows))
+        ranks[places[wanted[rows] >= 0], wanted[rows][wanted[rows] >= 0]] = 1e3
+        ranks[np.searchsorted(rows, barred_rows), barred] = -np.inf
+        ranks[places[answers[rows] >= 0], answers[rows][answers[rows] >= 0]] = np.inf
+        choices[rows] = _best(ranks)
         return choices
+
+    def _slips(
+        self, broad: _Broad, taught: np.ndarray, kinds: np.ndarray, evidence: Evidence
+    ) -> np.ndarray:
+        """Return pairs of a row whose answer looks wrong and its likelier label."""
+        is_said = (kinds > Kind.VOUCHED) & (kinds < Kind.GIVEN) & (taught != evidence.junk)
+        answered = np.flatnonzero(is_said)
+        scores = broad.scores[answered]
+        _, places, anchor_places = np.intersect1d(answered, broad.anchors, return_indices=True)
+        scores[places] = broad.left_out[anchor_places]
+        scores[:, evidence.junk] = -np.inf
+        doubted, likelier = find_slips(self.points, taught, answered=answered, scores=scores)
+
+        rows = np.flatnonzero(evidence.answers >= 0)
+        row_of = np.zeros(len(taught), int)
+        row_of[self.inverse_index[rows]] = rows
+        return np.c_[row_of[doubted], likelier]
+
+
+def _balanced(scores: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    return scores / sizes.clip(1) ** BALANCE
 
 
 def _best(ranks: np.ndarray) -> np.ndarray:
@@ -239,11 +376,10 @@ def _margins(scores: np.ndarray, inverse_index: np.ndarray, choices: np.ndarray)
     return chosen[:, 0] - chosen[:, 1:].max(axis=1, initial=0)
 
 
-def _left_out(
-    scores: np.ndarray, labels: np.ndarray, sizes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each anchor's margin by its left-out `scores` [A, L], and whether it is right."""
-    choices = _best(scores / sizes.clip(1) ** BALANCE)
+def _held_out_tests(broad: _Broad, taught: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each anchor's margin when it is left out, and whether it is then guessed right."""
+    labels = taught[broad.anchors]
+    choices = _best(_balanced(broad.left_out, broad.sizes))
     # Without its label, a class's only point has no class to find.
-    tests = np.flatnonzero(sizes[labels] > 1)
-    return _margins(scores, tests, choices[tests]), (choices[:, 0] == labels)[tests]
+    tests = np.flatnonzero(broad.sizes[labels] > 1)
+    return _margins(broad.left_out, tests, choices[tests]), (choices[:, 0] == labels)[tests]

@@ -39,21 +39,23 @@ class KernelRidge:
     Args:
         gram: The kernel among the anchors, [A, A].
         targets: What to predict at each anchor, [A, C].
-        ridge: The penalty on the weights.
+        ridge: The penalty on the weights: one for all, or each anchor's own, [A].
 
     Attributes:
         weights: They turn the kernel to the anchors into scores, [A, C].
     """
 
-    def __init__(self, gram: np.ndarray, targets: np.ndarray, ridge: float) -> None:
+    def __init__(self, gram: np.ndarray, targets: np.ndarray, ridge: float | np.ndarray) -> None:
         self._targets = targets
-        self._factor = linalg.cholesky(
-            gram + ridge * np.eye(len(gram), dtype=gram.dtype), lower=True
-        )
+        penalized = gram.copy()
+        penalized[np.diag_indices(len(gram))] += ridge
+        self._factor = linalg.cholesky(penalized, lower=True, overwrite_a=True)
         self.weights = linalg.cho_solve((self._factor, True), targets)
 
     def left_out_scores(self) -> np.ndarray:
         """Score each anchor as a fit on all the others would, [A, C]."""
+        if len(self._targets) == 0:
+            return self._targets
         (invert,) = linalg.get_lapack_funcs(["trtri"], [self._factor])
         inverse_diagonal = np.square(invert(self._factor, lower=True)[0]).sum(axis=0)
         return self._targets - self.weights / inverse_diagonal[:, None]

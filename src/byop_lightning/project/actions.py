@@ -1,5 +1,6 @@
 """What a person can do. Each function checks one action, and returns it for the project to take."""
 
+import math
 import unicodedata
 from collections.abc import Mapping, Sequence
 
@@ -18,6 +19,10 @@ Target = int | str
 
 LONGEST_NAME = 200
 LARGEST_CHECK = 2000
+PAGE = 40
+"""So many images are shown at once."""
+NUM_VOUCHED = 4
+"""A name vouches for so many images. More would outweigh the answers that follow."""
 
 
 def answer(
@@ -26,11 +31,13 @@ def answer(
     accepted: Mapping[int, Target],
     rejected: Mapping[int, Target],
     asked: Sequence[int] = (),
+    are_ticks: bool = False,
 ) -> Step:
     """Say which group each `accepted` row is in, and which each `rejected` row is not in.
 
     Args:
         asked: The rows that were suggested questions. They may speak for a nameless cluster.
+        are_ticks: Whether the `accepted` rows were only left ticked, among many on a page.
     """
     require(accepted or rejected, "Choose some images first.")
     change: Change = {}
@@ -38,6 +45,10 @@ def answer(
     change["answers"] = _by_key(labels, {row: targets.group_of(x) for row, x in accepted.items()})
     change["excluded"] = _by_key(labels, {row: targets.existing(x) for row, x in rejected.items()})
     change["asked"] = [labels.catalog.keys[row] for row in asked]
+    pairs = zip(accepted, change["answers"], strict=True)
+    is_repeated = {key: labels.answer[row] == group for row, (key, group) in pairs}
+    change["repeated"] = [key for key, again in is_repeated.items() if again]
+    change["ticked"] = [key for key, again in is_repeated.items() if are_ticks and not again]
 
     def in_words(entries: list[list], prefix: str) -> str:
         groups = {group for _, group in entries}
@@ -51,28 +62,65 @@ def answer(
     return Step(f"Mark {', and '.join(words)}", change)
 
 
-def name(history: History, labels: Labels, group: int, text: str) -> Step:
-    """Name a group. If another goes by that name, the two are merged."""
+def skip(history: History, labels: Labels, rows: Sequence[int]) -> Step:
+    """Set some questions aside for good."""
+    require(rows, "Choose some images first.")
+    keys = [_key(labels, row) for row in rows]
+    return Step(f"Skip {counted(len(rows), 'question')}", {"skipped": keys})
+
+
+def name(
+    history: History, labels: Labels, group: int, text: str, shown: Sequence[int] = ()
+) -> Step:
+    """Name a group. If another goes by that name, the two are merged.
+
+    Args:
+        shown: The group's rows that the person saw, from the most typical.
+    """
     group = _existing(history, group)
     text = _checked_name(text)
     require(group != JUNK, "The junk cannot be named. Move its images to a class.")
     other = history.state.find(text)
     if other is not None and other != group:
-        return merge(history, labels, group, into=other)
-    entry = [group, _new_name(text), history.state.groups[group].number]
-    return Step(f"Rename {labels.names[group]} to {text}", {"groups": [entry]})
+        return merge(history, labels, group, into=other, shown=shown)
+    change: Change = {"groups": [[group, _new_name(text), history.state.groups[group].number]]}
+    if history.state.groups[group].name is not None:
+        return Step(f"Rename {labels.names[group]} to {text}", change)
+    change["vouched"] = _vouched(labels, shown, group)
+    return Step(f"Name {labels.names[group]} as {text}", change)
 
 
-def merge(history: History, labels: Labels, group: int, into: int) -> Step:
-    """Put all of `group` into another, whose name and number it takes."""
+def merge(
+    history: History, labels: Labels, group: int, into: int, shown: Sequence[int] = ()
+) -> Step:
+    """Put all of `group` into another, whose name and number it takes.
+
+    Args:
+        shown: The rows of `group` that the person saw, from the most typical.
+    """
     group = _existing(history, group)
     into = _existing(history, into)
-    groups = history.state.groups
+    state = history.state
+    groups = state.groups
     require(group not in (into, JUNK), "These cannot be merged: they are one already, or junk.")
     change: Change = {"merged": [[group, into]]}
     if groups[group].name and not groups[into].name:
         change["groups"] = [[into, groups[group].name, groups[into].number]]
+    if groups[into].name and not groups[group].name:
+        change["vouched"] = _vouched(labels, shown, into)
+    # A rejection was about one side as it was. It must not push an image out of the other.
+    both = (group, into)
+    inside = {labels.catalog.keys[row] for row in np.flatnonzero(np.isin(labels.group, both))}
+    rejections = [pair for pair in sorted(state.excluded) if state.home(pair[1]) in both]
+    change["allowed"] = [[key, rejected] for key, rejected in rejections if key in inside]
     return Step(f"Merge {labels.names[group]} into {labels.names[into]}", change)
+
+
+def _vouched(labels: Labels, shown: Sequence[int], group: int) -> list[list]:
+    """Choose the images that a name vouches for: some of the more typical half of those `shown`."""
+    typical = shown[: math.ceil(len(shown) / 2)]
+    chosen = typical[:: math.ceil(len(typical) / NUM_VOUCHED) or 1]
+    return [[_key(labels, row), group] for row in chosen]
 
 
 def keep_apart(history: History, labels: Labels, first: int, second: int) -> Step:
@@ -92,7 +140,7 @@ def split(history: History, labels: Labels, group: int, parts: Sequence[Sequence
     return Step(f"Split {labels.names[group]} in {len(parts)}", change)
 
 
-def start_check(history: History, labels: Labels, size: int = LARGEST_CHECK) -> Step:
+def start_check(history: History, labels: Labels, size: int) -> Step:
     """Draw a random sample of the pool, and note how it is labelled before any of it is seen."""
     require(0 < size <= LARGEST_CHECK, f"A check takes 1 to {LARGEST_CHECK:,} images, not {size}.")
     pool = labels.catalog.pool
@@ -101,8 +149,10 @@ def start_check(history: History, labels: Labels, size: int = LARGEST_CHECK) -> 
         "rows": rows.tolist(),
         "guesses": labels.group[rows].tolist(),
         "sizes": np.bincount(labels.group[pool]).tolist(),
+        "guessed": rows[labels.answer[rows] < 0].tolist(),
+        "num_guessed": int((labels.answer[pool] < 0).sum()),
     }
-    return Step("Start a check", {"check": sample})
+    return Step(f"Start a check of {counted(len(rows), 'image')}", {"check": sample})
 
 
 def check(history: History, labels: Labels, truths: Mapping[int, Target]) -> Step:
@@ -115,6 +165,7 @@ def check(history: History, labels: Labels, truths: Mapping[int, Target]) -> Ste
     groups = {row: targets.group_of(target) for row, target in truths.items()}
     change["checked"] = [[row, group] for row, group in groups.items()]
     change["answers"] = _by_key(labels, groups)
+    change["asked"] = [key for key, _ in change["answers"]]
     what = f" as {targets.label_of(*groups.values())}" if len(groups) == 1 else ""
     return Step(f"Check {counted(len(groups), 'image')}{what}", change)
 

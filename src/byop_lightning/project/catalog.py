@@ -10,6 +10,8 @@ from typing import Self
 
 import numpy as np
 
+from byop_lightning.utils.text import normal_name
+
 JUNK = 0
 """The group of the images that belong to no class."""
 
@@ -41,6 +43,15 @@ class Catalog:
     def pool(self) -> np.ndarray:
         """The rows that came without a label."""
         return np.flatnonzero(self.given < 0)
+
+    def search(self, text: str) -> np.ndarray:
+        """Return the rows whose id holds `text`, in any letter case."""
+
+        def plain(name: str) -> str:
+            return normal_name(name).casefold().replace("\\", "/")
+
+        wanted = plain(text).strip()
+        return np.flatnonzero([wanted in plain(name) for name in self.ids])
 
     def head(self, size: int) -> Self:
         """Return a copy of the first `size` rows."""

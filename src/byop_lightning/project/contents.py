@@ -224,11 +224,12 @@ def _reading(file: Path) -> Iterator[None]:
     except InputError:
         raise
     except (
-        FileNotFoundError,
         ValueError,
         LookupError,
         TypeError,
         EOFError,
+        OSError,
+        RuntimeError,
         zipfile.BadZipFile,
     ) as error:
         raise InputError(

@@ -18,6 +18,7 @@ import numpy as np
 
 from byop_lightning.io.images.framing import Framing
 from byop_lightning.io.listing import Listing
+from byop_lightning.project.actions import PAGE
 from byop_lightning.project.contents import Batch, Contents, load_contents, project_file
 from byop_lightning.project.embedder import Embedder
 from byop_lightning.project.files import ImageFiles, find_by_content, follow_folder
@@ -72,6 +73,7 @@ class ProjectCore:
         self._stamp: tuple[int, int] | None = None
         self._found_files: dict[int, str] = {}
         self._labels: Labels | None = None
+        self._before: Labels | None = None
         self._indexed: tuple[Batch, NeighborIndex] | None = None
 
     # Reading
@@ -86,7 +88,9 @@ class ProjectCore:
             contents, saved_in = load_contents(folder.path)
             follow_folder(contents.catalog, before=saved_in, now=folder.path)
             arrays = store.load("refit") if history else None
-            refit = Refit(**arrays) if arrays else None
+            refit = None
+            with suppress(TypeError):  # Guesses that are missing or damaged are made again.
+                refit = Refit(**arrays or {})
             if contents.settings.is_benchmark:
                 from byop_lightning.runner.trained import benchmark_pixels
 
@@ -102,7 +106,25 @@ class ProjectCore:
         )
         project.refit = refit
         project._stamp = stamp
+        project._mend_guesses()
         return project
+
+    def _mend_guesses(self) -> None:
+        """Make the first guesses again if their file is damaged, lest it lock the answers out."""
+        batch = self.batches[-1]
+        table = self.folder.path / REVIEW_TABLES[0]
+        try:
+            batch.first_guesses  # noqa: B018  Reading them is the test.
+        except (InputError, KeyError):
+            if not table.is_file():
+                raise
+            from byop_lightning.project.recovery import guesses_in_table
+
+            catalog = self.contents.catalog.head(sum(each.size for each in self.batches))
+            batch.arrays = vars(guesses_in_table(table, catalog, self.history.state))
+            batch.is_saved = False
+            with suppress(InputError, OSError):  # The folder may be read-only.
+                self._save_contents()
 
     def sync(self) -> None:
         """Take in what another process, or another object, has changed since."""
@@ -130,12 +152,22 @@ class ProjectCore:
         self.history = fresh.history
         self.refit = fresh.refit
         self._stamp = fresh._stamp
+        self._before = None
         self._labels = None
 
     @property
     def has_saved_actions(self) -> bool:
         """Whether the folder holds the project and its history in today's format."""
         return self._stamp is not None and self.history.store is not None
+
+    @property
+    def has_lost_review(self) -> bool:
+        """Whether dataset.csv is the last copy of some answers, as review.sqlite is gone."""
+        table = self.folder.path / REVIEW_TABLES[0]
+        if self.history.store or not table.is_file():
+            return False
+        from_labels = self.labels.is_confirmed.sum()  # Images may come labelled as junk.
+        return bool(table.read_bytes().count(b",confirmed,") > from_labels)
 
     @property
     def batches(self) -> list[Batch]:
@@ -178,6 +210,31 @@ class ProjectCore:
 
     def by_typicality(self, rows: np.ndarray) -> np.ndarray:
         return learning.by_typicality(self.index, rows)
+
+    def first_page(self, group: int) -> list[int]:
+        """List the rows that the page shows first for `group`."""
+        labels = self.labels
+        rows = self.by_typicality(np.flatnonzero(labels.group == group))
+        return rows[labels.answer[rows] < 0][:PAGE].tolist()
+
+    def rows_like(self, row: int, count: int) -> np.ndarray:
+        return learning.rows_like(self.index, row, count)
+
+    def doubted(self) -> list[tuple[int, int]]:
+        """List the rows whose answer or given label looks wrong, with their likelier groups."""
+        labels = self.labels
+        refit = self._usable_refit()
+        slips = [(row, labels.state.home(x)) for row, x in (refit.slips.tolist() if refit else [])]
+        is_open = labels.is_confirmed & ~labels.is_among(labels.state.repeated)
+        slips = [(row, x) for row, x in slips if is_open[row] and x in labels.names]
+        slips = [(row, likelier) for row, likelier in slips if likelier != labels.group[row]]
+        return slips + labels.suspects
+
+    def following_rows(self) -> np.ndarray:
+        """Return the rows that the last action has relabelled, though it did not name them."""
+        if self._before is None or not self.has_current_refit:
+            return np.zeros(0, int)
+        return self.labels.changed_since(self._before)
 
     def likely_merges(self, count: int) -> list[tuple[int, int]]:
         return learning.likely_merges(self.index, self.labels, count)
@@ -245,6 +302,11 @@ class ProjectCore:
     def do(self, step: Step) -> None:
         """Take an action, within `changing`. It is on the disk when this returns."""
         self._start_saving()
+        # Actions that come quicker than the refits share their followers.
+        if "batch" in step.change:
+            self._before = None
+        elif self._before is None or not self.needs_refit:
+            self._before = self.labels
         self.history.do(step)
         self._labels = None
 
@@ -261,6 +323,7 @@ class ProjectCore:
             raise InputError(refusal)
         self._start_saving()
         self.history.set_status(action, status)
+        self._before = None
         self._labels = None
         return action
 
@@ -357,10 +420,8 @@ class ProjectCore:
         """Before the first change, give the project its files in today's format."""
         if self.is_detached or self.has_saved_actions:
             return
-        dataset = self.folder.path / REVIEW_TABLES[0]
-        if not self.history.store and dataset.is_file() and b",confirmed," in dataset.read_bytes():
-            # Its review is gone, so this table is the last copy of those answers.
-            Ledger(self.folder.path).disown(dataset.name)
+        if self.has_lost_review:
+            Ledger(self.folder.path).disown(REVIEW_TABLES[0])
         self._save_contents()
         self._store.write(self.history.actions)
         self.history.store = self._store
@@ -374,12 +435,25 @@ class ProjectCore:
     def write_files(self, with_report: bool) -> None:
         """Bring the tables and the scores up to date, within `changing`."""
         results = Results(labels=self.current_labels())
+        if with_report and self._would_blank_report():
+            log.warning("The images are missing, so report.html stays. Find them with images=DIR.")
+            with_report = False
         if self.has_saved_actions and self.refit:
             self._store.save("refit", self.refit._asdict())
         writers = self.writers(results, with_report) | results.project_tables()
+        if any("checked" in action.change for action in self.history.actions):
+            writers |= results.checks_table()
         if results.comparison:
             writers["metrics.json"] = lambda path: write_json(path, results.scores)
         write_again(self.folder.path, writers)
+
+    def _would_blank_report(self) -> bool:
+        """Whether a report exists, and most files of the latest batch have gone since."""
+        catalog = self.labels.catalog
+        missing = [row for row in self.files.missing_rows() if catalog.paths[row]]
+        is_latest = catalog.batch == self.labels.latest_batch
+        has_report = (self.folder.path / "report.html").exists()
+        return has_report and bool(is_latest[missing].sum() > is_latest.sum() / 2)
 
     def writers(self, results: Results, with_report: bool) -> Writers:
         """Return what writes the files that every run has."""

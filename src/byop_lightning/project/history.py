@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple, Self
 
+from byop_lightning.project.catalog import JUNK
 from byop_lightning.project.state import Change, State
 from byop_lightning.project.store import DONE, DROPPED, UNDONE, Action, Store
-from byop_lightning.utils.labels import free_cluster_numbers
+from byop_lightning.utils.labels import JUNK_LABEL, cluster_label, free_cluster_numbers
 
 
 class Step(NamedTuple):
@@ -61,6 +62,23 @@ class History:
         is_carried = any(start.change.get(key) for key in ("answers", "excluded", "merged"))
         has_names = any(name and number is not None for _, name, number in start.change["groups"])
         return is_carried or has_names or any("batch" not in action.change for action in later)
+
+    def every_answer(self) -> dict[str, set[int]]:
+        """Return the groups that each image was ever put in, by any action, undone ones too."""
+        groups: dict[str, set[int]] = {}
+        for action in self.actions:
+            for key, group in action.change.get("answers", ()):
+                groups.setdefault(key, set()).add(self.state.home(group))
+        return groups
+
+    def every_name(self) -> dict[str, set[int]]:
+        """Return the groups that each label has ever meant, by any action, undone ones too."""
+        groups = {JUNK_LABEL: {JUNK}}
+        for action in self.actions:
+            for group, name, number in action.change.get("groups", ()):
+                label = name or cluster_label(number)
+                groups.setdefault(label, set()).add(self.state.home(group))
+        return groups
 
     def do(self, step: Step) -> None:
         time = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S")

@@ -5,6 +5,7 @@ The page, the tables, the report, the scores, the exports and `predict` are all 
 Axes: N images, K choices, G groups by their id.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -31,6 +32,8 @@ class Refit(NamedTuple):
     """The confidence in the first of those, [N]."""
     questions: np.ndarray
     """The rows that are most worth asking about."""
+    slips: np.ndarray = np.zeros((0, 2), int)
+    """Pairs of a row whose answer the others contradict and its likelier group, the worst first."""
 
     @classmethod
     def before_any(cls, first: FirstGuesses) -> Self:
@@ -54,7 +57,6 @@ class Labels:
         action_id: The last action that counts here.
         answer: The group that a person or a given label says, or -1, [N].
         is_confirmed: Whether that is a person's answer, [N].
-        is_asked: Whether it answers a suggested question, [N].
         excluded: Pairs of a row and a group that it is not in.
         belief: The group that the first guess or a split chose, [N].
         belief_confidence: The probability that the belief is right, [N].
@@ -68,7 +70,6 @@ class Labels:
     action_id: int
     answer: np.ndarray
     is_confirmed: np.ndarray
-    is_asked: np.ndarray
     excluded: np.ndarray
     belief: np.ndarray
     belief_confidence: np.ndarray
@@ -101,9 +102,23 @@ class Labels:
     def latest_batch(self) -> int:
         return int(self.catalog.batch.max())
 
+    def is_among(self, keys: Collection[str]) -> np.ndarray:
+        """Mark the rows that have one of these `keys`, [N]."""
+        if not keys:
+            return np.zeros(len(self.catalog), bool)
+        return np.array([key in keys for key in self.catalog.keys])
+
     def sizes(self, rows: np.ndarray) -> np.ndarray:
         """Count the images of each group among `rows`, [G]."""
         return np.bincount(self.group[rows], minlength=self.state.num_groups)
+
+    def changed_since(self, earlier: "Labels") -> np.ndarray:
+        """Return the rows whose guess has changed by itself, and not by a merge or a split."""
+        homes = self.state.homes(max(self.state.num_groups, earlier.state.num_groups))
+        is_untouched = (self.answer < 0) & (self.belief == homes[earlier.belief])
+        rows, barred = self.excluded.T
+        is_untouched[rows[homes[earlier.group[rows]] == barred]] = False
+        return np.flatnonzero(is_untouched & (self.group != homes[earlier.group]))
 
     @property
     def suspects(self) -> list[tuple[int, int]]:
@@ -167,7 +182,6 @@ def labels_of(
         action_id=action_id,
         answer=answer,
         is_confirmed=said >= 0,
-        is_asked=np.array([key in state.asked for key in catalog.keys]),
         excluded=excluded,
         belief=belief,
         belief_confidence=belief_confidence,

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.preprocessing import normalize
 
+from byop_lightning.clustering.evidence import HANDED_ON, Beliefs, Evidence, Kind
 from byop_lightning.clustering.graph import one_hot
 from byop_lightning.clustering.index import NeighborIndex, build_index
 from byop_lightning.clustering.kmeans import k_means
-from byop_lightning.clustering.learner import Beliefs
 from byop_lightning.project.catalog import JUNK, Catalog
 from byop_lightning.project.contents import Batch
 from byop_lightning.project.labels import Labels, Refit
@@ -50,19 +50,12 @@ def refit(index: NeighborIndex, labels: Labels, *, num_questions: int, keeps_fir
     Args:
         keeps_first: Whether the first guesses stand, as nothing has been said since they were made.
     """
-    state = labels.state
+    evidence = _evidence_of(labels)
+    guesses = index.learner.guess(evidence, _beliefs_of(labels, evidence))
     is_answered = labels.answer >= 0
-    is_nameless = np.zeros(state.num_groups, bool)
-    is_nameless[[group for group, each in state.groups.items() if each.name is None]] = True
-    is_nameless[labels.answer[is_answered]] = False  # Someone has stood by those.
-    beliefs = Beliefs(labels=labels.belief, confidence=labels.belief_confidence)
-    beliefs = beliefs.named_by(np.where(labels.is_asked, labels.answer, -1), is_nameless)
-
-    guesses = index.learner.guess(
-        labels.answer, state.num_groups, beliefs, labels.excluded.tolist()
-    )
+    is_open = ~is_answered & ~labels.is_among(labels.state.skipped)
     is_latest = labels.catalog.batch == labels.latest_batch
-    is_wanted = is_latest if (is_latest & ~is_answered).any() else ~is_latest
+    is_wanted = is_open & is_latest if (is_open & is_latest).any() else is_open
     questions = index.learner.suggest(
         guesses, num_questions, is_answered=is_answered, is_wanted=is_wanted
     )
@@ -77,13 +70,61 @@ def refit(index: NeighborIndex, labels: Labels, *, num_questions: int, keeps_fir
         choices=choices.astype(np.int32),
         confidence=confidence,
         questions=questions,
+        slips=guesses.slips,
     )
+
+
+def _evidence_of(labels: Labels) -> Evidence:
+    state = labels.state
+    homes = state.homes(state.num_groups)
+    vouched = homes[[state.vouched.get(key, -1) for key in labels.catalog.keys]]
+    rows, barred = labels.excluded.T
+    vouched[rows[vouched[rows] == barred]] = -1
+    kinds = {
+        Kind.VOUCHED: labels.answer < 0,
+        Kind.GIVEN: ~labels.is_confirmed,
+        Kind.TICKED: labels.is_among(state.ticked),
+        Kind.ASKED: labels.is_among(state.asked),
+    }
+    return Evidence(
+        labels=np.where(labels.answer < 0, vouched, labels.answer),
+        kinds=np.select(list(kinds.values()), list(kinds), Kind.MOVED),
+        excluded=labels.excluded.tolist(),
+        junk=JUNK,
+        num_labels=state.num_groups,
+    )
+
+
+def _beliefs_of(labels: Labels, evidence: Evidence) -> Beliefs:
+    """Hand the clusters that questions have named to their classes, and loosen the named ones."""
+    state = labels.state
+    is_nameless = np.zeros(state.num_groups, bool)
+    is_nameless[[group for group, each in state.groups.items() if each.name is None]] = True
+    is_nameless[labels.answer[labels.answer >= 0]] = False  # Someone has stood by those.
+    speaks = (evidence.kinds == Kind.ASKED) & (labels.answer != JUNK)
+    # The images that a name vouches for take over from the belief in their cluster.
+    is_vouched = (evidence.kinds == Kind.VOUCHED) & (evidence.labels == labels.belief)
+    is_named = np.isin(labels.first.group, labels.first.group[is_vouched])
+    beliefs = Beliefs(
+        labels=labels.belief,
+        confidence=labels.belief_confidence,
+        strength=np.where(is_named, HANDED_ON, 1),
+    )
+    return beliefs.named_by(np.where(speaks, labels.answer, -1), is_nameless)
 
 
 def by_typicality(index: NeighborIndex, rows: np.ndarray) -> np.ndarray:
     """Order `rows` from the nearest to their centre to the furthest."""
     points = index.points_at(rows)
     return rows[np.argsort(-points @ points.sum(axis=0), kind="stable")]
+
+
+def rows_like(index: NeighborIndex, row: int, count: int) -> np.ndarray:
+    """Return the `count` other rows that are nearest to `row`, in order."""
+    learner = index.learner
+    similarities = learner.points @ learner.points[learner.inverse_index[row]]
+    order = np.argsort(-similarities[learner.inverse_index], kind="stable")
+    return order[order != row][:count]
 
 
 def likely_merges(index: NeighborIndex, labels: Labels, count: int) -> list[tuple[int, int]]:

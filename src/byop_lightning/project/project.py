@@ -1,7 +1,9 @@
 """`Project`: a run on your own data, and all that a person can do with it."""
 
 import logging
-from collections.abc import Callable, Mapping
+import shlex
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -17,8 +19,10 @@ from byop_lightning.project.labels import Labels
 from byop_lightning.project.outputs import export, summaries, tables
 from byop_lightning.project.outputs.results import Results
 from byop_lightning.project.outputs.tables import Assignment
+from byop_lightning.project.store import Store
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.labels import is_missing
+from byop_lightning.utils.ownership import REVIEW, REVIEW_TABLES
 from byop_lightning.utils.storage import absolute
 from byop_lightning.utils.text import normal_name
 
@@ -46,6 +50,10 @@ class CheckResult(NamedTuple):
     accuracy: Interval
     shares: dict[str, Interval]
     """Each label's share of the pool, corrected for the mistakes that the sample shows."""
+    of_guesses: Interval | None
+    """The accuracy of the labels that nobody had confirmed, if the sample has any."""
+    of_latest_batch: Interval | None
+    """That of the latest batch, if there are several."""
 
 
 class Project(ProjectCore):
@@ -76,7 +84,40 @@ class Project(ProjectCore):
         project = cls.load(run, trust)
         if images is not None:
             project.find_images(absolute(images))
+        if project.has_lost_review:
+            project._restore()
+        project._tell_of_fork()
         return project
+
+    def _restore(self) -> None:
+        from byop_lightning.project.joining import restore
+
+        table = self.folder.path / REVIEW_TABLES[0]
+        log.warning("%s is gone, so the names and answers are taken from %s.", REVIEW, table)
+        try:
+            self._act(lambda history, labels: restore(history, labels, table))
+        except InputError as error:
+            log.warning("That failed, and the table will be kept. %s", error)
+
+    def _tell_of_fork(self) -> None:
+        """Warn if the run that this one was copied from has had answers since."""
+        previous = self.folder.read_config()["previous"]
+        store = Store(absolute(previous or self.folder.path) / REVIEW)
+        if not previous or not store.path.is_file():
+            return
+        own = self.history.actions
+        shared = {(action.time, action.summary) for action in own}
+        joined = max(action.change.get("joined", "") for action in self.history.done)
+        with suppress(InputError):
+            later = [x for x in History(store.actions()).done[1:] if x.time > joined]
+            if any((action.time, action.summary) not in shared for action in later):
+                log.warning(
+                    "%s has had answers since this run was made from it. To take them in: "
+                    "python -m byop_lightning.review run=%s join=%s",
+                    previous,
+                    shlex.quote(str(self.folder.path)),
+                    shlex.quote(previous),
+                )
 
     def __repr__(self) -> str:
         return f"Project({str(self.folder.path)!r}: {summaries.headline(self.labels)})"
@@ -133,21 +174,52 @@ class Project(ProjectCore):
         pairs = self.likely_merges(n)
         return [(labels.names[first], labels.names[second]) for first, second in pairs]
 
+    def slips(self) -> dict[str, str]:
+        """Return the images whose label the other labels contradict most, the worst first.
+
+        Each comes with its likelier label. Answering it again, either way, takes it off the list.
+        """
+        labels = self.current_labels()
+        return {labels.catalog.ids[row]: labels.names[group] for row, group in self.doubted()}
+
+    def followers(self) -> dict[str, str]:
+        """Return the other images whose label the last action changed, with their new labels."""
+        labels = self.current_labels()
+        rows = self.following_rows()
+        return {labels.catalog.ids[row]: labels.names[labels.group[row]] for row in rows}
+
+    def search(self, text: str) -> list[str]:
+        """List the images whose id holds `text`, in any letter case."""
+        self.sync()
+        return _ids_of(self.labels, self.labels.catalog.search(text))
+
+    def similar(self, image: ImageId, n: int = 40) -> list[str]:
+        """List the `n` images that are most like `image`, the nearest first."""
+        self.sync()
+        (row,) = _rows_of(self.labels, {image: ""})
+        return _ids_of(self.labels, self.rows_like(row, n))
+
     # Acting
 
     def name(self, label: str, name: str) -> None:
-        """Name a cluster, or rename a class. A name that exists merges the two."""
-        self._act(
-            lambda history, labels: actions.name(
-                history, labels, _group_of(labels, label), str(name)
-            )
-        )
+        """Name a cluster, or rename a class. A name that exists merges the two.
+
+        A cluster's name vouches for the typical images among its first 40 `members`.
+        """
+
+        def step(history: History, labels: Labels) -> Step:
+            group = _group_of(labels, label)
+            return actions.name(history, labels, group, str(name), shown=self.first_page(group))
+
+        self._act(step)
 
     def merge(self, label: str, into: str) -> None:
         """Put all images of one class or cluster into another."""
 
         def step(history: History, labels: Labels) -> Step:
-            return actions.merge(history, labels, _group_of(labels, label), _group_of(labels, into))
+            group = _group_of(labels, label)
+            other = _group_of(labels, into)
+            return actions.merge(history, labels, group, other, shown=self.first_page(group))
 
         self._act(step)
 
@@ -199,6 +271,29 @@ class Project(ProjectCore):
         if len(rejections):
             self._act(step)
 
+    def accept(self, label: str, images: Iterable[Any], *, but: Iterable[Any] = ()) -> None:
+        """Accept a page of `images` as members of `label`, `but` for those that are unticked.
+
+        The ticked ones count as confirmed. They teach less than answers that were given one by one.
+        """
+
+        def step(history: History, labels: Labels) -> Step:
+            group = _group_of(labels, label)
+            rejected = dict.fromkeys(_rows_of(labels, dict.fromkeys(but, label)), group)
+            rows = _rows_of(labels, dict.fromkeys(images, label))
+            accepted = {row: group for row in rows if row not in rejected}
+            return actions.answer(history, labels, accepted, rejected, are_ticks=True)
+
+        self._act(step)
+
+    def skip(self, images: Iterable[Any]) -> None:
+        """Set images aside, so that `suggest` does not return them again."""
+
+        def step(history: History, labels: Labels) -> Step:
+            return actions.skip(history, labels, list(_rows_of(labels, dict.fromkeys(images, ""))))
+
+        self._act(step)
+
     def read_answers(self, file: str | Path, *, encoding: str = "utf-8") -> None:
         """Take the corrections in an edited copy of the table, as one action."""
         from byop_lightning.project.corrections import read_corrections
@@ -206,6 +301,19 @@ class Project(ProjectCore):
         self._act(
             lambda history, labels: read_corrections(history, labels, absolute(file), encoding)
         )
+
+    def join(self, folder: str | Path) -> None:
+        """Take the names and answers of another copy of the project, as one action.
+
+        Where the two have answered differently, this one's answer stands, and a warning says so.
+        """
+        from byop_lightning.project.joining import join
+
+        other = Project.open(folder, trust=self.trust)
+        theirs = other.current_labels()
+        name = other.folder.path.name
+        self._act(lambda history, labels: join(history, labels, other.history, theirs, name))
+        log.info("%s.", self.history.done[-1].summary)
 
     def undo(self) -> str:
         """Take back the last action, which may be the adding of a batch, and say what it was."""
@@ -241,8 +349,9 @@ class Project(ProjectCore):
     def check(self, answers: Mapping[Any, Any] | None = None) -> CheckResult | None:
         """Give the true classes of images of the sample, and return what it says so far.
 
-        The accuracy is that of the labels as they stood when the check began. The result is None
-        until the check has an answer.
+        The accuracy is that of the labels as they stood when the check began. Its interval is
+        wider until the whole sample is answered, to allow for looking. The result is None until
+        the check has an answer.
         """
         if answers is not None and len(answers):
             truths = _checked(answers)
@@ -250,11 +359,17 @@ class Project(ProjectCore):
                 lambda history, labels: actions.check(history, labels, _rows_of(labels, truths))
             )
         self.sync()
-        estimates = estimates_of(self.labels.state)
+        estimates = estimates_of(self.labels)
         if estimates is None:
             return None
         shares = {self.labels.names[group]: share for group, share in estimates.shares.items()}
-        return CheckResult(size=estimates.size, accuracy=estimates.accuracy, shares=shares)
+        return CheckResult(
+            size=estimates.size,
+            accuracy=estimates.accuracy,
+            shares=shares,
+            of_guesses=estimates.of_guesses,
+            of_latest_batch=estimates.of_latest_batch,
+        )
 
     # New images
 

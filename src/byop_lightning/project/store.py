@@ -3,7 +3,6 @@
 import io
 import json
 import sqlite3
-import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -92,7 +91,7 @@ class Store:
             row = database.execute("SELECT arrays FROM derived WHERE name = ?", [name]).fetchone()
         try:
             return dict(np.load(io.BytesIO(row[0]))) if row else None
-        except (zipfile.BadZipFile, ValueError, EOFError, TypeError):
+        except Exception:  # A flipped bit in a zip file can raise nearly anything.
             return None
 
     @contextmanager

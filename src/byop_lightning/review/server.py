@@ -2,23 +2,30 @@
 
 import io
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from flask import Blueprint, Flask, Response, abort, request, send_file, send_from_directory
+from flask import (
+    Blueprint,
+    Flask,
+    Response,
+    abort,
+    make_response,
+    request,
+    send_file,
+    send_from_directory,
+)
 from werkzeug.serving import BaseWSGIServer, WSGIRequestHandler, make_server
 
 from byop_lightning.io.images.decoding import UnreadableImage
-from byop_lightning.project import actions
-from byop_lightning.project.history import History, Step
-from byop_lightning.project.labels import Labels
-from byop_lightning.project.store import Action
 from byop_lightning.review import views
+from byop_lightning.review.acting import action_routes
 from byop_lightning.review.session import Session
-from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.errors import InputError
 
 HOST = "127.0.0.1"
-SIDES = {"small": 192, "large": 1400}
+SIDES = {"small": 224, "large": 1400}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -43,6 +50,7 @@ def serve(session: Session, port: int) -> tuple[BaseWSGIServer, str]:
         raise InputError(
             f"Cannot listen on port {port}. Choose another, or leave it out."
         ) from error
+    session.on_finish = server.shutdown
     return server, f"http://{HOST}:{server.port}/{token}/"
 
 
@@ -55,7 +63,8 @@ def make_app(session: Session, token: str) -> Flask:
         has_token = secrets.compare_digest(request.path.split("/")[1].encode(), token.encode())
         own_origin = request.host_url.rstrip("/")
         if not has_token or request.headers.get("Origin", own_origin) != own_origin:
-            abort(403, "Open the link that the command printed.")
+            stale = "This link is not the running review's. Open the one that the command printed."
+            abort(make_response({"error": stale}, 403))
 
     @app.after_request
     def add_headers(response: Response) -> Response:
@@ -63,7 +72,7 @@ def make_app(session: Session, token: str) -> Flask:
         return response
 
     app.register_error_handler(InputError, lambda error: ({"error": str(error)}, 400))
-    for routes in (_files(session), _screens(session), _actions(session)):
+    for routes in (_files(session), _screens(session), action_routes(session)):
         app.register_blueprint(routes, url_prefix=f"/{token}")
     return app
 
@@ -106,120 +115,25 @@ def _files(session: Session) -> Blueprint:
 
 def _screens(session: Session) -> Blueprint:
     routes = Blueprint("screens", __name__)
-    plain = {"overview": views.overview, "merges": views.merges, "check": views.check}
 
-    @routes.get("/api/status")
-    def status() -> views.View:
-        with session.looking() as project:
-            return views.status(project, session.trouble)
+    def add(rule: str, view: Callable[..., views.View]) -> None:
+        def screen(**arguments: Any) -> views.View:
+            with session.looking() as project:
+                # An action that is sent from this screen is about what was true now.
+                return view(project, **arguments) | {"seen": project.history.done[-1].id}
 
-    @routes.get(f"/api/<any({', '.join(plain)}):name>")
-    def screen(name: str) -> views.View:
-        with session.looking() as project:
-            return plain[name](project)
+        routes.add_url_rule(f"/api/{rule}", endpoint=rule, view_func=screen)
 
-    @routes.get("/api/groups/<int:group>")
-    def members(group: int) -> views.View:
-        with session.looking() as project:
-            return views.members(project, group)
-
-    @routes.get("/api/groups/<int:group>/split/<int(min=2, max=9):count>")
-    def preview(group: int, count: int) -> views.View:
-        with session.looking() as project:
-            return {"parts": project.split_parts(group, count)}
-
-    @routes.get("/api/question")
-    def question() -> views.View:
-        with session.looking() as project:
-            return views.question(project, set(request.args.getlist("skip", int)))
-
+    add("status", lambda project: views.status(project, session.trouble))
+    for view in (views.overview, views.merges, views.check, views.slips, views.batch):
+        add(view.__name__, view)
+    add("groups/<int:group>", views.members)
+    add("groups/<int:group>/latest", partial(views.members, only_latest=True))
+    add("groups/<int:group>/split/<int(min=2, max=9):count>", views.split_preview)
+    add("question", lambda project: views.question(project, request.args.get("row", type=int)))
+    add("lists/followed", lambda project: views.listed(project, project.following_rows()))
+    add("lists/search", lambda project: views.search(project, request.args.get("text", "")))
+    add("lists/like/<int:row>", views.like)
+    add("lists/rows", lambda project: views.listed(project, request.args.getlist("row", int)))
+    add("lists/checked", views.checked)
     return routes
-
-
-def _answer(
-    history: History,
-    labels: Labels,
-    rows: list[int],
-    target: actions.Target,
-    strays: Sequence[int] = (),
-    asked: bool = False,
-) -> Step:
-    return actions.answer(
-        history,
-        labels,
-        accepted=dict.fromkeys(rows, target),
-        rejected=dict.fromkeys(strays, target),
-        asked=rows if asked else [],
-    )
-
-
-def _check(history: History, labels: Labels, row: int, target: actions.Target) -> Step:
-    return actions.check(history, labels, {row: target})
-
-
-_STEPS: dict[str, Callable[..., Step]] = {
-    "answer": _answer,
-    "name": actions.name,
-    "merge": actions.merge,
-    "keep_apart": actions.keep_apart,
-    "split": actions.split,
-    "start_check": actions.start_check,
-    "check": _check,
-}
-
-
-def _actions(session: Session) -> Blueprint:
-    """Make the routes that change the project. Each replies once its action is on the disk."""
-    routes = Blueprint("actions", __name__)
-
-    def arguments() -> dict[str, Any]:
-        sent = request.get_json()
-        require(
-            isinstance(sent, dict) and _is_plain(sent),
-            "The page sent a request that makes no sense. Reload it.",
-        )
-        return sent
-
-    def check_is_seen(action: Action | None) -> None:
-        require(
-            action and action.id == arguments().get("action_id"),
-            "Another tab has acted since. Look at what it did, and then try again.",
-        )
-
-    @routes.post(f"/api/do/<any({', '.join(_STEPS)}):name>")
-    def act(name: str) -> views.View:
-        with session.acting() as project:
-            try:
-                step = _STEPS[name](project.history, project.labels, **arguments())
-            except TypeError as error:
-                abort(400, str(error))
-            project.do(step)
-            return views.status(project, session.trouble)
-
-    @routes.post("/api/do/undo")
-    def undo() -> views.View:
-        with session.acting() as project:
-            check_is_seen(project.history.next_to_undo)
-            project.step_back()
-            return views.status(project, session.trouble)
-
-    @routes.post("/api/do/redo")
-    def redo() -> views.View:
-        with session.acting() as project:
-            check_is_seen(project.history.next_to_redo)
-            project.step_forward()
-            return views.status(project, session.trouble)
-
-    @routes.post("/api/write")
-    def write() -> views.View:
-        session.write_files(with_report=True)
-        return {"folder": str(session.project.folder.path)}
-
-    return routes
-
-
-def _is_plain(value: Any) -> bool:
-    """Whether JSON holds only text and whole numbers. 1.0 would pass for an id, and be stored."""
-    if isinstance(value, dict | list):
-        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str | int)

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from byop_lightning.project.project import Project
@@ -18,11 +18,13 @@ class Session:
 
     Attributes:
         trouble: Why the last refit or writing failed, if it did.
+        on_finish: Called from another thread, when the person ends the review on the page.
     """
 
     def __init__(self, project: Project) -> None:
         self.project = project
         self.trouble = ""
+        self.on_finish: Callable[[], None] = lambda: None
         self._lock = threading.RLock()
         self._wakes = threading.Event()
         self._has_acted = False
@@ -52,6 +54,7 @@ class Session:
         self._wakes.set()
 
     def write_files(self, with_report: bool) -> None:
+        self._refit()  # Outside the lock, so that the page goes on meanwhile.
         with self._lock, self.project.changing():
             self.project.write_files(with_report)
             self._has_stale_tables = False

@@ -1,15 +1,16 @@
 """What each screen of the page shows, as JSON."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from byop_lightning.project.catalog import JUNK
-from byop_lightning.project.check import estimates_of
+from byop_lightning.project.check import Estimates, all_estimates, answers_in, estimates_of
 from byop_lightning.project.outputs.summaries import headline
 from byop_lightning.project.project import Project
 from byop_lightning.project.store import Action
+from byop_lightning.utils.errors import require
 
 View = dict[str, Any]
 NUM_EXAMPLES = 6
@@ -17,6 +18,8 @@ EXAMPLE_SAMPLE = 300
 """A card's examples are the most typical among about so many of its images."""
 NUM_MERGES = 12
 NUM_CHOICES = 5
+NUM_SIMILAR = 80
+MOST_LISTED = 2000
 
 
 def status(project: Project, trouble: str) -> View:
@@ -27,7 +30,13 @@ def status(project: Project, trouble: str) -> View:
     names = [state.groups[group].name for group in current]
 
     def described(action: Action | None) -> list[View]:
-        return [{"id": action.id, "summary": action.summary}] if action else []
+        if action is None:
+            return []
+        rows = action.change.get("question", [])
+        return [{"id": action.id, "summary": action.summary, "questions": rows}]
+
+    followers, counts = np.unique(labels.group[project.following_rows()], return_counts=True)
+    by_count = np.argsort(-counts, kind="stable")
 
     return {
         "run": project.folder.path.name,
@@ -36,6 +45,9 @@ def status(project: Project, trouble: str) -> View:
         "undo": described(project.history.next_to_undo),
         "redo": described(project.history.next_to_redo),
         "names": sorted(filter(None, names), key=str.casefold),
+        "followed": [[labels.names[followers[x]], int(counts[x])] for x in by_count],
+        "slips": len(project.doubted()),
+        "batches": labels.latest_batch,
         "refitting": not project.has_current_refit,
         "trouble": trouble,
     }
@@ -50,18 +62,29 @@ def overview(project: Project) -> View:
     return {
         "headline": headline(labels),
         "groups": sorted(cards, key=lambda card: (not card["is_new"], -card["size"])),
-        "checked": len(labels.state.checked),
+        "check": _figures(estimates_of(labels)),
     }
 
 
-def members(project: Project, group: int) -> View:
+def members(project: Project, group: int, only_latest: bool = False) -> View:
     """List a group's images from the most typical. The page keeps that order while it is open."""
     labels = project.labels
-    group = labels.state.home(group) if group in labels.state.groups else JUNK
+    require(group in labels.state.groups, "That cluster is gone, since its making was undone.")
+    group = labels.state.home(group)
     rows = project.by_typicality(np.flatnonzero(labels.group == group))
+    card = _card(project, group, rows)
+    if only_latest:
+        rows = rows[labels.catalog.batch[rows] == labels.latest_batch]
     is_done = labels.answer[rows] >= 0
-    lists = {"open": rows[~is_done].tolist(), "done": rows[is_done].tolist()}
-    return _card(project, group, rows) | lists
+    return card | {"open": rows[~is_done].tolist(), "done": rows[is_done].tolist()}
+
+
+def split_preview(project: Project, group: int, count: int) -> View:
+    """Return the parts of a split, with their sizes. The first also keeps the checked images."""
+    parts = project.split_parts(group, count)
+    sizes = [len(part) for part in parts]
+    sizes[0] += int((project.labels.group == group).sum()) - sum(sizes)
+    return {"parts": parts, "sizes": sizes}
 
 
 def merges(project: Project) -> View:
@@ -69,37 +92,114 @@ def merges(project: Project) -> View:
     return {"pairs": [[_card(project, group) for group in pair] for pair in pairs]}
 
 
-def question(project: Project, skipped: Collection[int]) -> View:
-    """Return the next suggested image, with its likeliest groups."""
+def question(project: Project, wanted: int | None) -> View:
+    """Return the next suggested image, or the `wanted` one, with its likeliest groups."""
     labels = project.labels
-    waiting = [row for row in project.questions if labels.answer[row] < 0 and row not in skipped]
+    keys = labels.catalog.keys
+    rows = [wanted] if wanted is not None and 0 <= wanted < len(keys) else []
+    rows += project.questions
+    waiting = [x for x in rows if labels.answer[x] < 0 and keys[x] not in labels.state.skipped]
     if not waiting:
-        return {"row": None}
+        return {"row": None, "skipped": len(labels.state.skipped)}
     row = waiting[0]
     choices = list(dict.fromkeys(group for group in labels.choices[row].tolist() if group > JUNK))
     cards = [_card(project, group, without=row) for group in choices[:NUM_CHOICES]]
-    return {"row": row, "choices": [card for card in cards if card["examples"]]}
+    choices_shown = [card for card in cards if card["examples"]]
+    return {"row": row, "name": labels.catalog.ids[row], "choices": choices_shown}
+
+
+def slips(project: Project) -> View:
+    """List the labels that look wrong. Each has a card for its own group and for the likelier."""
+    labels = project.labels
+    doubted = project.doubted()
+    entries = [
+        {
+            "row": row,
+            "name": labels.catalog.ids[row],
+            "said": _card(project, int(labels.group[row]), without=row),
+            "likelier": _card(project, likelier),
+        }
+        for row, likelier in doubted[:NUM_MERGES]
+    ]
+    return {"slips": entries, "count": len(doubted)}
+
+
+def batch(project: Project) -> View:
+    """Set the latest batch beside the earlier ones: new kinds first, then by change of share."""
+    labels = project.labels
+    pool = labels.catalog.pool
+    is_latest = labels.catalog.batch[pool] == labels.latest_batch
+    latest = labels.sizes(pool[is_latest])
+    earlier = labels.sizes(pool[~is_latest])
+    changes = abs(latest / max(1, latest.sum()) - earlier / max(1, earlier.sum()))
+    groups = sorted(np.flatnonzero(latest + earlier).tolist(), key=lambda group: -changes[group])
+    return {
+        "headline": headline(labels),
+        "new": [_card(project, group) for group in labels.new_clusters],
+        "totals": [int(latest.sum()), int(earlier.sum())],
+        "counts": [[x, labels.names[x], int(latest[x]), int(earlier[x])] for x in groups],
+    }
 
 
 def check(project: Project) -> View:
     """Return the sample's next image, but never our guess for it, and the estimates so far."""
     labels = project.labels
     state = labels.state
-    estimates = estimates_of(state)
+    estimates = estimates_of(labels)
     rows = state.check["rows"] if state.check else []
-    sizes = labels.sizes(labels.catalog.pool)
+    answers = answers_in(labels, state.checked)
     shares = [
-        {"label": labels.names[group], "counted": sizes[group] / sizes.sum(), "share": share}
+        {"label": labels.names[group], "counted": estimates.counted[group], "share": share}
         for group, share in (estimates.shares.items() if estimates else ())
+        if estimates
     ]
+    checks = all_estimates(labels)
     return {
-        "started": bool(rows),
-        "row": next((row for row in rows if row not in state.checked), None),
-        "size": len(state.checked),
+        "planned": len(rows),
+        "size": len(answers),
+        "row": next((row for row in rows if row not in answers), None),
         "nameless": sum(state.groups[group].name is None for group in labels.clusters),
-        "accuracy": estimates and estimates.accuracy,
+        "figures": _figures(estimates),
         "shares": sorted(shares, key=lambda entry: -entry["share"][0]),
+        "earlier": [_figures(each) for each in checks[: len(checks) - bool(estimates)]],
     }
+
+
+def search(project: Project, text: str) -> View:
+    return listed(project, project.labels.catalog.search(text))
+
+
+def like(project: Project, row: int) -> View:
+    require(row < len(project.labels.catalog), "There is no such image.")
+    return listed(project, [row, *project.rows_like(row, NUM_SIMILAR - 1)])
+
+
+def checked(project: Project) -> View:
+    """List the answers of the check by class, so that a slip stands out."""
+    labels = project.labels
+    rows = answers_in(labels, labels.state.checked)
+    return listed(project, sorted(rows, key=lambda row: labels.names[labels.group[row]].casefold()))
+
+
+def listed(project: Project, rows: Sequence[int] | np.ndarray) -> View:
+    """Describe images of any groups, each with its label."""
+    labels = project.labels
+    images = [
+        {
+            "row": int(row),
+            "group": int(labels.group[row]),
+            "label": labels.names[labels.group[row]],
+            "is_guess": bool(labels.answer[row] < 0),
+        }
+        for row in rows[:MOST_LISTED]
+        if 0 <= row < len(labels.catalog)
+    ]
+    return {"images": images, "count": len(rows)}
+
+
+def _figures(estimates: Estimates | None) -> View | None:
+    names = ("size", "planned", "num_batches", "accuracy", "of_guesses", "of_latest_batch")
+    return {name: getattr(estimates, name) for name in names} if estimates else None
 
 
 def _card(project: Project, group: int, rows: np.ndarray | None = None, without: int = -1) -> View:
@@ -112,7 +212,7 @@ def _card(project: Project, group: int, rows: np.ndarray | None = None, without:
     return {
         "id": group,
         "name": labels.state.groups[group].name,
-        "number": labels.state.groups[group].number,
+        "label": labels.names[group],
         "is_new": labels.latest_batch > 1 and group in labels.new_clusters,
         "examples": examples.tolist(),
         "size": len(rows),

@@ -25,7 +25,7 @@ PROJECT = "byop-project"
 REVIEW = "review.sqlite"
 RUN_NAMES = ("config.yaml", *RESULT_FILES, EXPORT, PROJECT, REVIEW)
 """All that a run may replace in its folder."""
-REVIEW_TABLES = ("dataset.csv", "counts.csv")
+REVIEW_TABLES = ("dataset.csv", "counts.csv", "checks.csv")
 LEDGER = ".byop-made.json"
 # A file browser leaves these in any folder that it shows.
 _BROWSER_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}
@@ -39,7 +39,7 @@ def holds_run(folder: Path) -> bool:
 
 def is_run_output(name: str) -> bool:
     """Whether a run made the file or folder `name` that lies directly in its folder."""
-    is_export = re.fullmatch(rf"{EXPORT}(-edited)?(-\d+)?", name)
+    is_export = re.fullmatch(rf"{EXPORT}(-edited)?(-\d+)?|export-\d+.*", name)
     is_kept = re.fullmatch(r"\w+-(before-review|edited)(-\d+)?\.(csv|html|json)", name)
     return bool(is_export or is_kept) or name in (
         *RUN_NAMES,

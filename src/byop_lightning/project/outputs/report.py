@@ -76,12 +76,12 @@ def write_report(
 
 
 def _checked(labels: Labels) -> dict[str, Any] | None:
-    estimates = estimates_of(labels.state)
+    estimates = estimates_of(labels)
     if estimates is None:
         return None
     ordered = sorted(estimates.shares.items(), key=lambda entry: -entry[1].value)
     shares = [(labels.names[group], share) for group, share in ordered]
-    return {"size": estimates.size, "accuracy": estimates.accuracy, "shares": shares}
+    return estimates._asdict() | {"shares": shares}
 
 
 def _details(results: Results) -> dict[str, Figure]:

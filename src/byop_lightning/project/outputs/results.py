@@ -87,11 +87,15 @@ class Results:
 
     def project_tables(self) -> Writers:
         """dataset.csv and counts.csv."""
-        dataset, counts = REVIEW_TABLES
+        dataset, counts, _ = REVIEW_TABLES
         return {
             dataset: partial(tables.write_columns, columns=tables.dataset_columns(self.labels)),
             counts: partial(tables.write_columns, columns=tables.counts_columns(self.labels)),
         }
+
+    def checks_table(self) -> Writers:
+        columns = tables.checks_columns(self.labels)
+        return {REVIEW_TABLES[2]: partial(tables.write_columns, columns=columns)}
 
 
 def write_again(folder: Path, writers: Writers) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from byop_lightning.io.tables.writing import write_csv
 from byop_lightning.project.catalog import JUNK
-from byop_lightning.project.check import estimates_of
+from byop_lightning.project.check import all_estimates, estimates_of
 from byop_lightning.project.labels import Labels
 from byop_lightning.project.outputs.anchors import anchors_of
 from byop_lightning.project.state import State
@@ -64,7 +64,7 @@ def counts_columns(labels: Labels) -> Columns:
     """Count the pool's images of each label and batch, with the shares that a check gives."""
     pool = labels.catalog.pool
     totals = labels.sizes(pool)
-    estimates = estimates_of(labels.state)
+    estimates = estimates_of(labels)
     shares = estimates.shares if estimates else {}
     by_size = np.argsort(-totals, kind="stable").tolist()
     groups = [group for group in by_size if totals[group] or group in shares]
@@ -78,6 +78,26 @@ def counts_columns(labels: Labels) -> Columns:
         columns[f"batch_{batch}"] = sizes[groups].tolist()
     for place, name in enumerate(["true_share", "low", "high"]):
         columns[name] = [round(shares[x][place], 4) if x in shares else None for x in groups]
+    return columns
+
+
+def checks_columns(labels: Labels) -> Columns:
+    """Lay out checks.csv, which has a row for each check that has an answer."""
+    checks = all_estimates(labels)
+    columns: Columns = {
+        "check": list(range(1, len(checks) + 1)),
+        "batches": [check.num_batches for check in checks],
+        "planned": [check.planned for check in checks],
+        "answered": [check.size for check in checks],
+    }
+    figures = {
+        "accuracy": [check.accuracy for check in checks],
+        "guesses": [check.of_guesses for check in checks],
+        "latest_batch": [check.of_latest_batch for check in checks],
+    }
+    for name, intervals in figures.items():
+        for place, ending in enumerate(["", "_low", "_high"]):
+            columns[name + ending] = [each and round(each[place], 4) for each in intervals]
     return columns
 
 

@@ -1,128 +1,65 @@
-// One class or cluster, as pages of thumbnails. Their order is fixed when it opens.
+// One class or cluster: naming it, and accepting its pages.
 
-import { askName, previewSplit, showLarge } from "./dialogs.js";
-import { alone, button, counted, element, hint, note, picture, row, titleOf } from "./elements.js";
-import { act, get } from "./server.js";
+import { askName, previewSplit } from "./dialogs.js";
+import { JUNK, button, counted, element, hint, link, row } from "./elements.js";
+import { act, get, look } from "./server.js";
+import { Tiles } from "./tiles.js";
 
-const JUNK = 0;
-const PAGE = 40;
 let isLeastFirst = false;
 
-export async function group(show, id, showsChecked = false) {
-  const shown = await get(`groups/${id}`);
-  const ordered = showsChecked ? shown.done : shown.open;
-  let images = isLeastFirst ? ordered.toReversed() : ordered;
-  let page = 0;
-  const unticked = new Set();
-  const reopen = () => group(show, shown.id, showsChecked);
-  const onPage = () => images.slice(page * PAGE, (page + 1) * PAGE);
-  const strays = () => onPage().filter((each) => unticked.has(each));
-  let focused = 0;
-
-  function settle(done) {
-    const gone = new Set(done);
-    images = images.filter((each) => !gone.has(each));
-    page = Math.max(0, Math.min(page, Math.ceil(images.length / PAGE) - 1));
-    draw();
-  }
+/** `part` is "latest" for the images of the latest batch alone. */
+export async function group(show, id, part = "", showsChecked = false) {
+  const shown = await look(`groups/${id}${part === "latest" ? "/latest" : ""}`);
+  const typicalFirst = showsChecked ? shown.done : shown.open;
+  const reopen = (checked = showsChecked) => group(show, shown.id, part, checked);
+  const tiles = new Tiles(isLeastFirst ? typicalFirst.toReversed() : typicalFirst, {
+    areTicked: true, draw, onMoved: (rows) => tiles.remove(rows),
+  });
+  const ticked = () => tiles.onPage.filter((image) => !tiles.picked.has(image));
 
   async function accept() {
-    const all = onPage();
-    await act("answer", { rows: all.filter((each) => !unticked.has(each)), strays: strays(), target: shown.id });
-    focused = 0;
-    settle(all);
-  }
-
-  const chosen = () => (strays().length ? strays() : [onPage()[focused]]);
-
-  async function move(target) {
-    const rows = chosen();
-    await act("answer", { rows, target });
-    settle(rows);
+    await act("answer", { rows: ticked(), strays: tiles.pickedOnPage, target: shown.id, ticks: true });
+    tiles.cursor = 0;
+    tiles.remove(tiles.onPage);
   }
 
   async function rename(text) {
-    await act("name", { group: shown.id, text });
+    // A name vouches for typical images only, and so for none of a later page.
+    const seen = tiles.page === 0 && !isLeastFirst ? ticked() : [];
+    await act("name", { group: shown.id, text, shown: seen });
     const now = await get(`groups/${shown.id}`);
-    if (now.id !== shown.id) return void (location.hash = `#group/${now.id}`);
-    shown.name = now.name;
+    // After a merge the page stays as it is, with its unticks, and is accepted into the other class.
+    Object.assign(shown, { id: now.id, name: now.name, label: now.label });
     draw();
   }
 
-  function turn(step) {
-    page += step;
-    focused = 0;
-    draw();
-  }
-
-  function toggle(some) {
-    const untick = some.some((each) => !unticked.has(each));
-    for (const each of some) untick ? unticked.add(each) : unticked.delete(each);
-    tiles.childNodes.forEach((tile, place) => (tile.ariaChecked = String(!unticked.has(onPage()[place]))));
-    label();
-  }
-
-  function walk(event) {
-    const columns = getComputedStyle(tiles).gridTemplateColumns.split(" ").length;
-    const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns }[event.key];
-    if (!step) return;
-    event.preventDefault();
-    tiles.children[focused + step]?.focus();
-  }
-
-  const tiles = element("div", { class: "tiles", onkeydown: walk });
   const acceptButton = button("", "Enter", accept, { class: "main" });
-  const moveButton = button("", "v", () => askName(`Move ${counted(chosen().length, "image")} to`, "They join that class.", move));
-  const junkButton = button("", "j", () => move(JUNK));
-
-  function label() {
-    const count = strays().length;
-    acceptButton.textContent = count ? `Accept ${onPage().length - count}, reject ${count}` : `Accept all ${onPage().length}`;
-    moveButton.textContent = count ? `Move the ${count} unticked…` : "Move this one…";
-    junkButton.textContent = count ? `The ${count} unticked are junk` : "This one is junk";
-  }
-
-  function tile(image, place) {
-    return element("button", {
-      class: "tile", role: "checkbox", "aria-checked": String(!unticked.has(image)), "data-image": image,
-      onclick: () => toggle([image]),
-      onfocus: () => (focused = place),
-      oncontextmenu: alone(() => showLarge(image)),
-    }, picture(image));
-  }
+  tiles.onPick = () => {
+    const strays = tiles.pickedOnPage.length;
+    acceptButton.textContent = strays ? `Accept ${ticked().length}, reject ${strays}` : `Accept all ${ticked().length}`;
+  };
 
   function draw() {
-    const pages = Math.ceil(images.length / PAGE);
-    const name = () => askName(`Name ${titleOf(shown)}`, "That name exists, so the two will be merged.", rename, shown.name ?? "");
+    const name = () => askName(`Name ${shown.label}`, "That name exists, so the two will be merged.", rename, shown.name ?? "");
     const flip = () => ((isLeastFirst = !isLeastFirst), reopen());
-    tiles.replaceChildren(...onPage().map(tile));
-    label();
+    const facts = ` ${counted(tiles.images.length, "image")} ${part ? "of the latest batch " : ""}${showsChecked ? "checked before" : "to check"}`;
+    const advice = "Untick the images that do not belong, by a click or with the arrows and the space bar. Then accept the page.";
+    const page = () => [
+      row(element("span", { class: "note grow" }, advice), tiles.pager()),
+      element("div", { class: "row steady" }, acceptButton, tiles.moveButton, shown.id !== JUNK && tiles.junkButton, tiles.tools()),
+      tiles.fill(),
+    ];
     show(
       row(
-        element("h1", {}, titleOf(shown), element("span", { class: "note" }, ` ${counted(images.length, "image")} ${showsChecked ? "checked before" : "to check"}`)),
+        element("h1", {}, shown.label, element("span", { class: "note" }, facts)),
         shown.id !== JUNK && button(shown.name ? "Rename…" : "Name it…", "n", name, { class: shown.name ? null : "main" }),
         shown.id !== JUNK && button("Split…", "s", () => previewSplit(shown, reopen)),
         button(isLeastFirst ? "Show most typical first" : "Show least typical first", "t", flip),
-        button(showsChecked ? "Show unchecked" : "Show checked", "k", () => group(show, shown.id, !showsChecked)),
+        button(showsChecked ? "Show unchecked" : "Show checked", "k", () => reopen(!showsChecked)),
       ),
-      ...(pages
-        ? [
-            row(
-              element("span", { class: "note grow" }, "Untick the images that do not belong, by a click or with the arrows and the space bar. Then accept the page."),
-              button("Back", "b", () => turn(-1), { disabled: page === 0 }),
-              `Page ${page + 1} of ${pages}`,
-              button("Forward", "f", () => turn(1), { disabled: page + 1 === pages }),
-            ),
-            element("div", { class: "row steady" },
-              acceptButton, moveButton, shown.id !== JUNK && junkButton,
-              button("See it large", "l", () => showLarge(onPage()[focused]), { title: "Or by a right click" }),
-              button("Tick all or none", "a", () => toggle(onPage()))),
-            tiles,
-          ]
-        : [hint("Nothing is left here. ", element("a", { href: "#overview" }, "Choose the next one in the overview."))]),
+      ...(tiles.images.length ? page() : [hint("Nothing is left here. ", link("#overview", "Choose the next one in the overview."))]),
     );
-    focused = Math.min(focused, tiles.children.length - 1);
-    tiles.children[focused]?.focus({ preventScroll: true });
+    tiles.focus();
   }
 
   draw();

@@ -1,10 +1,10 @@
 // Pairs of groups that look alike, side by side.
 
-import { button, caption, element, hint, note, row, strip, titleOf } from "./elements.js";
-import { act, get } from "./server.js";
+import { button, caption, element, hint, note, row, strip } from "./elements.js";
+import { act, look } from "./server.js";
 
 export async function merges(show, place = 0) {
-  const { pairs } = await get("merges");
+  const { pairs } = await look("merges");
   if (!pairs.length) return void show(hint("No pair is left to compare."));
   const [first, second] = pairs[place % pairs.length];
   const then = (name, body) => async () => {
@@ -16,7 +16,7 @@ export async function merges(show, place = 0) {
     element("h1", {}, "Are these one class?"),
     note("The most alike pair comes first. To merge any other two, give one of them the other's name."),
     row(
-      button(`Yes, merge into ${titleOf(second)}`, "1", then("merge", { group: first.id, into: second.id }), { class: "main" }),
+      button(`Yes, merge into ${second.label}`, "1", then("merge", { group: first.id, into: second.id, shown: first.examples }), { class: "main" }),
       button("No, they differ", "2", then("keep_apart", { first: first.id, second: second.id })),
       button("Skip", "s", () => merges(show, place + 1)),
     ),

@@ -1,37 +1,34 @@
 // All classes and clusters, and what to do next.
 
-import { button, caption, counted, element, hint, note, row, strip } from "./elements.js";
-import { get, post, status } from "./server.js";
+import { accuracies } from "./check.js";
+import { JUNK, button, card, counted, element, hint, link, note, row } from "./elements.js";
+import { look, post, status } from "./server.js";
 
-const JUNK = 0;
-const link = (href, text) => element("a", { href }, text);
-
-function nextStep(nameless, checked) {
+function nextStep(nameless, check) {
+  const toExport = link("#finish", "Export the result, and finish.");
   if (nameless.length) {
     return hint(
       `${counted(nameless.length, "cluster")} to name. `,
-      link(`#group/${nameless[0].id}`, "Open the largest"), ", name it and accept its pages. Or answer ",
-      link("#questions", "questions"), ": each answer labels the images around it too, which is the quickest way to a good result.",
+      link(`#group/${nameless[0].id}`, "Open the largest"), ", and name it from its first page. Naming them all, and then answering ",
+      link("#questions", "questions"), ", is the quickest way to a good result.",
     );
   }
-  if (checked < Math.min(300, status.size)) {
+  if (status.confirmed === status.size) return hint("Every image is named and confirmed. ", toExport);
+  if (!check || check.size < check.planned) {
     return hint(
-      "Every cluster has a name. More ", link("#questions", "questions"), " will improve the guesses. Then ",
+      "Every cluster has a name. ", link("#questions", "Questions"), " will improve the guesses. Then ",
       link("#check", "check a random sample"), " to learn how right they are.",
     );
   }
-  return hint("Named and checked. dataset.csv in the run's folder has every label, and python -m byop_lightning.export writes other formats.");
+  return hint("Named and checked. ", toExport);
 }
 
 function section(title, groups) {
-  const card = (group) =>
-    element("a", { class: "card", href: `#group/${group.id}` }, caption(group), strip(group.examples),
-      element("progress", { value: group.checked, max: group.size, "aria-label": "Checked" }));
   return groups.length ? [element("h2", {}, `${title} (${groups.length})`), element("div", { class: "cards" }, groups.map(card))] : [];
 }
 
 export async function overview(show) {
-  const { headline, groups, checked } = await get("overview");
+  const { headline, groups, check } = await look("overview");
   const nameless = groups.filter((each) => each.name === null);
   const written = note();
   const write = async () => {
@@ -41,9 +38,10 @@ export async function overview(show) {
   show(
     row(element("h1", {}, status.run), written, button("Update the report", "w", write)),
     element("p", { id: "headline" }, `${headline}.`),
-    nextStep(nameless, checked),
+    check && element("p", { id: "accuracy" }, link("#check", "When the check began"), `, ${accuracies(check)}`),
+    nextStep(nameless, check),
     ...section("Clusters without a name", nameless),
     ...section("Classes", groups.filter((each) => each.name !== null && each.id !== JUNK)),
-    ...section("Fits nothing", groups.filter((each) => each.id === JUNK)),
+    ...section("Junk, and images that fit nothing", groups.filter((each) => each.id === JUNK)),
   );
 }

@@ -1,45 +1,47 @@
 // The suggested questions: one image, and its likeliest classes.
 
-import { askName } from "./dialogs.js";
-import { button, caption, element, hint, note, picture, row, strip, titleOf } from "./elements.js";
-import { act, get, refresh, status } from "./server.js";
+import { askName, likeButton, showLarge } from "./dialogs.js";
+import { JUNK, button, caption, counted, element, hint, link, note, picture, row, strip } from "./elements.js";
+import { act, look, refresh, status } from "./server.js";
 
-const JUNK = 0;
-const skipped = [];
+/** An image at the side of the screen, with its file's name. A click enlarges it. */
+export function exhibit(image, name, ...below) {
+  return element("div", { class: "large", "data-image": image },
+    element("div", { onclick: () => showLarge(image) }, picture(image, "large")),
+    row(element("span", { class: "note grow file", title: name }, name.split(/[\\/]/).slice(-2).join("/")),
+      button("Enlarge", "l", () => showLarge(image)), likeButton(() => image)),
+    ...below);
+}
 
-export async function questions(show) {
-  const { row: image, choices } = await get(`question?${new URLSearchParams(skipped.slice(-200).map((each) => ["skip", each]))}`);
+export const choice = (group, key, handler, prefix = "") =>
+  button([prefix, ...caption(group), strip(group.examples)], key, handler, { class: "card choice" });
+
+export async function questions(show, wanted) {
+  const { row: image, name, choices, skipped } = await look(wanted === undefined ? "question" : `question?row=${wanted}`);
   if (image === null) {
     await refresh();
-    const text = status.refitting ? "Choosing the next questions. With very many images, the first ones take a few minutes." : "There are no more questions for now.";
-    if (show(hint(text))) setTimeout(() => show.isCurrent() && questions(show), 700);
+    const waiting = "Choosing the next questions. With very many images, the first ones take a few minutes.";
+    const over = [`No question is left${skipped ? `, but for the ${counted(skipped, "image")} that you skipped` : ""}. `, link("#finish", "Export the result.")];
+    if (show(element("h1", {}, "Questions"), hint(status.refitting ? waiting : over))) setTimeout(() => show.isCurrent() && questions(show), 400);
     return;
   }
-  const answer = async (target) => {
-    await act("answer", { rows: [image], target, asked: true });
+  const reply = async (body) => {
+    await act("reply", { row: image, ...body });
     await questions(show);
   };
-  const nameFirst = async (text) => {
-    await act("name", { group: choices[0].id, text });
-    await answer(choices[0].id);
-  };
-  const reject = async () => {
-    await act("answer", { rows: [], strays: [image], target: choices[0].id });
-    await questions(show);
-  };
-  const choice = (group, place) => button([...caption(group), strip(group.examples)], String(place + 1), () => answer(group.id), { class: "card choice" });
+  const [first] = choices;
+  const nameFirst = (text) => reply({ target: first.id, text, shown: first.examples });
   show(
-    element("h1", {}, "Which class is this?"),
-    note("These are the images whose answers teach the most. Each one also labels the images around it."),
-    element("div", { class: "sides" },
-      element("div", { class: "large", "data-image": image }, picture(image, "large"),
+    row(element("h1", {}, "Which class is this?"), note("These are the images whose answers teach the most.")),
+    element("div", { class: "sides asking" },
+      exhibit(image, name,
         row(
-          choices[0]?.name === null && button(`It is ${titleOf(choices[0])}, named…`, "e", () => askName(`Name ${titleOf(choices[0])}`, "That name exists, so the two will be merged.", nameFirst)),
-          button("Another class, or a new one…", "n", () => askName("This image is", "It joins that class.", answer)),
-          choices.length > 0 && button("Not the first", "x", reject),
-          button("Junk", "j", () => answer(JUNK)),
-          button("Skip", "s", () => (skipped.push(image), questions(show))),
+          first?.name === null && button(`It is ${first.label}, named…`, "e", () => askName(`Name ${first.label}`, "That name exists, so the two will be merged.", nameFirst)),
+          button("Another class…", "n", () => askName("This image is", "That class exists.", (target) => reply({ target }))),
+          first && button("Not the first", "x", () => reply({ target: first.id, is_not: true })),
+          button("Junk", "j", () => reply({ target: JUNK })),
+          button("Skip", "s", () => reply({})),
         )),
-      element("div", {}, choices.map(choice))),
+      element("div", { class: "choices" }, choices.map((group, place) => choice(group, String(place + 1), () => reply({ target: group.id }))))),
   );
 }

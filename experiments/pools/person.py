@@ -1,0 +1,107 @@
+"""A simulated person, who reviews a project with the calls that the page makes."""
+
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from byop_lightning import Project
+from byop_lightning.cli.main import main
+from byop_lightning.project.history import History, Step
+from byop_lightning.project.labels import Labels
+from byop_lightning.utils.labels import JUNK_LABEL
+from experiments.pools.splits import Split
+
+PAGE = 40
+
+
+class HurriedProject(Project):
+    """A project that, like the page, takes an action without waiting for the refit or the files."""
+
+    def _act(self, make_step: Callable[[History, Labels], Step | None]) -> Labels:
+        step = make_step(self.history, self.labels)
+        if step:
+            self.do(step)
+        return self.labels
+
+
+class Person:
+    """Knows each image's class, but gets a share of the answers wrong.
+
+    Attributes:
+        slipped: The images whose answers were wrong.
+    """
+
+    def __init__(
+        self, project: Project, truth: dict[str, str], slip_rate: float, seed: int
+    ) -> None:
+        self.project = project
+        self.truth = truth
+        self.classes = sorted(set(truth.values()))
+        self.slip_rate = slip_rate
+        self.random = np.random.default_rng(seed)
+        self.slipped: list[str] = []
+        catalog = project.labels.catalog
+        self.pool = catalog.pool
+        self.images = np.array(catalog.ids)[self.pool]
+        self._wanted = np.array([truth[image] for image in self.images])
+
+    @classmethod
+    def at(cls, split: Split, folder: Path, *, slip_rate: float = 0, seed: int = 0) -> Self:
+        """Sit down at a fresh copy of the run on `split`. The run in `folder` is made once."""
+        ids = [f"image {row}" for row in range(len(split.truth))]
+        names = [f"class {number}" for number in split.truth]
+        if not (folder / "metrics.json").exists():
+            file = folder.with_suffix(".npz")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            labels = np.where(split.given >= 0, names, "")
+            np.savez(file, features=split.features, id=ids, label=labels)
+            if main(["data=features", f"data.file={file}", f"hydra.run.dir={folder}"]):
+                raise SystemExit(1)
+            file.unlink()
+        project = HurriedProject.open(folder)
+        return cls(
+            project.copied_to(project.folder), dict(zip(ids, names, strict=True)), slip_rate, seed
+        )
+
+    def hits(self) -> np.ndarray:
+        """Mark the images of the pool that have their class's name."""
+        labels = self.project.current_labels()
+        names = np.array([labels.names.get(x, "") for x in range(labels.state.num_groups)])
+        return names[labels.group[self.pool]] == self._wanted
+
+    def nameless(self) -> list[str]:
+        """List the clusters without a name, from the largest."""
+        return [x for x in self.project.counts()["label"] if x.startswith("cluster_")]
+
+    def name_clusters(self) -> None:
+        """Give each cluster the name of the commonest class on its first page."""
+        pages = {label: self.project.members(label)[:PAGE] for label in self.nameless()}
+        for label, page in pages.items():
+            self.project.name(label, self._commonest(page))
+
+    def answer_questions(self, count: int) -> None:
+        self.project.answer({image: self._answer(image) for image in self.project.suggest(count)})
+
+    def accept_pages(self, count: int) -> None:
+        """Accept the next page of each of the `count` classes that have most images unchecked."""
+        table = self.project.table()
+        unchecked = table[(table["source"] == "guessed") & (table["label"] != JUNK_LABEL)]
+        is_open = set(unchecked["id"])
+        labels = unchecked["label"].value_counts().index[:count]
+        pages = {x: [i for i in self.project.members(x) if i in is_open][:PAGE] for x in labels}
+        for label, page in pages.items():
+            belongs = np.array([self.truth[image] == label for image in page])
+            slips = self.random.random(len(page)) < self.slip_rate
+            self.project.accept(label, page, but=np.array(page)[belongs == slips].tolist())
+
+    def _commonest(self, images: list[str]) -> str:
+        return Counter(self.truth[image] for image in images).most_common(1)[0][0]
+
+    def _answer(self, image: str) -> str:
+        if self.random.random() >= self.slip_rate:
+            return self.truth[image]
+        self.slipped.append(image)
+        return str(self.random.choice([x for x in self.classes if x != self.truth[image]]))

@@ -1,0 +1,84 @@
+"""What the learner is told: the beliefs of a first fit, and all that a person has done since.
+
+Axes: N rows, L labels.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+TYPICAL = 0.8
+"""A row speaks for its cluster if it has this share of the cluster's usual confidence."""
+HANDED_ON = 0.25
+"""The belief in the class that a cluster has become is this share of that in the cluster."""
+
+
+class Kind(IntEnum):
+    """How a row came by its label, from the weakest evidence to the strongest."""
+
+    VOUCHED = 0
+    """It was a typical image of a cluster that was named. Its own label remains a guess."""
+    TICKED = 1
+    """Its tick was left on, in a page that was accepted."""
+    MOVED = 2
+    """A person picked it out. Such rows are exceptions, and say little about the others."""
+    ASKED = 3
+    """It was a suggested question or part of a random sample, and so stands for others."""
+    GIVEN = 4
+
+
+@dataclass(kw_only=True)
+class Evidence:
+    """All that is known for sure, or nearly so.
+
+    Attributes:
+        labels: Each row's label, or -1, [N].
+        kinds: The `Kind` of each label, [N].
+        excluded: Pairs of a row and a label that it does not have.
+        junk: The label of the rows that belong to no class.
+        num_labels: L.
+    """
+
+    labels: np.ndarray
+    kinds: np.ndarray
+    excluded: Sequence[tuple[int, int]]
+    junk: int
+    num_labels: int
+
+    @property
+    def answers(self) -> np.ndarray:
+        """The label of each row for which it must stand, or -1, [N]."""
+        return np.where(self.kinds > Kind.VOUCHED, self.labels, -1)
+
+
+class Beliefs(NamedTuple):
+    """What was thought before any answer."""
+
+    labels: np.ndarray
+    confidence: np.ndarray
+    strength: np.ndarray
+    """The share of its confidence with which each row holds on to its label."""
+
+    def named_by(self, speakers: np.ndarray, is_nameless: np.ndarray) -> "Beliefs":
+        """Hand each nameless cluster to the class of its surest row among the `speakers`.
+
+        A stray does not speak for its cluster.
+
+        Args:
+            speakers: The class of each row that may speak, or -1, [N].
+            is_nameless: [L].
+        """
+        labels = self.labels
+        count = len(is_nameless)
+        sizes = np.bincount(labels, minlength=count)
+        usual = np.bincount(labels, self.confidence, count) / sizes.clip(1)
+        is_typical = self.confidence >= TYPICAL * usual[labels]
+        speaks = (speakers >= 0) & is_nameless[labels] & is_typical
+        rows = np.flatnonzero(speaks)[np.argsort(self.confidence[speaks], kind="stable")]
+        heirs = np.arange(count)
+        heirs[labels[rows]] = speakers[rows]
+        strength = np.where(heirs[labels] != labels, HANDED_ON, self.strength)
+        return Beliefs(labels=heirs[labels], confidence=self.confidence, strength=strength)

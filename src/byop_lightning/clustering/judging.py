@@ -1,0 +1,64 @@
+"""Judging the learner's guesses and a person's answers: how sure is each, and which are slips?
+
+Axes: N rows, P points, D features, M answered points, L labels.
+"""
+
+import numpy as np
+from scipy.special import expit, logit
+
+from byop_lightning.clustering.ridge import MOST_ANCHORS, stratified_sample
+
+WEIGHTS = {"constant": -2.17, "margin": 3.12, "agreement": 0.9, "belief": 0.15, "pool": 2.27}
+"""The weights in a guess's log odds. docs/rule.md says what they were fitted on."""
+
+
+def chance_of_guesses(
+    margins: np.ndarray, *, agreement: np.ndarray, belief: np.ndarray, is_taught: np.ndarray
+) -> np.ndarray:
+    """Return the probability that each guess is right, [N].
+
+    Args:
+        margins: The lead of its score, [N].
+        agreement: The share of its neighbours that have its label too, [N].
+        belief: The first fit's confidence in it, or NaN if that chose another label, [N].
+        is_taught: Whether it is the guess of a label that has evidence, [N].
+    """
+    margins = margins.clip(-1, 1)
+    signs = {
+        "constant": 1,
+        "margin": margins,
+        "agreement": agreement,
+        "belief": np.nan_to_num(logit(belief.clip(0.02, 0.98))),
+        # Where all leads are small the features are weak, and even a clear lead means less.
+        "pool": margins[is_taught].mean() if is_taught.any() else 0.5,
+    }
+    chance = expit(sum(WEIGHTS[name] * sign for name, sign in signs.items()))
+    # Evidence about other labels can only weaken a cluster that has none of its own.
+    return np.where(is_taught, chance, np.fmin(chance, belief))
+
+
+def find_slips(
+    points: np.ndarray, taught: np.ndarray, *, answered: np.ndarray, scores: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `answered` points [M] that the rest contradicts, and their likelier labels.
+
+    The worst comes first.
+
+    Args:
+        points: Unit vectors, [P, D].
+        taught: Each point's label, or -1, [P].
+        scores: Those that each answered point would have without its answer, [M, L].
+    """
+    leads = scores.max(axis=1) - scores[np.arange(len(answered)), taught[answered]]
+    likelier = scores.argmax(axis=1)[leads > 0]
+    doubted = answered[leads > 0]
+    labels = taught[doubted]
+
+    # A right answer that surprises still resembles the other evidence for its class.
+    witnesses = stratified_sample(np.where(np.isin(taught, labels), taught, -1), MOST_ANCHORS)
+    is_fellow = (taught[witnesses] == labels[:, None]) & (witnesses != doubted[:, None])
+    likeness = (points[doubted] @ points[witnesses].T).max(axis=1, where=is_fellow, initial=-1)
+    # A class's only point has nothing to be like.
+    suspicion = np.where(is_fellow.any(axis=1), leads[leads > 0] - likeness, 0)
+    order = np.argsort(-suspicion, kind="stable")[: (suspicion > 0).sum()]
+    return doubted[order], likelier[order]

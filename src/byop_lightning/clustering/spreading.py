@@ -1,0 +1,82 @@
+"""The broad half of the learner: one regression from the anchors to every point.
+
+Axes: P points, D features, A anchors (the points that are learnt from), L labels.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from byop_lightning.clustering.graph import Graph, diffuse
+from byop_lightning.clustering.questions import SHARPNESS
+from byop_lightning.clustering.ridge import KernelRidge, kernel
+
+MOST_CACHED = 2**26
+"""So many entries of the kernel are kept from one regression to the next."""
+BLOCK = 8192
+"""So many points are scored at once."""
+
+
+class Spread(NamedTuple):
+    change: np.ndarray
+    """The regression's value at each point, smoothed along the graph, [P, L]."""
+    covered: np.ndarray
+    """How alike each point's nearest anchor is, [P]."""
+    left_out: np.ndarray
+    """Its value at each anchor, had that anchor been left out, [A, L]."""
+
+
+class Spreader:
+    """Kernel ridge regression on the unit vectors `points` [P, D], which `graph` joins."""
+
+    def __init__(self, points: np.ndarray, graph: Graph) -> None:
+        self.points = points
+        self.graph = graph
+        self._cache: dict[tuple[float, int], np.ndarray] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_cache": {}}
+
+    def spread(
+        self, anchors: np.ndarray, targets: np.ndarray, *, noise: np.ndarray, sharpness: float
+    ) -> Spread:
+        """Carry the `targets` [A, L] from the `anchors` [A] to all points.
+
+        Args:
+            noise: How far each anchor's targets may be missed, [A].
+        """
+        kept = self._kept_kernel(anchors, sharpness)
+        if kept is None:
+            gram = kernel(self.points[anchors], self.points[anchors], sharpness)
+        else:
+            gram = kept[:, anchors]
+        ridge = KernelRidge(gram, targets, ridge=noise)
+
+        change = np.empty((len(self.points), targets.shape[1]), np.float32)
+        nearest = np.empty(len(self.points), np.float32)
+        for start in range(0, len(self.points), BLOCK):
+            part = slice(start, start + BLOCK)
+            if kept is None:
+                block = kernel(self.points[anchors], self.points[part], sharpness)
+            else:
+                block = kept[:, part]
+            change[part] = block.T @ ridge.weights
+            nearest[part] = block.max(axis=0, initial=0)
+        return Spread(
+            change=diffuse(self.graph, change, steps=1),
+            covered=nearest ** (SHARPNESS / sharpness),
+            left_out=ridge.left_out_scores(),
+        )
+
+    def _kept_kernel(self, anchors: np.ndarray, sharpness: float) -> np.ndarray | None:
+        """Return the kernel from the `anchors` to all points, [A, P], unless it is too large."""
+        if not 0 < len(anchors) * len(self.points) <= MOST_CACHED:
+            self._cache = {}
+            return None
+        cache = self._cache
+        new = [anchor for anchor in anchors.tolist() if (sharpness, anchor) not in cache]
+        rows = kernel(self.points[new], self.points, sharpness)
+        cache = cache | {(sharpness, anchor): row for anchor, row in zip(new, rows, strict=True)}
+        kept = np.array([cache[sharpness, anchor] for anchor in anchors.tolist()])
+        self._cache = {(sharpness, x): row for x, row in zip(anchors.tolist(), kept, strict=True)}
+        return kept
