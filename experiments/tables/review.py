@@ -56,5 +56,5 @@ def actions() -> str:
             f"{100 * error:.1f}",
         ]
         rows.append([title, *cells])
-    headers = ["Moves", "Mean gain", "Lose 2 at most", "Worst loss", "Most that junk took along"]
+    headers = ["Moves", "Mean gain", "Lose 2 at most", "Worst loss", "Most relabelled by junk"]
     return table(["Pool, labels", *headers, "Slips found", "Calibration error"], rows)

@@ -100,3 +100,10 @@ def test_the_kernels_cache_changes_nothing(monkeypatch):
     monkeypatch.setattr(spreading, "MOST_CACHED", 0)
     monkeypatch.setattr(spreading, "BLOCK", 100)
     assert plain.fit(X, y).confidence_ == pytest.approx(cached.confidence_, abs=1e-3)
+
+
+def test_scoring_only_some_rows_gives_nearly_the_same_labels(monkeypatch):
+    y = first_labels(KINDS, 6, each=3)
+    whole = ClassDiscovery(0).fit_predict(X, y)
+    monkeypatch.setattr(spreading, "MOST_SCORED", len(X) // 4)
+    assert np.mean(ClassDiscovery(0).fit_predict(X, y) == whole) > 0.97

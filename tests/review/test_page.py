@@ -330,8 +330,10 @@ def test_names_complete_and_a_refused_one_is_kept(visit):
     press(page, "v")
     page.get_by_role("combobox").fill("gr")
     press(page, "ArrowDown", "Enter")
+    press(page, "v")
+    type_name(page, "=red")
     labels = stored()
-    assert [labels.names[group] for group in labels.answer[rows[:2]]] == ["grün", "gr"]
+    assert [labels.names[group] for group in labels.answer[rows[:3]]] == ["grün", "gr", "=red"]
     press(page, "n")
     type_name(page, "nan")
     expect(page.locator(".refusal")).to_contain_text("cannot be nan")
@@ -447,7 +449,7 @@ def test_a_finished_review_offers_the_export_and_ends(browser, project):
     page.get_by_text("Export the result").click()
     page.wait_for_selector("#written", state="attached")
     press(page, "1")
-    assert len(list(Path("run/export-1/blue").iterdir())) == 50
+    assert len(list(Path("run/exports/export-1/blue").iterdir())) == 50
     press(page, "x")
     expect(page.locator("main")).to_contain_text("The review has ended")
     output = process.communicate()[0]

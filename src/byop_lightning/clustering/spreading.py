@@ -13,6 +13,8 @@ from byop_lightning.clustering.ridge import KernelRidge, kernel
 
 MOST_CACHED = 2**26
 """So many entries of the kernel are kept from one regression to the next."""
+MOST_SCORED = 25_000
+"""Beyond so many points, only some are scored, and each other one takes its neighbours' mean."""
 BLOCK = 8192
 """So many points are scored at once."""
 
@@ -32,6 +34,7 @@ class Spreader:
     def __init__(self, points: np.ndarray, graph: Graph) -> None:
         self.points = points
         self.graph = graph
+        self._is_sampled = _sampled(graph)
         self._cache: dict[tuple[float, int], np.ndarray] = {}
 
     def __getstate__(self) -> dict[str, object]:
@@ -52,16 +55,26 @@ class Spreader:
             gram = kept[:, anchors]
         ridge = KernelRidge(gram, targets, ridge=noise)
 
-        change = np.empty((len(self.points), targets.shape[1]), np.float32)
-        nearest = np.empty(len(self.points), np.float32)
-        for start in range(0, len(self.points), BLOCK):
-            part = slice(start, start + BLOCK)
+        is_scored = self._is_sampled.copy()
+        # A lesson is at its sharpest right beside its anchor.
+        is_scored[self.graph[anchors[targets.any(axis=1)]].indices] = True
+        is_scored[anchors] = True
+        scored = np.flatnonzero(is_scored)
+        change = np.zeros((len(self.points), targets.shape[1]), np.float32)
+        nearest = np.zeros(len(self.points), np.float32)
+        for start in range(0, len(scored), BLOCK):
+            part = scored[start : start + BLOCK]
             if kept is None:
                 block = kernel(self.points[anchors], self.points[part], sharpness)
             else:
-                block = kept[:, part]
+                block = kept[:, start : start + BLOCK]
             change[part] = block.T @ ridge.weights
             nearest[part] = block.max(axis=0, initial=0)
+        if not is_scored.all():
+            links = self.graph[np.flatnonzero(~is_scored)]
+            totals = links @ is_scored.astype(np.float32)
+            change[~is_scored] = links @ change / totals[:, None]
+            nearest[~is_scored] = links @ nearest / totals
         return Spread(
             change=diffuse(self.graph, change, steps=1),
             covered=nearest ** (SHARPNESS / sharpness),
@@ -70,7 +83,7 @@ class Spreader:
 
     def _kept_kernel(self, anchors: np.ndarray, sharpness: float) -> np.ndarray | None:
         """Return the kernel from the `anchors` to all points, [A, P], unless it is too large."""
-        if not 0 < len(anchors) * len(self.points) <= MOST_CACHED:
+        if not (0 < len(anchors) * len(self.points) <= MOST_CACHED and self._is_sampled.all()):
             self._cache = {}
             return None
         cache = self._cache
@@ -80,3 +93,10 @@ class Spreader:
         kept = np.array([cache[sharpness, anchor] for anchor in anchors.tolist()])
         self._cache = {(sharpness, x): row for x, row in zip(anchors.tolist(), kept, strict=True)}
         return kept
+
+
+def _sampled(graph: Graph) -> np.ndarray:
+    """Mark about `MOST_SCORED` points, and more so that every other one has two as neighbours."""
+    size = graph.shape[0]
+    is_sampled = np.random.default_rng(0).random(size) < MOST_SCORED / size
+    return is_sampled | ((graph > 0) @ is_sampled.astype(int) < 2)

@@ -16,6 +16,7 @@ from byop_lightning.project.store import DONE, Action
 from byop_lightning.review import views
 from byop_lightning.review.session import Session
 from byop_lightning.utils.errors import require
+from byop_lightning.utils.ownership import EXPORTS
 
 _SUFFIXES = {"folders": "", "fiftyone": "", "csv": ".csv", "label_studio": ".json"}
 
@@ -122,7 +123,7 @@ def action_routes(session: Session) -> Blueprint:
 
     @routes.post("/api/export")
     def export_now() -> views.View:
-        """Export to a new place in the run's folder. The page never names a path."""
+        """Export to a new place within the run's folder. The page never names a path."""
         arguments = _arguments()
         kind = str(arguments.get("format"))
         require(kind in _SUFFIXES, f"There is no format {kind}.")
@@ -130,7 +131,7 @@ def action_routes(session: Session) -> Blueprint:
             labels = project.current_labels()
             files = project.files
         names = (f"export-{number}{_SUFFIXES[kind]}" for number in itertools.count(1))
-        folder = project.folder.path
+        folder = project.folder.path / EXPORTS
         out = next(folder / x for x in names if not any(folder.glob(f"{x.partition('.')[0]}*")))
         export.check_out(out, kind, links=False)
         guessed = bool(arguments.get("guessed", True))

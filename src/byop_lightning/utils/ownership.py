@@ -21,6 +21,8 @@ RESULT_FILES = (
     "checkpoints/last.ckpt",
 )
 EXPORT = "clusters"
+EXPORTS = "exports"
+"""The page's exports. They have their own folder, since any change clears the run's of drafts."""
 PROJECT = "byop-project"
 REVIEW = "review.sqlite"
 RUN_NAMES = ("config.yaml", *RESULT_FILES, EXPORT, PROJECT, REVIEW)
@@ -39,11 +41,12 @@ def holds_run(folder: Path) -> bool:
 
 def is_run_output(name: str) -> bool:
     """Whether a run made the file or folder `name` that lies directly in its folder."""
-    is_export = re.fullmatch(rf"{EXPORT}(-edited)?(-\d+)?|export-\d+.*", name)
+    is_export = re.fullmatch(rf"{EXPORT}(-edited)?(-\d+)?", name)
     is_kept = re.fullmatch(r"\w+-(before-review|edited)(-\d+)?\.(csv|html|json)", name)
     return bool(is_export or is_kept) or name in (
         *RUN_NAMES,
         *REVIEW_TABLES,
+        EXPORTS,
         "checkpoints",
         "lightning_logs",
         "wandb",

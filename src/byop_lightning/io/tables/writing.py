@@ -15,5 +15,12 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(as_text, header))
-    writer.writerows(map(as_text, row) for row in rows)
+    columns = map(_guarded, zip(*rows, strict=True))
+    writer.writerows(zip(*columns, strict=True))
     write_text(path, text.getvalue())
+
+
+def _guarded(cells: Sequence[Any]) -> Iterable[Any]:
+    """Apply `as_text` to a column, unless its first letters show that no cell needs it."""
+    firsts = {cell[:1] for cell in cells if isinstance(cell, str)}
+    return cells if all(as_text(first) == first for first in firsts) else map(as_text, cells)

@@ -16,4 +16,6 @@ def anchors_of(ids: Sequence[str], groups: np.ndarray, confidence: np.ndarray) -
     names = (os.path.basename(each).encode(errors="surrogateescape") for each in ids)  # noqa: PTH119
     hashes = np.frombuffer(b"".join(hashlib.sha256(name).digest()[:4] for name in names), "<u4")
     tickets = -np.log((hashes + 0.5) / 2**32) / np.square(confidence.clip(1e-3))
-    return {int(groups[row]): ids[row] for row in np.argsort(-tickets, kind="stable")}
+    order = np.argsort(-tickets, kind="stable")
+    winners = dict(zip(groups[order].tolist(), order.tolist(), strict=True))
+    return {group: ids[row] for group, row in winners.items()}

@@ -105,7 +105,7 @@ def cluster_anchors(labels: Labels) -> dict[int, str]:
     """Return the id of the image that stands for each cluster, by its group."""
     pool = labels.catalog.pool
     rows = pool[labels.group[pool] != JUNK]
-    ids = [labels.catalog.ids[row] for row in rows]
+    ids = [labels.catalog.ids[row] for row in rows.tolist()]
     anchors = anchors_of(ids, labels.group[rows], labels.confidence[rows])
     return {group: name for group, name in anchors.items() if labels.state.is_cluster(group)}
 
@@ -120,24 +120,20 @@ def assign(
     anchors: dict[int, str],
 ) -> list[Assignment]:
     """Make a row for each image, from its closest group."""
-    flags = [None] * len(ids) if fits_nothing is None else fits_nothing.tolist()
-    columns = zip(ids, groups.tolist(), confidence.round(4).tolist(), flags, strict=True)
-    assignments = []
-    for image, group, chance, flag in columns:
-        name, number = state.groups[group]
-        assignment = Assignment(
-            id=image,
-            cluster=number,
-            known_class=name if number is None else None,
-            confidence=0.0 if flag else round(chance, 4),
-            fits_nothing=flag,
-            anchor=anchors.get(group),
-            copy_of=None,
-            name=name,
-            source="guessed",
-        )
-        assignments.append(assignment)
-    return assignments
+    described = [state.groups[group] for group in groups.tolist()]
+    chances = confidence if fits_nothing is None else np.where(fits_nothing, 0, confidence)
+    columns: Columns = {
+        "id": list(ids),
+        "cluster": [number for _, number in described],
+        "known_class": [name if number is None else None for name, number in described],
+        "confidence": chances.astype(float).round(4).tolist(),
+        "fits_nothing": [None] * len(ids) if fits_nothing is None else fits_nothing.tolist(),
+        "anchor": [anchors.get(group) for group in groups.tolist()],
+        "copy_of": [None] * len(ids),
+        "name": [name for name, _ in described],
+        "source": ["guessed"] * len(ids),
+    }
+    return list(map(Assignment, *(columns[name] for name in Assignment._fields)))
 
 
 def pool_assignments(labels: Labels, marks_doubts: bool) -> list[Assignment]:
@@ -146,7 +142,7 @@ def pool_assignments(labels: Labels, marks_doubts: bool) -> list[Assignment]:
     pool = catalog.pool
     is_junk = labels.group[pool] == JUNK
     assignments = assign(
-        [catalog.ids[row] for row in pool],
+        [catalog.ids[row] for row in pool.tolist()],
         groups=labels.closest[pool],
         confidence=labels.confidence[pool],
         fits_nothing=is_junk if marks_doubts or is_junk.any() else None,
@@ -162,7 +158,9 @@ def pool_assignments(labels: Labels, marks_doubts: bool) -> list[Assignment]:
 
 
 def write_assignments(path: Path, assignments: Iterable[Assignment]) -> None:
-    rows = ([int(x) if isinstance(x, bool) else x for x in row] for row in assignments)
+    place = Assignment._fields.index("fits_nothing")
+    numbers = {None: (None,), False: (0,), True: (1,)}
+    rows = (row[:place] + numbers[row.fits_nothing] + row[place + 1 :] for row in assignments)
     write_csv(path, Assignment._fields, rows)
 
 

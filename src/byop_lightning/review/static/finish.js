@@ -24,7 +24,7 @@ export async function finish(show) {
   };
   show(
     element("h1", {}, "Export"),
-    element("p", {}, `You have confirmed ${number(status.confirmed)} of the ${number(status.size)} images that had no label. Each export is a new file or folder in the run's folder.`),
+    element("p", {}, `You have confirmed ${number(status.confirmed)} of the ${number(status.size)} images that had no label. Each export is a new file or folder under exports, in the run's folder.`),
     element("label", { "data-key": "t" }, guessed, " Include the guesses"),
     row(Object.entries(FORMATS).map(([format, text], place) => button(text, String(place + 1), write(format)))),
     written,

@@ -13,8 +13,9 @@ function meanings(typed) {
   const itself = exact[0] ?? typed;
   const beginning = status.names.filter((name) => name.toLowerCase().startsWith(plain));
   const holding = status.names.filter((name) => name.toLowerCase().includes(plain));
-  // A number is not the beginning of a longer one.
-  const isWhole = exact.length > 0 || /\d$/.test(typed);
+  // A number is not the beginning of a longer one, and "orange" is not that of "orange pepper".
+  const endsWord = (name) => !/^\p{L}/u.test(name.slice(typed.length));
+  const isWhole = exact.length > 0 || /\d$/.test(typed) || beginning.some(endsWord);
   const first = isWhole ? [itself, ...beginning] : [...beginning.slice(0, MOST_OPTIONS - 1), itself];
   const isKnown = (name) => names.includes(name) || /^cluster[ _]?\d+$/i.test(name);
   return [...new Set([...first, ...holding])].slice(0, MOST_OPTIONS).map((name) => ({ name, isNew: !isKnown(name) }));
