@@ -90,7 +90,7 @@ def checks_columns(labels: Labels) -> Columns:
         "planned": [check.planned for check in checks],
         "answered": [check.size for check in checks],
     }
-    figures = {
+    figures: dict[str, list[Any]] = {
         "accuracy": [check.accuracy for check in checks],
         "guesses": [check.of_guesses for check in checks],
         "latest_batch": [check.of_latest_batch for check in checks],
