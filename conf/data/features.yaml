@@ -12,5 +12,7 @@ data:
   truth: null
   path_column: null
   label_column: null
+  group_column: null
+  group_pattern: null
   encoding: utf-8
   images: null

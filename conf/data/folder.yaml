@@ -13,5 +13,6 @@ data:
   images: null
   path_column: null
   label_column: null
+  group_pattern: null
   encoding: utf-8
   side: ${oc.select:backbone.side,64}

@@ -20,7 +20,7 @@ from byop_lightning.project.outputs.figures import add_axes, new_figure
 from byop_lightning.runner.environment import source_commit
 from byop_lightning.utils.labels import JUNK_LABEL
 from experiments.pools.person import Person
-from experiments.pools.splits import ALL_SETS, AMOUNTS, Split, split_of, split_with_labels
+from experiments.pools.splits import ALL_SETS, Split, split_of, split_with_labels
 from experiments.record import RESULTS
 
 FILE = RESULTS / "review.json"
@@ -115,7 +115,7 @@ def measure(name: str, amount: str, seed: int, make_split: Callable[[], Split]) 
 def cases(folder: Path, shop: Path | None) -> Iterator[tuple[str, str, int, Callable[[], Split]]]:
     for seed in SEEDS:
         for name in ALL_SETS:
-            for amount in AMOUNTS:
+            for amount in ("usual", "few"):
                 yield (
                     name,
                     amount,

@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 
 SETS = ("birds", "plankton")
 ALL_SETS = (*SETS, "grocery", "signs", "trash")
-AMOUNTS = {"usual": (0.5, 20), "few": (0.25, 5)}
+AMOUNTS = {"usual": (0.5, 20), "few": (0.25, 5), "none": (0, 0)}
 """The share of the classes that have labels, and the most labels in one."""
 
 
@@ -40,6 +40,13 @@ class Split:
         clusters, classes = linear_sum_assignment(counts[split:, split:], maximize=True)
         meaning = np.r_[:split, np.full(len(counts) + 1, -1)]
         meaning[split + clusters] = split + classes
+        return meaning[labels] == self.truth
+
+    def hits_by_name(self, labels: np.ndarray) -> np.ndarray:
+        """Mark the `labels` that are right once each cluster is named after its commonest class."""
+        counts = np.zeros((labels.max() + 2, self.truth.max() + 1))
+        np.add.at(counts, (labels, self.truth), 1)
+        meaning = np.r_[: self.num_known, counts[self.num_known : -1].argmax(axis=1), -1]
         return meaning[labels] == self.truth
 
     def score(self, labels: np.ndarray) -> dict[str, float]:
@@ -77,7 +84,7 @@ def split_classes(
     known_share, most_labels = AMOUNTS[amount]
     names, classes = np.unique(classes, return_inverse=True)
     random = np.random.default_rng(seed)
-    num_known = max(2, int(known_share * len(names)))
+    num_known = max(2, int(known_share * len(names))) if known_share else 0
     known, novel = map(np.sort, np.split(random.permutation(len(names)), [num_known]))
     truth = np.argsort(np.r_[known, novel])[classes]
     given = np.full(len(classes), -1)

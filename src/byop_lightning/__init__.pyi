@@ -1,4 +1,7 @@
 from .clustering.estimator import ClassDiscovery as ClassDiscovery
+from .clustering.graph_clustering import GraphClustering as GraphClustering
+from .clustering.known import KnownOrNew as KnownOrNew
+from .clustering.whitening import Whitening as Whitening
 from .embedding.api import embed as embed
 from .embedding.backbone import Backbone as Backbone
 from .embedding.pretrained import PretrainedBackbone as PretrainedBackbone

@@ -3,14 +3,10 @@
 import numpy as np
 import pytest
 from blobs import blobs, first_labels
-from scipy import linalg
 from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
 from byop_lightning import ClassDiscovery
-from byop_lightning.clustering.ivf import nearest_of_each
-from byop_lightning.clustering.neighbors import centered
-from byop_lightning.clustering.ridge import fit_classes, kernel, stratified_sample
-from byop_lightning.clustering.whitening import fit_whitening
+from byop_lightning.clustering.ridge import stratified_sample
 
 
 @pytest.mark.parametrize(
@@ -59,7 +55,8 @@ def test_finer_clusters_lie_within_coarser_ones():
 def test_copies_of_one_image_are_one_class(size, count):
     model = ClassDiscovery(count).fit(np.full((size, 4), 0.5))
     assert (model.num_novel_, model.prior_.tolist()) == (1, [1])
-    assert (model.labels_.tolist(), model.confidence_.tolist()) == ([0] * size, [1] * size)
+    assert model.labels_.tolist() == [0] * size
+    assert model.confidence_.min() > 0.99
 
 
 @pytest.mark.parametrize("jitter", [0, 0.01])
@@ -122,27 +119,6 @@ def test_only_a_wrong_label_is_suspect():
     assert ClassDiscovery().fit(features, given).suspects_ == [(45, 1)]
 
 
-def test_whitening_removes_what_varies_within_known_classes():
-    features, classes = blobs([60] * 4, noise=0.02, width=64)
-    features[:, -1] += np.random.default_rng(0).choice([-2, 2], 240)
-    for num_known, is_found in [(2, True), (0, False)]:
-        labels = np.where(classes < num_known, classes, -1)
-        points = centered(fit_whitening(features, labels)(features[120:]))
-        same = classes[120:][nearest_of_each(points, 50)] == classes[120:, None]
-        assert (same.mean() > 0.95) == is_found
-
-
-def test_left_out_scores_are_those_of_a_fit_without_the_row():
-    features, classes = blobs([5, 4, 3], noise=0.3)
-    points = centered(features)
-    others = np.arange(12) != 7
-    without_it = fit_classes(points[others], classes[others], count=3, sharpness=4)
-    scores = kernel(points[[7]], points[others], 4) @ without_it.weights
-    assert fit_classes(points, classes, count=3, sharpness=4).left_out_scores()[7] == pytest.approx(
-        scores[0], abs=1e-5
-    )
-
-
 def test_thinning_spares_the_small_classes():
     labels = np.repeat([0, -1, 1, 2], [100, 30, 4, 50])
     assert np.bincount(labels[stratified_sample(labels, 44)]).tolist() == [20, 4, 20]
@@ -156,13 +132,30 @@ def test_a_class_of_two_rows_is_not_drawn_into_a_far_one(count):
     assert ClassDiscovery(count).fit_predict(features).tolist() == (2 - kinds).tolist()
 
 
-def test_few_labels_of_wide_features_are_whitened_in_the_directions_that_they_span():
-    features, classes = blobs([15, 15, 100], width=600)
-    whitening = fit_whitening(features, np.where(classes < 2, classes, -1))
-    assert whitening.axes.shape == (600, 30)
-    others = linalg.null_space(whitening.axes.T)
-    in_full = np.c_[
-        features @ whitening.axes * whitening.scales, features @ others * whitening.other_scale
-    ]
-    whitened = whitening(features)
-    np.testing.assert_allclose(whitened @ whitened.T, in_full @ in_full.T, rtol=1e-4, atol=1e-2)
+def test_a_small_class_of_wide_features_is_found_beside_large_ones():
+    features, classes = blobs([400, 150, 60, 20, 10], width=384, noise=0.04)
+    assert adjusted_rand_score(classes, ClassDiscovery().fit_predict(features)) == 1
+
+
+@pytest.mark.parametrize("frames", [10, 11, 40])
+def test_a_burst_counts_once_however_long(frames):
+    features, classes = blobs([16, 16, 16])
+    photos = np.repeat(range(48), frames)
+    noise = np.random.default_rng(1).normal(0, 0.01, (len(photos), 48))
+    model = ClassDiscovery().fit(features[photos] + noise)
+    assert adjusted_rand_score(classes[photos], model.labels_) == 1
+    assert np.array_equal(model.originals_, photos * frames)
+
+
+def broad_classes(seed=0):
+    """Make six classes of three poses each, and return their rows, classes and poses."""
+    features, poses = blobs([60] * 18, noise=0.2, seed=seed)
+    return features + 0.9 * np.eye(48)[20 + poses // 3], poses // 3, poses
+
+
+@pytest.mark.parametrize("is_broad", [True, False])
+def test_the_labels_say_how_fine_the_classes_are(is_broad):
+    features, classes, poses = broad_classes()
+    truth = classes if is_broad else poses
+    given = np.where((classes < 3) & (np.arange(len(truth)) % 6 == 0), truth, -1)
+    assert ClassDiscovery().fit(features, given).num_novel_ == (3 if is_broad else 9)

@@ -7,6 +7,8 @@ Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017, MIT licence). Its ten classes hav
 from pathlib import Path
 
 import numpy as np
+import pytest
+from helpers import run_command
 
 from byop_lightning import ClassDiscovery
 from experiments.pools.splits import split_classes
@@ -15,13 +17,15 @@ RELEASED_SCORES = {"all": 0.688, "macro": 0.695}
 """The means over the splits, as release e8b8c8f scored them. Raise them when the rule improves."""
 
 
-def mean_scores():
+def split_at(seed, amount="usual"):
     with np.load(Path(__file__).with_name("fashion_mnist.npz")) as stored:
-        features = stored["features"].astype(np.float32)
-        classes = stored["classes"]
+        return split_classes(stored["features"], stored["classes"], seed=seed, amount=amount)
+
+
+def mean_scores():
     scores = []
     for seed in range(8):
-        split = split_classes(features, classes, seed=seed)
+        split = split_at(seed)
         scores.append(split.score(ClassDiscovery().fit_predict(split.features, split.given)))
     return {name: float(np.mean([score[name] for score in scores])) for name in RELEASED_SCORES}
 
@@ -29,3 +33,43 @@ def mean_scores():
 def test_no_score_has_lost_two_points():
     for name, score in mean_scores().items():
         assert score > RELEASED_SCORES[name] - 0.02
+
+
+@pytest.mark.parametrize("amount", ["usual", "none"])
+@pytest.mark.parametrize("has_groups", [False, True])
+def test_the_order_of_the_rows_changes_nothing(amount, has_groups):
+    split = split_at(0, amount)
+    rows = np.r_[: len(split.given), :40]  # Some rows come twice.
+    order = np.random.default_rng(0).permutation(len(rows))
+    first, second = (
+        ClassDiscovery().fit(split.features[x], split.given[x], x // 3 if has_groups else None)
+        for x in (rows, rows[order])
+    )
+    assert np.array_equal(first.labels_[order], second.labels_)
+    assert first.confidence_[order] == pytest.approx(second.confidence_, abs=1e-5)
+    assert first.count_ == second.count_
+
+
+def test_confidence_means_the_same_for_known_classes_and_for_clusters():
+    gaps = {True: [], False: []}
+    for seed in range(8):
+        split = split_at(seed)
+        model = ClassDiscovery().fit(split.features, split.given)
+        errors = model.confidence_ - split.hits_by_name(model.labels_)
+        for is_cluster, found in gaps.items():
+            found += list(errors[(split.given < 0) & ((model.labels_ >= 5) == is_cluster)])
+    assert abs(np.mean(gaps[True])) < 0.1
+    assert abs(np.mean(gaps[False])) < 0.1
+
+
+def test_weak_features_are_named_and_widen_the_range(capsys):
+    split = split_at(0)
+    noise = np.random.default_rng(0).normal(0, 3.5 * split.features.std(), split.features.shape)
+    for name, features in [("good", split.features), ("weak", split.features + noise)]:
+        np.savez(f"{name}.npz", features=features, label=split.given)
+        assert run_command("data=features", f"data.file={name}.npz", f"hydra.run.dir={name}") == 0
+        is_weak = name == "weak"
+        assert ("features are weak" in "".join(capsys.readouterr())) == is_weak
+        assert ("features are weak" in Path(name, "report.html").read_text()) == is_weak
+        count = ClassDiscovery().fit(features, split.given).count_
+        assert (count.high > 3 * count.low) == is_weak

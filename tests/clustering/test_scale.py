@@ -11,7 +11,7 @@ from helpers import (
 from sklearn.metrics import adjusted_rand_score
 
 from byop_lightning import ClassDiscovery, InputError, predict_images
-from byop_lightning.clustering import graph, index, neighbors, thinning
+from byop_lightning.clustering import index, neighbors, thinning
 from byop_lightning.clustering.copies import find_copies
 from byop_lightning.clustering.estimator import fitted_rows
 from byop_lightning.clustering.inputs import unit_rows
@@ -49,11 +49,11 @@ def test_a_cell_with_too_few_points_looks_everywhere():
     assert (np.sort(nearest) == np.sort(search(points, 600)[0])).mean() > 0.99
 
 
-def test_neighbours_among_some_points_are_those_of_a_new_search():
-    points = unit_rows(X[:300])
-    is_kept = np.arange(300) % 3 > 0
-    found = graph.among(points, search(points, 30), is_kept, 20)[0]
-    assert np.array_equal(found, search(points[is_kept], 20)[0])
+def test_neighbours_without_the_junk_are_those_of_a_new_search():
+    features = unit_rows(np.r_[X[:300], -np.ones((1, 32))])
+    built = index.build_index(features, np.full(301, -1))
+    assert built.rows[built.is_junk].tolist() == [300]
+    assert np.array_equal(built.voter_neighbors[0], search(built.points[~built.is_junk], 30)[0])
 
 
 def test_copies_are_found_among_many_rows():

@@ -18,6 +18,8 @@ _ARGUMENTS = {
     "cache_dir": "cache_dir",
     "data.path_column": "path_column",
     "data.label_column": "label_column",
+    "data.group_column": "group_column",
+    "data.group_pattern": "group_pattern",
     "data.encoding": "encoding",
 }
 """The argument of `Project.add` that each key stands for."""
@@ -28,7 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="python -m byop_lightning.add",
         usage="%(prog)s run=RUN_DIR images=DIR|TABLE|FEATURES [labeled=DIR] [labels=TABLE]\n"
         "       [truth=TABLE] [model.name=DIR] [accelerator=cpu] [cache_dir=DIR] [trust=PACKAGE]\n"
-        "       [data.path_column=NAME] [data.label_column=NAME] [data.encoding=NAME]",
+        "       [data.path_column=NAME] [data.label_column=NAME] [data.encoding=NAME]\n"
+        "       [data.group_column=NAME] [data.group_pattern=REGEX]",
         description=__doc__,
     )
     parser.add_argument("pairs", nargs="*", help=argparse.SUPPRESS)

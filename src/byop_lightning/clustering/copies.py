@@ -1,4 +1,7 @@
-"""Finding copies and near-copies, such as burst shots, so that they count once as evidence."""
+"""Finding copies and near-copies, such as burst shots, so that they count once as evidence.
+
+Axes: N rows, U rows that differ in some bit, D features, K neighbours.
+"""
 
 from typing import NamedTuple
 
@@ -8,14 +11,15 @@ from scipy.sparse.csgraph import connected_components
 
 from byop_lightning.clustering.ivf import IVFIndex
 from byop_lightning.clustering.neighbors import search, similarities_to
-from byop_lightning.utils.blocks import blocks, by_blocks
+from byop_lightning.utils.blocks import blocks, by_blocks, mean_of
 
 NEIGHBORS = 10
 MEASURED = 500
 """In a large set, the usual distance is measured on so many rows."""
 RADIUS_SHARE = 0.08
-RADIUS_RANGE = (1e-6, 0.05)
-"""A copy lies within this share of the usual distance to a row's tenth neighbour."""
+LEAST_RADIUS = 1e-6
+MOST_RADIUS = 0.05
+"""A copy lies within this share of the usual distance to a tenth neighbour, and these bounds."""
 
 
 class Copies(NamedTuple):
@@ -23,63 +27,96 @@ class Copies(NamedTuple):
     """For each row the first of its copies, or itself, [N]."""
     radius: float
     """The cosine distance below which two rows are copies."""
+    ranks: np.ndarray
+    """Each row's place in an order that follows from the features alone, [N]."""
 
 
 def find_copies(features: np.ndarray) -> Copies:
     """Group the unit vectors `features` [N, D] that are far nearer than neighbours usually are."""
-    mixers = np.random.default_rng(0).integers(2**63, size=features.shape[1], dtype=np.uint64) | 1
+    distinct, ranks = _in_order(features)
+    nearest, distances = _closest(features, distinct)
+
+    def leaders_within(radius: float) -> np.ndarray:
+        """Return the first of each distinct row's copies, [U]."""
+        rows, columns = np.nonzero(distances < radius)
+        shape = (len(distinct), len(distinct))
+        links = sparse.coo_array((np.ones(len(rows)), (rows, nearest[rows, columns])), shape)
+        chains = connected_components(links, directed=False)[1]
+        leaders = np.unique(chains, return_index=True)[1][chains]
+        # A chain of near-copies can reach far, as the frames of a film do.
+        is_near = 1 - similarities_to(features, leaders[:, None], distinct)[:, 0] < 2 * radius
+        return np.where(is_near, leaders, np.arange(len(distinct)))
+
+    # In a long burst the tenth neighbour is a copy too, so a generous radius sets those aside.
+    mean = mean_of(features, distinct)
+    generous = min(MOST_RADIUS, RADIUS_SHARE * (1 - mean @ mean))
+    apart = distinct[np.unique(leaders_within(generous))]
+    if len(apart) <= NEIGHBORS:  # So few tight knots are classes, and not bursts.
+        apart = distinct
+    radius = LEAST_RADIUS
+    # With fewer rows, the tenth neighbour is often of another class.
+    if len(distinct) > 4 * NEIGHBORS:
+        usual = np.quantile(_tenth_distances(features, apart), 0.8)
+        radius = float(np.clip(RADIUS_SHARE * usual, LEAST_RADIUS, MOST_RADIUS))
+    _, firsts, sets = np.unique(
+        leaders_within(radius)[ranks], return_index=True, return_inverse=True
+    )
+    return Copies(firsts[sets], radius, ranks)
+
+
+def _in_order(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sort the rows along a fixed direction, which rounding hardly disturbs.
+
+    Returns:
+        One of each set of equal rows, in that order, [U]. And each row's place among them, [N].
+    """
+    random = np.random.default_rng(0)
+    mixers = random.integers(2**63, size=features.shape[1], dtype=np.uint64) | 1
+    direction = random.normal(size=features.shape[1])
     hashes = by_blocks(lambda part: features[part].view(np.uint32) @ mixers, len(features))
+    heights = by_blocks(lambda part: (features[part] * direction).sum(axis=1), len(features))
     _, firsts, inverse_index = np.unique(hashes, return_index=True, return_inverse=True)
-    size = len(firsts)
-    radius = RADIUS_RANGE[0]
-    if size <= 2 * MEASURED:
-        nearest, similarities = search(features[firsts], NEIGHBORS)
-        tenth = similarities[:, -1:]
-    else:
-        # Copies lie so near each other that they share a cell, or lie either side of its wall.
-        halved = by_blocks(lambda part: features[firsts[part]], size, np.float16)
-        nearest, similarities = IVFIndex(halved).search(NEIGHBORS, probes=2)
-        is_near = similarities > 1 - 2 * RADIUS_RANGE[1]
-        rows = np.flatnonzero(is_near[:, 0])
-        for part in blocks(len(rows)):  # Half precision is too coarse for the radius.
-            own = features[firsts[rows[part]]]
-            theirs = firsts[nearest[rows[part]]].T
-            similarities[rows[part]] = np.transpose([(own * features[x]).sum(1) for x in theirs])
-        tenth = _tenth_similarities(features, firsts)
-    if size > 4 * NEIGHBORS:  # With fewer, the tenth neighbour is often of another class.
-        radius = float(np.clip(RADIUS_SHARE * np.quantile(1 - tenth, 0.8), *RADIUS_RANGE))
-    rows, ranks = np.nonzero(1 - similarities < radius)
-    links = sparse.coo_array((np.ones(len(rows)), (rows, nearest[rows, ranks])), (size, size))
-    groups = connected_components(links, directed=False)[1][inverse_index]
-    originals = np.unique(groups, return_index=True)[1][groups]
-    # A chain of near-copies can reach far, as the frames of a film do.
-    is_near = 1 - similarities_to(features, originals[:, None])[:, 0] < 2 * radius
-    return Copies(np.where(is_near, originals, firsts[inverse_index]), radius)
+    order = np.argsort(heights[firsts], kind="stable")
+    return firsts[order], np.argsort(order)[inverse_index]
 
 
-def _tenth_similarities(features: np.ndarray, distinct: np.ndarray) -> np.ndarray:
-    """Return some `distinct` rows' similarities to their tenth neighbours, searched exactly."""
-    queries = features[distinct[:MEASURED]]
-    best = np.zeros((MEASURED, 0))
-    for part in blocks(len(distinct)):
-        found = search(features[distinct[part]], NEIGHBORS + 1, queries)[1]
+def _closest(features: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the nearest among some `rows` and their distances, [U, K]. Close ones are exact."""
+    if len(rows) <= 2 * MEASURED:
+        nearest, similarities = search(features[rows], NEIGHBORS)
+        return nearest, 1 - similarities
+    # Copies lie so near each other that they share a cell, or lie either side of its wall.
+    halved = by_blocks(lambda part: features[rows[part]], len(rows), np.float16)
+    nearest, similarities = IVFIndex(halved).search(NEIGHBORS, probes=2)
+    close = np.flatnonzero(similarities[:, 0] > 1 - 2 * MOST_RADIUS)
+    for part in blocks(len(close)):  # Half precision is too coarse for the radius.
+        own = features[rows[close[part]]]
+        theirs = rows[nearest[close[part]]].T
+        similarities[close[part]] = np.transpose([np.vecdot(own, features[x]) for x in theirs])
+    return nearest, 1 - similarities
+
+
+def _tenth_distances(features: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return the distances of some of the `rows` to their tenth neighbours, searched exactly."""
+    queries = features[rows[:: 1 + len(rows) // MEASURED]]
+    best = np.zeros((len(queries), 0))
+    for part in blocks(len(rows)):
+        found = search(features[rows[part]], NEIGHBORS + 1, queries)[1]
         best = np.sort(np.c_[best, found])[:, -NEIGHBORS - 1 :]
-    return best[:, 0]
+    return 1 - best[:, 0]
 
 
-def stand_ins(originals: np.ndarray, labels: np.ndarray, open_pool: bool) -> np.ndarray:
-    """Return the row that stands for each row, [N]: its first copy with the same label.
+def stand_ins(copies: Copies, labels: np.ndarray, open_pool: bool) -> np.ndarray:
+    """Return the row that stands for each row, [N]: its lowest-ranked copy with the same label.
 
     In an open pool, a labelled copy stands for the unlabelled ones too.
     """
-    labels = labels.copy()
+    order = np.lexsort((labels, copies.ranks, labels < 0))
+    sets = copies.originals[order]
+    labels = labels[order]
     if open_pool:
-        of_group = np.full(len(labels), -1)
-        of_group[originals[labels >= 0]] = labels[labels >= 0]
-        labeled_first = np.argsort(labels < 0, kind="stable")
-        labels = np.where(labels < 0, of_group[originals], labels)
-    else:
-        labeled_first = np.arange(len(labels))
-    keys = originals * (labels.max() + 2) + labels + 1
-    kinds, firsts = np.unique(keys[labeled_first], return_index=True)
-    return labeled_first[firsts][np.searchsorted(kinds, keys)]
+        _, firsts, inverse_index = np.unique(sets, return_index=True, return_inverse=True)
+        labels = np.where(labels < 0, labels[firsts][inverse_index], labels)
+    keys = sets * (labels.max() + 2) + labels + 1
+    _, firsts, inverse_index = np.unique(keys, return_index=True, return_inverse=True)
+    return order[firsts[inverse_index]][np.argsort(order)]

@@ -6,17 +6,13 @@ Axes: N rows, D features, K neighbours.
 import numpy as np
 
 from byop_lightning.clustering.neighbors import rank_weights, similarities_to
-from byop_lightning.clustering.ridge import (
-    MOST_ANCHORS,
-    fit_classes,
-    scores_of,
-    stratified_sample,
-)
+from byop_lightning.clustering.ridge import held_out_scores
 from byop_lightning.utils.blocks import mean_of
 
 FENCE = 2.5
 """Junk lies so many interquartile ranges above the upper quartile of the distances."""
 SHARPNESS = 2
+RIDGE = 0.1
 LEAST_LEAD = 0.2
 """A label looks wrong if another class's score is higher by this much."""
 
@@ -34,28 +30,24 @@ def find_junk(features: np.ndarray, rows: np.ndarray, nearest: np.ndarray) -> np
     return is_far & (is_alone | (1 - distances < (1 - usual) / 2))
 
 
-def suspect_labels(points: np.ndarray, labels: np.ndarray) -> list[tuple[int, int]]:
-    """List the rows whose label the other labels contradict, each with its likelier class.
+def suspect_labels(
+    points: np.ndarray, labels: np.ndarray, groups: np.ndarray
+) -> list[tuple[int, int]]:
+    """List the rows whose label the other groups contradict, each with its likelier class.
 
     Args:
         points: Unit vectors, [N, D].
-        labels: Each row's class, or -1, [N].
+        labels: Each row's class, [N].
 
     Returns:
         The most doubtful first.
     """
-    rows = np.flatnonzero(labels >= 0)
-    count = labels.max() + 1
-    if count < 2:
+    if labels.max() < 1:
         return []
-    points = points[rows]
-    labels = labels[rows]
-    anchors = stratified_sample(labels, MOST_ANCHORS)
-    ridge = fit_classes(points[anchors], labels[anchors], count, SHARPNESS)
-    scores = scores_of(points, points[anchors], ridge.weights, SHARPNESS)
-    scores[anchors] = ridge.left_out_scores()
-    leads = scores.max(axis=1) - scores[np.arange(len(rows)), labels]
-    # A class's only row has nothing to be like.
-    doubted = np.flatnonzero((leads > LEAST_LEAD) & (np.bincount(labels)[labels] > 1))
+    scores = held_out_scores(points, labels, groups, sharpness=SHARPNESS, ridge=RIDGE)
+    leads = scores.max(axis=1) - scores[np.arange(len(labels)), labels]
+    # A class's only group has nothing to be like.
+    num_groups = np.bincount(np.unique(np.c_[labels, groups], axis=0)[:, 0])
+    doubted = np.flatnonzero((leads > LEAST_LEAD) & (num_groups[labels] > 1))
     doubted = doubted[np.argsort(-leads[doubted])]
-    return list(zip(rows[doubted].tolist(), scores[doubted].argmax(axis=1).tolist(), strict=True))
+    return list(zip(doubted.tolist(), scores[doubted].argmax(axis=1).tolist(), strict=True))

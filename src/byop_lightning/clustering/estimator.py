@@ -10,23 +10,20 @@ from numbers import Integral, Real
 from typing import Any, Literal, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClusterMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.base import BaseEstimator, ClusterMixin, clone
+from sklearn.utils.validation import check_is_fitted
 
-from byop_lightning.clustering.count import CountEstimate
 from byop_lightning.clustering.evidence import Kind
 from byop_lightning.clustering.fitting import first_fit, revise
-from byop_lightning.clustering.inputs import (
-    check_rows,
-    check_width,
-    number_answers,
-    number_classes,
-    unit_rows,
-    untensored,
-)
+from byop_lightning.clustering.graph_clustering import CountEstimate, GraphClustering
+from byop_lightning.clustering.groups import shared_groups
+from byop_lightning.clustering.inputs import checked_fit_input, checked_rows, number_answers
+from byop_lightning.clustering.known import KnownOrNew
+from byop_lightning.clustering.labeling import Steps
 from byop_lightning.clustering.learner import Guesses
 from byop_lightning.clustering.neighbors import searching_on
 from byop_lightning.clustering.voting import LabeledRows, Votes
+from byop_lightning.clustering.whitening import Whitening
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.labels import cluster_label, free_cluster_numbers
 
@@ -51,7 +48,11 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
             starts afresh.
         accelerator: Where a fit searches for neighbours: `"cpu"`, `"cuda"`, or `"auto"` for an
             NVIDIA GPU if there is one and the rows are 20,000 or more.
-        random_state: Accepted as scikit-learn's tools expect. Equal input gives an equal result.
+        random_state: Accepted as scikit-learn's tools expect. Equal rows give an equal result, in
+            any order.
+        whitening: A `Whitening`, in place of the default one.
+        known: A `KnownOrNew`, likewise. It uses the graph of `clustering`.
+        clustering: A `GraphClustering`, likewise. Its count and granularity are those given here.
 
     Attributes:
         transduction_: Each row's label in your own terms, [N]: a class of `y`, a new cluster such
@@ -64,8 +65,10 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
             rows than `num_novel` has fewer.
         count_: With `num_novel="auto"`, the estimated count as `best`, and the plausible ones
             from `low` to `high`. Otherwise None.
+        label_accuracy_: The share of the given labels that the others predict. Below 0.75 the
+            features are weak. It is None without two classes, or after a fit with `num_novel=0`.
         confidence_: The chance that each row's label is right, [N]. It is 1 for a given label, and
-            0 for a row that fits nothing.
+            0 for a row that fits nothing. A cluster is right for the rows of its commonest class.
         originals_: For each row, the first of its copies and near-copies, or itself, [N].
         prior_: Each label's share of the unlabelled rows that have one, [L].
 
@@ -97,6 +100,9 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         warm_start: bool = False,
         accelerator: str = "auto",
         random_state: Any = 0,
+        whitening: Whitening | None = None,
+        known: KnownOrNew | None = None,
+        clustering: GraphClustering | None = None,
     ) -> None:
         self.num_novel = num_novel
         self.open_pool = open_pool
@@ -104,11 +110,15 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         self.warm_start = warm_start
         self.accelerator = accelerator
         self.random_state = random_state
+        self.whitening = whitening
+        self.known = known
+        self.clustering = clustering
 
     def fit(
         self,
         X: Any,
         y: Any = None,
+        groups: Any = None,
         *,
         excluded: Iterable[tuple[int, Any]] = (),
         junk: Iterable[int] = (),
@@ -119,21 +129,24 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
             X: Embeddings, [N, D], as an array, a tensor or a data frame.
             y: A class for each row, as text or integers, and None, NaN or -1 where it is not
                 known. A given label is never overruled.
+            groups: Each row's burst, patient or visit, and None where it has none. A group weighs
+                as one row, though its rows may differ in class.
             excluded: Pairs of an unlabelled row and a class of `y` that it is not in.
             junk: Unlabelled rows that belong to no class.
 
         Raises:
             InputError: If a setting is out of range, if a row of `X` is NaN, infinite or all
-                zeros, if `X` has fewer than 4 columns, or if `y` has another length.
+                zeros, if `X` has fewer than 4 columns, or if `y` or `groups` has another length.
         """
         self._check_settings()
-        features = self._validated(X, reset=True)
-        self.classes_, given = number_classes(y, len(features))
+        features, given, numbers, self.classes_ = checked_fit_input(self, X, y, groups)
+        require(len(features) > 1, "X has 1 sample, and a fit needs at least 2.")
+        groups = shared_groups(numbers)
         self._check_count(given)
         is_junk, barred = number_answers(junk, excluded, self.classes_, given)
-        is_warm = self._is_warm(features)
+        is_warm = self._is_warm(features, groups)
         if not is_warm:
-            self._fit_afresh(features, given)
+            self._fit_afresh(features, given, groups)
         self._given = given
         self._is_open = (given < 0) & ~is_junk
         self._guesses = None
@@ -150,14 +163,20 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         self._publish(rows)
         return self
 
-    def _fit_afresh(self, features: np.ndarray, given: np.ndarray) -> None:
+    def _fit_afresh(
+        self, features: np.ndarray, given: np.ndarray, groups: np.ndarray | None
+    ) -> None:
+        clustering = clone(self.clustering or GraphClustering())
+        steps = Steps(
+            whitening=self.whitening or Whitening(),
+            known=self.known or KnownOrNew(),
+            clustering=clustering.set_params(
+                n_clusters=self.num_novel, granularity=self.granularity
+            ),
+        )
         with searching_on(self._search_device(len(features))):
-            self._first, self._estimate = first_fit(
-                features,
-                given,
-                count=self.num_novel,
-                open_pool=self.open_pool,
-                granularity=self.granularity,
+            self._first, self._findings = first_fit(
+                features, given, groups, steps=steps, open_pool=self.open_pool
             )
         if self.warm_start:
             self._first.index.learner  # noqa: B018  Built now, so that the first refit is quick.
@@ -174,9 +193,9 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
 
         return str(choose_device(self.accelerator))
 
-    def fit_predict(self, X: Any, y: Any = None, **answers: Any) -> np.ndarray:
+    def fit_predict(self, X: Any, y: Any = None, groups: Any = None, **answers: Any) -> np.ndarray:
         """Fit, and return `labels_`."""
-        return self.fit(X, y, **answers).labels_
+        return self.fit(X, y, groups, **answers).labels_
 
     def suggest(self, n: int = 10) -> np.ndarray:
         """Return the `n` unlabelled rows that are most worth asking a person about, the best first.
@@ -242,21 +261,6 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
             f'accelerator must be "auto", "cpu" or "cuda", not {self.accelerator!r}.',
         )
 
-    def _validated(self, X: Any, reset: bool) -> np.ndarray:
-        """Return the rows of `X` at unit length, in float32."""
-        features = validate_data(
-            self,
-            untensored(X),
-            reset=reset,
-            dtype=[np.float32, np.float64, np.float16],
-            ensure_all_finite=False,
-            ensure_min_samples=2 if reset else 1,
-        )
-        check_rows(features, "X")
-        if reset:
-            check_width(features, "X")
-        return unit_rows(features)
-
     def _check_count(self, given: np.ndarray) -> None:
         count = self.num_novel
         size = (given < 0).sum()
@@ -267,18 +271,22 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         )
 
     def _settings(self) -> tuple[Any, ...]:
-        return self.num_novel, self.open_pool, self.granularity
+        steps = [
+            step and step.get_params() for step in (self.whitening, self.known, self.clustering)
+        ]
+        return self.num_novel, self.open_pool, self.granularity, steps
 
-    def _is_warm(self, features: np.ndarray) -> bool:
-        """Whether the first fit can be revised."""
+    def _is_warm(self, features: np.ndarray, groups: np.ndarray | None) -> bool:
+        """Whether the first fit can be revised. Groups that are not given again still hold."""
         if not (self.warm_start and hasattr(self, "_first")):
             return False
-        keeps_clusters = (
-            self._settings() == self._first_settings == ("auto", True, self.granularity)
-        )
+        index = self._first.index
+        is_unchanged = self._settings() == self._first_settings
+        keeps_clusters = is_unchanged and self.num_novel == "auto" and self.open_pool
         has_classes = set(self._first_classes) <= set(self.classes_)
         is_possible = self.num_novel == 0 or (keeps_clusters and has_classes)
-        return is_possible and np.array_equal(features, self._first.index.features)
+        has_groups = groups is None or np.array_equal(groups, index.groups)  # type: ignore[arg-type]
+        return is_possible and has_groups and np.array_equal(features, index.features)
 
     def _kinds(self) -> np.ndarray:
         """Return how each row would have come by a label, [N]."""
@@ -319,14 +327,15 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
 
         sizes = np.bincount(self.labels_[(self._given < 0) & ~rows.is_junk], minlength=num_labels)
         self.prior_ = sizes / max(1, sizes.sum())
-        self.count_ = self._estimate if self.num_novel == "auto" else None
+        self.label_accuracy_ = self._findings.label_accuracy
+        self.count_ = self._findings.count if self.num_novel == "auto" else None
         if self.count_:
             num_gone = self._first.num_labels - len(self._first_classes) - self.num_novel_
             self.count_ = CountEstimate(*(max(0, each - num_gone) for each in self.count_))
 
     def _vote(self, X: Any) -> Votes:
         check_is_fitted(self, "labels_")
-        return self._rows.vote(self._validated(X, reset=False))
+        return self._rows.vote(checked_rows(self, X, reset=False))
 
 
 def fitted_rows(model: ClassDiscovery) -> LabeledRows:

@@ -12,6 +12,7 @@ import numpy as np
 from byop_lightning.clustering.estimator import ClassDiscovery, fitted_rows
 from byop_lightning.clustering.index import NeighborIndex
 from byop_lightning.clustering.inputs import unit_rows
+from byop_lightning.clustering.labeling import WEAK_ACCURACY
 
 log = logging.getLogger(__name__)
 
@@ -85,6 +86,18 @@ def tell_count(model: ClassDiscovery, num_unlabeled: int) -> None:
             model.num_novel_,
             model.num_novel,
         )
+
+
+def weakness_warning(model: ClassDiscovery) -> str | None:
+    """Say so if the labels show that a fitted `model` had weak features."""
+    accuracy = model.label_accuracy_
+    if accuracy is None or accuracy >= WEAK_ACCURACY:
+        return None
+    return (
+        f"These features are weak for your classes: the other labels predict only {accuracy:.0%} "
+        "of the labels. Expect mixed clusters and an unsure count. Try another model, crop the "
+        "images to what matters, or give more labels."
+    )
 
 
 def _as_tensors(fields: dict[str, Any]) -> dict[str, Any]:

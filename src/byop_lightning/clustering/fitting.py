@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from byop_lightning.clustering.count import CountEstimate
 from byop_lightning.clustering.evidence import Beliefs, Evidence, Kind
+from byop_lightning.clustering.groups import renumbered
 from byop_lightning.clustering.index import N_VOTERS, build_index
 from byop_lightning.clustering.ivf import MOST_EXACT, IVFIndex
-from byop_lightning.clustering.labeling import Count, label_rows
+from byop_lightning.clustering.labeling import Findings, Steps, label_points
 from byop_lightning.clustering.learner import Guesses
 from byop_lightning.clustering.neighbors import search
 from byop_lightning.clustering.voting import LabeledRows, tally
@@ -20,51 +20,57 @@ BELIEF_IN_JUNK = 0.5
 
 
 def first_fit(
-    features: np.ndarray, given: np.ndarray, *, count: Count, open_pool: bool, granularity: float
-) -> tuple[LabeledRows, CountEstimate | None]:
-    """Label the unit vectors `features` [N, D]. With a `count` of 0, that is left to `revise`.
+    features: np.ndarray,
+    given: np.ndarray,
+    groups: np.ndarray | None,
+    *,
+    steps: Steps,
+    open_pool: bool,
+) -> tuple[LabeledRows, Findings]:
+    """Label the unit vectors `features` [N, D]. With a count of 0, that is left to `revise`.
 
     Args:
         given: Each row's class, or -1, [N].
     """
-    index, points, is_junk, voter_neighbors = build_index(
+    count = steps.clustering.n_clusters
+    index, rows, points, point_groups, is_junk, voter_neighbors = build_index(
         features,
         given,
+        groups,
+        whitening=steps.whitening,
         open_pool=open_pool or count == 0,
         finds_junk=count != 0,
         least_clusters=0 if count == "auto" else count,
     )
-    rows, inverse_index = np.unique(index.stand_ins, return_inverse=True)
     labels = given[rows]
     confidence = (labels >= 0).astype(float)
-    estimate = None
+    findings = Findings()
     if count != 0:
         is_voter = index.is_voter[rows]
-        labeling = label_rows(
-            features=features[rows[is_voter]],
-            points=points[is_voter].astype(np.float32),
+        labels[is_voter], confidence[is_voter], findings = label_points(
+            points[is_voter].astype(np.float32),
+            labels[is_voter],
+            renumbered(point_groups[is_voter]),
             neighbors=voter_neighbors,
-            given=labels[is_voter],
-            count=count,
+            steps=steps,
             open_pool=open_pool,
-            granularity=granularity,
         )
-        labels[is_voter] = labeling.labels
-        confidence[is_voter] = labeling.confidence
-        estimate = labeling.estimate
         may_vote = is_voter & (labels >= (0 if open_pool else given.max() + 1))
         _extend(points, labels, confidence, is_voter=may_vote if may_vote.any() else is_voter)
 
     confidence[is_junk] = 0
+    point_of = np.zeros(len(given), int)
+    point_of[rows] = np.arange(len(rows))
+    point_of = point_of[index.stand_ins]
     labeled = LabeledRows(
         index=index,
-        labels=labels[inverse_index],
-        confidence=np.where(given < 0, confidence[inverse_index], 1),
-        is_junk=is_junk[inverse_index],
+        labels=labels[point_of],
+        confidence=np.where(given < 0, confidence[point_of], 1),
+        is_junk=is_junk[point_of],
         is_voter=index.is_voter,
         num_labels=int(labels.max()) + 1,
     )
-    return labeled, estimate
+    return labeled, findings
 
 
 def _extend(

@@ -1,6 +1,7 @@
 """The graph that joins each point to its nearest neighbours.
 
-Axes: N points, D features, K parts. A graph is a symmetric sparse matrix of weights, [N, N].
+Axes: N points, D features, K neighbours, C parts. A graph is a symmetric sparse matrix of weights,
+[N, N].
 """
 
 from typing import TypeAlias
@@ -9,56 +10,64 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import normalize
 
-from byop_lightning.clustering.neighbors import search, similarities_to
+from byop_lightning.clustering.groups import at_least, weights_of
+from byop_lightning.clustering.neighbors import search
 
 Graph: TypeAlias = sparse.csr_array
 Neighbors: TypeAlias = tuple[np.ndarray, np.ndarray]
-"""Each point's nearest, in order, and its similarities to them, both [N, count]."""
-SMOOTHING_NEIGHBORS = 10
-NEIGHBORS = 30
-PLAIN_NEIGHBORS = 15
-MUTUAL_BONUS = 2
-"""Two points that list each other are joined by this many more times their mean weight."""
-ALIKE = (0.2, 0.6)
-NEAR = (1.5, 2.5)
-"""Where a neighbour's weight fades, in multiples of the nearest one's similarity and distance."""
-APART = (20, 60)
-"""Where any link fades, in multiples of the longer of its two ends' shortest distances."""
+"""Each point's nearest, in order, and its similarities to them, both [N, K]."""
+ALIKE = 0.6
+"""A link fades below this share of the nearest neighbour's similarity, and ends at half of it."""
+REACH = 20
+"""It also fades beyond this many times the distance that both its ends have to their nearest."""
 
 
-def smoothed_graph(
-    points: np.ndarray, neighbors: Neighbors | None = None
-) -> tuple[np.ndarray, Graph]:
-    """Move each of the unit vectors `points` towards its `neighbors`, and join the moved points."""
-    nearest, similarities = neighbors or search(points, SMOOTHING_NEIGHBORS)
-    closest = nearest[:, :SMOOTHING_NEIGHBORS], similarities[:, :SMOOTHING_NEIGHBORS]
-    links = _links(points, closest, power=0.5)
-    moved = normalize(diffuse(links + links.T, points, steps=1))
-    links = _links(points, search(moved, NEIGHBORS), power=1)
-    return moved, links + links.T + MUTUAL_BONUS * (links * links.T).sqrt()
+def neighbor_graph(
+    points: np.ndarray,
+    groups: np.ndarray,
+    *,
+    n_neighbors: int,
+    n_close: int,
+    n_steps: int,
+    neighbors: Neighbors | None = None,
+) -> Graph:
+    """Move the unit vectors `points` [N, D] towards their neighbours, and join the moved points.
+
+    A group takes one place at most in a list of neighbours, and its own links weigh as one row's.
+
+    Args:
+        n_steps: How often a point moves halfway to the mean of its `n_close` nearest.
+        neighbors: Those of the `points`, if they have been searched for already.
+    """
+    groups = at_least(n_neighbors, groups)
+    weights = weights_of(groups)[:, None]
+    width = n_close if n_steps else n_neighbors
+    if neighbors is None or neighbors[0].shape[1] < width:
+        neighbors = search(points, width, groups=groups)
+    nearest, similarities = (each[:, :width] for each in neighbors)
+    if n_steps:
+        first = _linked(nearest, weights * likeness(similarities), power=0.5)
+        moved = normalize(diffuse(first, points, n_steps), copy=False)
+        nearest, similarities = search(moved, n_neighbors, groups=groups)
+    strengths = weights * likeness(similarities) * _within_reach(nearest, similarities)
+    return _linked(nearest, strengths, power=1)
 
 
-def among(points: np.ndarray, neighbors: Neighbors, is_kept: np.ndarray, count: int) -> Neighbors:
-    """Return the `count` neighbours that the kept `points` have among themselves."""
-    nearest, similarities = (each[is_kept] for each in neighbors)
-    stays = is_kept[nearest]
-    order = np.argsort(~stays, axis=1, kind="stable")[:, : min(count, len(nearest) - 1)]
-    nearest = (is_kept.cumsum() - 1)[np.take_along_axis(nearest, order, axis=1)]
-    similarities = np.take_along_axis(similarities, order, axis=1)
-    short = np.flatnonzero(stays.sum(axis=1) < order.shape[1])
-    if len(short):
-        kept = points[is_kept]
-        found = search(kept, order.shape[1] + 1, kept[short])
-        nearest[short], similarities[short] = (each[:, 1:] for each in found)
-    return nearest, similarities
+def likeness(similarities: np.ndarray) -> np.ndarray:
+    """Return 1 for each neighbour [N, K], and down to 0 for one that is unlike the point.
+
+    A small class has fewer than K members, so some of its neighbours are from other classes.
+    """
+    shares = similarities / similarities[:, :1].clip(1e-6)
+    return np.interp(shares, (ALIKE / 2, ALIKE), (0, 1)).astype(np.float32)
 
 
-def widened(graph: Graph, points: np.ndarray) -> Graph:
-    """Mix in plain links between the unmoved `points`, which also join the poses of a class."""
-    nearest, similarities = search(points, min(PLAIN_NEIGHBORS, 1 + len(points) // 10))
-    links = _linked(nearest, _within_reach(nearest, 1 - similarities), power=0.5)
-    plain = links + links.T
-    return (graph + plain * (graph.sum() / max(1, plain.sum()))) / 2
+def _within_reach(nearest: np.ndarray, similarities: np.ndarray) -> np.ndarray:
+    """Fade the links between tight knots, such as a class that is little more than one burst."""
+    distances = (1 - similarities).clip(1e-7)
+    shortest = distances.min(axis=1, initial=2)
+    reach = REACH * np.maximum(shortest[:, None], shortest[nearest])
+    return (reach / distances).clip(max=1) ** 2
 
 
 def plain_graph(points: np.ndarray, neighbors: int) -> Graph:
@@ -68,63 +77,43 @@ def plain_graph(points: np.ndarray, neighbors: int) -> Graph:
 
 def graph_of(nearest: np.ndarray) -> Graph:
     """Make the plain graph from each point's `nearest`, in order."""
-    links = _linked(nearest, np.ones(nearest.shape), power=0.5)
-    return links + links.T
+    return _linked(nearest, np.ones(nearest.shape), power=0.5)
 
 
-def _links(points: np.ndarray, neighbors: Neighbors, power: float) -> sparse.csr_array:
-    """Link each of the `points` to its `neighbors`, by weights that fall with rank.
-
-    Ranks treat dense and sparse regions alike. But strangers fill up the lists of a small class, so
-    a neighbour loses its weight if it is both unlike the point and much further than the nearest.
-    """
-    nearest, similarities = neighbors
-    distances = 1 - similarities_to(points, nearest)
-    is_alike = np.interp(similarities / similarities[:, :1].clip(1e-3), ALIKE, (1e-3, 1))
-    is_near = np.interp(distances / distances[:, :1].clip(1e-6), NEAR, (1, 1e-3))
-    strengths = np.maximum(is_alike, is_near) * _within_reach(nearest, distances)
-    return _linked(nearest, strengths, power)
-
-
-def _within_reach(nearest: np.ndarray, distances: np.ndarray) -> np.ndarray:
-    """Fade the links between tight groups, such as a class that is little more than one burst."""
-    shortest = distances.min(axis=1, initial=2).clip(1e-6)
-    return np.interp(distances / np.maximum(shortest[:, None], shortest[nearest]), APART, (1, 1e-3))
-
-
-def _linked(nearest: np.ndarray, strengths: np.ndarray, power: float) -> sparse.csr_array:
+def _linked(nearest: np.ndarray, strengths: np.ndarray, power: float) -> Graph:
+    """Link both ways, by weights that fall with rank. Ranks treat dense and sparse parts alike."""
     size, count = nearest.shape
     weights = (strengths * np.arange(1.0, count + 1) ** -power).astype(np.float32)
     starts = np.arange(size + 1) * count
-    return sparse.csr_array((weights.ravel(), nearest.ravel(), starts), (size, size))
+    links = sparse.csr_array((weights.ravel(), nearest.ravel(), starts), (size, size))
+    return links + links.T
 
 
 def one_hot(parts: np.ndarray, count: int | None = None) -> sparse.csr_array:
-    """Turn each point's part [N] into a row of indicators, [N, K]. That of -1 is empty."""
+    """Turn each point's part [N] into a row of indicators, [N, C]. That of -1 is empty."""
     rows = np.flatnonzero(parts >= 0)
     entries = np.ones(len(rows), np.float32), (rows, parts[rows])
     return sparse.csr_array(entries, (len(parts), count or parts.max() + 1))
 
 
 def neighbor_mean(graph: Graph, values: np.ndarray) -> np.ndarray:
-    """Average `values` [N, K] over each point's neighbours."""
+    """Average `values` [N, C] over each point's neighbours."""
     return graph @ values / graph.sum(axis=1)[:, None].clip(1e-9)
 
 
 def diffuse(graph: Graph, values: np.ndarray, steps: int) -> np.ndarray:
-    """In each step, move `values` [N, K] halfway to the mean of their neighbours'."""
+    """In each step, move `values` [N, C] halfway to the mean of their neighbours'."""
     for _ in range(steps):
         values = (values + neighbor_mean(graph, values)) / 2
     return values
 
 
 def support(graph: Graph, parts: np.ndarray) -> np.ndarray:
-    """Return the share of each point's surroundings that lies in its own part, [N]."""
-    if graph.nnz == 0:
-        return np.ones(len(parts))
-    shares = np.zeros(len(parts))
-    members = one_hot(parts).tocsc()
-    for first in range(0, members.shape[1], 64):  # All parts at once could fill the memory.
-        block = members[:, first : first + 64].toarray()
-        shares += (block * diffuse(graph, neighbor_mean(graph, block), steps=4)).sum(axis=1)
-    return shares.clip(max=1)
+    """Return the share of each point's links, and of its neighbours', within their parts, [N]."""
+    links = graph.tocoo()
+    is_inside = parts[links.row] == parts[links.col]
+    inside = sparse.csr_array((links.data * is_inside, (links.row, links.col)), graph.shape)
+    totals = graph.sum(axis=1)
+    shares = inside @ (inside.sum(axis=1) / totals.clip(1e-9)) / totals.clip(1e-9)
+    # A point without links has nothing against it.
+    return np.where(totals > 0, shares, 1).clip(max=1)

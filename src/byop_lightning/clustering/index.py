@@ -10,18 +10,19 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.preprocessing import normalize
 
 from byop_lightning.clustering.copies import find_copies, stand_ins
 from byop_lightning.clustering.doubts import find_junk, suspect_labels
-from byop_lightning.clustering.graph import Neighbors, among
+from byop_lightning.clustering.graph import Neighbors
+from byop_lightning.clustering.groups import at_least, renumbered
 from byop_lightning.clustering.ivf import MOST_EXACT, IVFIndex, nearest_of_each
-from byop_lightning.clustering.known import COMPANY
 from byop_lightning.clustering.learner import NEIGHBORS, Learner
 from byop_lightning.clustering.neighbors import rank_weights, search
-from byop_lightning.clustering.thinning import thinned
-from byop_lightning.clustering.whitening import Whitening, fit_whitening
-from byop_lightning.utils.blocks import by_blocks, mean_of
+from byop_lightning.clustering.thinning import even_sample, thinned
+from byop_lightning.clustering.whitening import LinearMap, Whitening
+from byop_lightning.utils.blocks import by_blocks
 
 N_VOTERS = 10
 """How many fitted rows vote on a new one."""
@@ -48,10 +49,11 @@ class NeighborIndex:
         copy_radius: A new row within this cosine distance of a fitted one is its copy.
         novelty_limit: A new row whose novelty is above this is of a kind never seen.
         nearest: Each point's nearest points, [P, K]. If None, they are searched for when needed.
+        groups: The group of each row, if any were given, [N].
     """
 
     features: np.ndarray
-    whitening: Whitening
+    whitening: LinearMap
     mean: np.ndarray
     originals: np.ndarray
     stand_ins: np.ndarray
@@ -60,6 +62,7 @@ class NeighborIndex:
     copy_radius: float
     novelty_limit: float
     nearest: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
     def whitened(self, features: np.ndarray) -> np.ndarray:
         """Whiten, centre and normalise `features` [M, D], as the fitted rows were."""
@@ -79,8 +82,12 @@ class NeighborIndex:
         # Copies would vouch for each other.
         pairs = np.c_[self.originals, given][labeled]
         rows = labeled[np.sort(np.unique(pairs, axis=0, return_index=True)[1])]
-        found = suspect_labels(self.points_at(rows), given[rows])
+        found = suspect_labels(self.points_at(rows), given[rows], self._groups_of(rows))
         return [(int(rows[row]), label) for row, label in found]
+
+    def _groups_of(self, rows: np.ndarray) -> np.ndarray:
+        groups = rows if self.groups is None else self.groups[rows]
+        return at_least(NEIGHBORS, renumbered(groups))
 
     @cached_property
     def learner(self) -> Learner:
@@ -89,7 +96,7 @@ class NeighborIndex:
         points = self.points_at(rows)
         if self.nearest is None:
             self.nearest = nearest_of_each(points, NEIGHBORS)
-        return Learner(points, self.nearest, inverse_index)
+        return Learner(points, self.nearest, inverse_index, groups=self._groups_of(rows))
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Return all but the features as plain arrays, which a file can hold."""
@@ -107,12 +114,14 @@ class NeighborIndex:
         }
         if self.nearest is not None:
             arrays["nearest"] = self.nearest.astype(np.int32)
+        if self.groups is not None:
+            arrays["groups"] = self.groups
         return arrays
 
     @classmethod
     def from_arrays(cls, features: np.ndarray, arrays: dict[str, Any]) -> Self:
         """Put an index together again from its `features` and what `arrays` returned."""
-        whitening = Whitening(
+        whitening = LinearMap(
             axes=arrays["axes"], scales=arrays["scales"], other_scale=float(arrays["other_scale"])
         )
         return cls(
@@ -126,6 +135,7 @@ class NeighborIndex:
             copy_radius=float(arrays["copy_radius"]),
             novelty_limit=float(arrays["novelty_limit"]),
             nearest=arrays.get("nearest"),
+            groups=arrays.get("groups"),
         )
 
 
@@ -133,8 +143,11 @@ class Indexed(NamedTuple):
     """A new index, and what a first fit takes over from the work on it."""
 
     neighbor_index: NeighborIndex
+    rows: np.ndarray
+    """The row of each point, in an order that follows from the features alone, [P]."""
     points: np.ndarray
-    """The distinct rows, whitened, [P, D]."""
+    """Those rows, whitened, [P, D]."""
+    groups: np.ndarray
     is_junk: np.ndarray
     """Whether each point fits nothing, [P]."""
     voter_neighbors: Neighbors
@@ -144,7 +157,9 @@ class Indexed(NamedTuple):
 def build_index(
     features: np.ndarray,
     given: np.ndarray,
+    groups: np.ndarray | None = None,
     *,
+    whitening: Whitening | None = None,
     open_pool: bool = True,
     finds_junk: bool = True,
     least_clusters: int = 0,
@@ -153,56 +168,85 @@ def build_index(
 
     Args:
         given: Each row's class, or -1, [N].
+        groups: Each row's group, if some belong together, [N].
+        whitening: The estimator to fit a copy of, if not the default one.
         open_pool: Whether a labelled row stands in for its unlabelled copies.
         finds_junk: Whether rows that lie far from all others are set aside.
         least_clusters: A thinned pool keeps enough rows for so many clusters.
     """
-    originals, copy_radius = find_copies(features)
-    stand_in = stand_ins(originals, given, open_pool)
-    is_distinct = stand_in == np.arange(len(given))
-    rows, inverse_index = np.unique(stand_in, return_inverse=True)
+    copies = find_copies(features)
+    stand_in = stand_ins(copies, given, open_pool)
+    rows = np.unique(stand_in)
+    order = np.lexsort((given[rows], copies.ranks[rows]))
+    rows = rows[order]
     labels = given[rows]
+    point_groups = renumbered(rows if groups is None else groups[rows])
 
-    whitening = fit_whitening(features, np.where(is_distinct, given, -1))
-    mean = whitening(mean_of(features, rows))
     is_large = (labels < 0).sum() > MOST_EXACT or len(rows) > MOST_ROWS
-    points = by_blocks(
-        lambda block: normalize(whitening(features[rows[block]]) - mean),
-        count=len(rows),
-        dtype=np.float16 if is_large else np.float32,
-    )
-
-    neighbors = IVFIndex(points).search(N_VOTERS) if is_large else search(points, NEIGHBORS)
-    nearest, similarities = _closest(neighbors)
-    is_junk = find_junk(features, rows, nearest) & (labels < 0) & finds_junk
+    sample = even_sample(labels) if is_large else np.arange(len(rows))
+    whitening = clone(whitening or Whitening())
+    points = whitening.fit_transform(features[rows[sample]], labels[sample], point_groups[sample])
     if is_large:
-        is_voter = thinned(nearest, labels, is_junk, least_clusters)
-        voter_neighbors = search(points[is_voter].astype(np.float32), COMPANY)
-        nearest, similarities = _closest(voter_neighbors)
-        voter_spread = spread_of(similarities)
-        spread = np.full(len(points), np.median(voter_spread))
-        spread[is_voter] = voter_spread
-        novelty = novelty_of(nearest, similarities, voter_spread)
-    else:
-        is_voter = ~is_junk
-        voter_neighbors = among(points, neighbors, is_voter, COMPANY)
-        spread = spread_of(similarities)
-        novelty = novelty_of(nearest, similarities, spread)[is_voter]
+        cross_fitted = points
+        points = by_blocks(
+            lambda block: whitening.transform(features[rows[block]]), len(rows), np.float16
+        )
+        points[sample] = cross_fitted
 
+    # A point at the very centre, such as the only one, has no direction. Any will do.
+    points[~points.any(axis=1), 0] = 1
+
+    parts = at_least(NEIGHBORS, point_groups)
+    if is_large:
+        neighbors = IVFIndex(points).search(N_VOTERS)
+    else:
+        neighbors = search(points, NEIGHBORS, groups=parts)
+    is_junk = find_junk(features, rows, neighbors[0][:, :N_VOTERS]) & (labels < 0) & finds_junk
+    is_voter = ~is_junk
+    if is_large:
+        is_voter = thinned(neighbors[0], labels, is_junk, least_clusters)
+        voters = points[is_voter].astype(np.float32)
+        voter_neighbors = search(voters, NEIGHBORS, groups=renumbered(parts[is_voter]))
+    else:
+        voter_neighbors = _among(points, parts, neighbors, is_voter)
+
+    nearest, similarities = (each[:, :N_VOTERS] for each in voter_neighbors)
+    voter_spread = spread_of(similarities)
+    novelty = novelty_of(nearest, similarities, voter_spread)
     limit = max(np.quantile(novelty, FAMILIAR_SHARE), LEAST_EXCESS * np.median(novelty))
+    spread = np.full(len(features), np.median(voter_spread))
+    spread[rows[is_voter]] = voter_spread
     index = NeighborIndex(
         features=features,
-        whitening=whitening,
-        mean=mean,
-        originals=originals,
+        whitening=whitening.map_,
+        mean=whitening.mean_,
+        originals=copies.originals,
         stand_ins=stand_in,
-        is_voter=is_voter[inverse_index] & is_distinct,
-        spread=spread[inverse_index],
-        copy_radius=copy_radius,
+        is_voter=np.isin(np.arange(len(features)), rows[is_voter]),
+        spread=spread[stand_in],
+        copy_radius=copies.radius,
         novelty_limit=float(limit),
-        nearest=neighbors[0],
+        # The learner has the points in the order of their rows.
+        nearest=order[neighbors[0]][np.argsort(order)],
+        groups=groups,
     )
-    return Indexed(index, points, is_junk, voter_neighbors)
+    return Indexed(index, rows, points, point_groups, is_junk, voter_neighbors)
+
+
+def _among(
+    points: np.ndarray, groups: np.ndarray, neighbors: Neighbors, is_kept: np.ndarray
+) -> Neighbors:
+    """Return the neighbours that the kept `points` have among themselves."""
+    kept = points[is_kept]
+    groups = renumbered(groups[is_kept])
+    width = min(NEIGHBORS, groups.max())
+    nearest, similarities = (each[is_kept, :width] for each in neighbors)
+    stale = np.flatnonzero(~is_kept[nearest].all(axis=1))
+    nearest = (is_kept.cumsum() - 1)[nearest]
+    found = search(kept, width + 1, kept[stale], groups)
+    nearest[stale] = found[0][:, 1:]
+    similarities[stale] = found[1][:, 1:]
+    return nearest, similarities
 
 
 def spread_of(similarities: np.ndarray) -> np.ndarray:
@@ -214,8 +258,3 @@ def novelty_of(nearest: np.ndarray, similarities: np.ndarray, spread: np.ndarray
     """Set a row's distance to its neighbours against their own, since some classes are loose."""
     theirs = spread[nearest] @ rank_weights(nearest.shape[1])
     return spread_of(similarities) / np.sqrt(theirs.clip(1e-6))
-
-
-def _closest(neighbors: Neighbors) -> Neighbors:
-    nearest, similarities = neighbors
-    return nearest[:, :N_VOTERS], similarities[:, :N_VOTERS]

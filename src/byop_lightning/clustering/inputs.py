@@ -3,11 +3,14 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.preprocessing import normalize
+from sklearn.utils.validation import validate_data
 
+from byop_lightning.clustering.groups import number_groups
 from byop_lightning.utils.blocks import by_blocks, check_count
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.labels import label_values
@@ -18,6 +21,51 @@ LEAST_WIDTH = 4
 """With fewer columns, direction says too little: such rows are points on a map."""
 MOST_NARROW_ROWS = 100
 """So many rows may be narrower all the same, as they are in scikit-learn's own checks."""
+
+
+class FitInput(NamedTuple):
+    """The arguments of a fit, checked and numbered."""
+
+    features: np.ndarray
+    """The rows at unit length, in float32, [N, D]."""
+    labels: np.ndarray
+    """Each row's place among the `classes`, or -1, [N]."""
+    groups: np.ndarray
+    classes: np.ndarray
+
+
+def checked_fit_input(estimator: BaseEstimator, X: Any, y: Any, groups: Any) -> FitInput:
+    features = checked_rows(estimator, X, reset=True)
+    classes, labels = number_classes(y, len(features))
+    return FitInput(features, labels, number_groups(groups, len(features)), classes)
+
+
+def checked_rows(estimator: BaseEstimator, X: Any, reset: bool) -> np.ndarray:
+    """Return the rows of `X` at unit length, in float32. `reset` is for a fit."""
+    features = validate_data(
+        estimator,
+        untensored(X),
+        reset=reset,
+        dtype=[np.float32, np.float64, np.float16],
+        ensure_all_finite=False,
+    )
+    check_rows(features, "X")
+    if reset:
+        check_width(features, "X")
+    return unit_rows(features)
+
+
+def check_numbers(estimator: BaseEstimator) -> None:
+    """Refuse a parameter of a step that is not a number above 0, or not whole where it counts."""
+    for name, value in estimator.get_params().items():
+        is_count = name.startswith("n_")
+        is_number = isinstance(value, Integral if is_count else Real)
+        # Without steps, nothing is averaged.
+        is_valid = is_number and (0 < value < np.inf or (name, value) == ("n_steps", 0))
+        require(
+            is_valid or name == "n_clusters",
+            f"{name} must be a {'whole ' * is_count}number above 0, not {value!r}.",
+        )
 
 
 def untensored(values: Any) -> Any:
@@ -84,6 +132,9 @@ def number_classes(y: Any, num_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted classes in `y`, and each row's place among them, or -1 if it has none."""
     if y is None:
         return np.array([], int), np.full(num_rows, -1)
+    if type(y) is np.ndarray and y.dtype.kind == "i" and y.shape == (num_rows,):
+        known = np.unique(y[y != -1]).astype(int)  # The same as below, but far quicker.
+        return known, np.where(y == -1, -1, np.searchsorted(known, y))
     values = label_values(y)
     values = values[:, 0] if values.shape[1:] == (1,) else values
     require(values.ndim == 1, f"y must hold one class for each row, not have shape {values.shape}.")

@@ -1,15 +1,61 @@
-"""Judging the learner's guesses and a person's answers: how sure is each, and which are slips?
+"""Judging guesses and a person's answers: how sure is each, and which are slips?
 
 Axes: N rows, P points, D features, M answered points, L labels.
 """
 
 import numpy as np
 from scipy.special import expit, logit
+from sklearn.preprocessing import normalize
 
+from byop_lightning.clustering.graph import one_hot
 from byop_lightning.clustering.ridge import MOST_ANCHORS, stratified_sample
 
 WEIGHTS = {"constant": -2.17, "margin": 3.12, "agreement": 0.9, "belief": 0.15, "pool": 2.27}
 """The weights in a guess's log odds. docs/rule.md says what they were fitted on."""
+KNOWN_WEIGHTS = {"constant": -1.33, "support": 1.05, "lead": 3.09, "known": 0.31, "right": 0.47}
+CLUSTER_WEIGHTS = {"constant": -3.18, "support": 1.35, "lead": 3.11, "own": 2.85, "pool": 4.33}
+"""The same for a first fit's known classes and clusters."""
+
+
+def chance_of_first_labels(
+    points: np.ndarray,
+    labels: np.ndarray,
+    *,
+    is_open: np.ndarray,
+    is_cluster: np.ndarray,
+    support: np.ndarray,
+    chance_known: np.ndarray,
+    chance_right: np.ndarray,
+) -> np.ndarray:
+    """Return the probability that each point's first label is right, [P].
+
+    A cluster is right for the points of its commonest class, after which a person would name it.
+
+    Args:
+        points: Unit vectors, [P, D].
+        is_open: Whether the label is a guess, [P].
+        is_cluster: Whether it is a cluster's, [P].
+        support: The share of the point's surroundings that has it too, [P].
+        chance_known: As `KnownOrNew` gives it, and so is `chance_right`, [P].
+    """
+    cosines = points @ normalize(one_hot(labels).T @ points).T
+    is_own = np.arange(cosines.shape[1]) == labels[:, None]
+    own = cosines[is_own]
+    lead = own - cosines.max(axis=1, where=~is_own, initial=0)
+    signs = {
+        "constant": 1,
+        "support": support,
+        "lead": lead,
+        "own": own,
+        "pool": lead[is_open].mean() if is_open.any() else 0,
+        "known": logit(chance_known.clip(0.02, 0.98)),
+        "right": logit(chance_right.clip(0.02, 0.98)),
+    }
+    of_known, of_cluster = (
+        expit(sum(weight * signs[name] for name, weight in weights.items()))
+        for weights in (KNOWN_WEIGHTS, CLUSTER_WEIGHTS)
+    )
+    return np.where(is_open, np.where(is_cluster, of_cluster, of_known), 1)
 
 
 def chance_of_guesses(

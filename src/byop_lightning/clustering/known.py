@@ -1,174 +1,256 @@
-"""Recognising the unlabelled points that belong to a known class. docs/adaptive.md has the maths.
+"""Telling the rows of the known classes from those of new ones. docs/rule.md has the maths.
 
-Each labelled point is also judged as if it had no label. That shows what members look like.
-
-Axes: N points, D features, C known classes.
+Axes: N rows, D features, C known classes, A anchors.
 """
 
-from typing import NamedTuple
+from typing import Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.isotonic import IsotonicRegression
 
-from byop_lightning.clustering.claims import claims
-from byop_lightning.clustering.graph import Graph, diffuse, graph_of, neighbor_mean, one_hot
-from byop_lightning.clustering.ridge import (
-    MOST_ANCHORS,
-    chance_right,
-    fit_classes,
-    scores_of,
-    stratified_sample,
-)
-
-FOLDS = 5
-STEPS = 3
-SHARPNESS = 4
-COMPANY = 20
-BALANCE = 0.6
-"""A class's score is divided by its labels to this power, or rare classes would never win."""
-LABELED_SHARE = (0.03, 0.08)
-THRESHOLD = (0.1, 0.18)
-"""Of the chance of being known, times the root of the likeness. Sparse labels reach less far."""
-MANY_LABELS = (20, 28)
-MUCH_COMPANY = (0.2, 0.4)
-LEAST_COMPANY = 0.75
-"""Where a class has many labels, and they are a good share of their neighbours, a member must have
-nearly as many labelled neighbours as they have."""
-USUAL_LIKENESS = np.linspace(0.3, 0.9, 5)
-"""These stand in for held-out points where there are fewer."""
+from byop_lightning.clustering.graph import Graph, diffuse, neighbor_graph, neighbor_mean, one_hot
+from byop_lightning.clustering.groups import at_least, folds_of, weights_of
+from byop_lightning.clustering.inputs import check_numbers, checked_fit_input
+from byop_lightning.clustering.merging import cost_of_noise, merge_all
+from byop_lightning.clustering.ridge import chance_right, held_out_scores
+from byop_lightning.utils.errors import require
 
 
-class Recognition(NamedTuple):
-    """What the labels say about each point. A labelled point is judged without its own label."""
+class KnownOrNew(BaseEstimator):
+    """Gives each unlabelled row a known class, or says that it is of a new one.
 
-    classes: np.ndarray
-    """The likeliest known class, [N]."""
-    is_known: np.ndarray
-    """Whether the point belongs to any known class, [N]."""
-    chance_known: np.ndarray
-    """The probability that each row is of a known class, [N]."""
-    chance_right: np.ndarray
-    """The chance that `classes` is right, if the point is known, [N]."""
-
-
-def recognize(
-    moved: np.ndarray, graph: Graph, labels: np.ndarray, nearest: np.ndarray
-) -> Recognition:
-    """Judge the points by their `labels` [N], of which -1 is none.
-
-    `moved` and `graph` are those of `smoothed_graph`, and `nearest` lists `COMPANY` neighbours.
-    """
-    scores, classes, likeness, margin = _cross_fitted(moved, graph, labels)
-    is_labeled = labels >= 0
-    # Without its label, a class's only point has no class to find.
-    is_test = is_labeled & (np.bincount(labels[is_labeled])[labels] > 1)
-    own_chance, share = _chance_known(likeness[~is_labeled], likeness[is_test])
-    chance = np.ones(len(labels), np.float32)
-    chance[~is_labeled] = own_chance
-    # Labelled neighbours say little if the pool holds few points of their classes.
-    say = np.where(is_labeled, min(1, 2 * share), 1).astype(np.float32)
-    votes = diffuse(graph, np.c_[chance * say, say], STEPS)
-    chance = votes[:, 0] / votes[:, 1].clip(1e-9)
-    threshold = np.interp(is_labeled.mean(), LABELED_SHARE, THRESHOLD)
-    is_known = (chance * np.sqrt(likeness) > threshold) & _has_company(nearest, labels, classes)
-    is_claimed = (claims(moved, graph, labels, scores) == classes) & ~is_labeled
-    # The more of a claim had been missed, the less those chances are worth.
-    missed = np.bincount(classes, is_claimed & ~is_known) / np.bincount(classes, is_claimed).clip(1)
-    chance = chance + (1 - chance) * missed[classes] * is_claimed
-    is_right = chance_right(margin, margin[is_test], (classes == labels)[is_test])
-    return Recognition(classes, is_known | is_claimed, chance, is_right)
-
-
-def _cross_fitted(
-    points: np.ndarray, graph: Graph, labels: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Score the points, each labelled one by a fit that lacks it.
-
-    Returns:
-        The scores [N, C], each point's best class, its likeness to that, and its lead.
-    """
-    count = labels.max() + 1
-    labeled = stratified_sample(labels, len(labels))
-    folds = np.full(len(labels), FOLDS)
-    folds[labeled] = np.arange(len(labeled)) % FOLDS
-    anchors = stratified_sample(labels, MOST_ANCHORS)
-    weights = np.zeros((len(anchors), FOLDS + 1, count), np.float32)
-    for fold in range(FOLDS + 1):
-        seen = folds[anchors] != fold
-        if seen.any():
-            weights[seen, fold] = fit_classes(
-                points[anchors[seen]], labels[anchors[seen]], count, SHARPNESS
-            ).weights
-    all_scores = scores_of(points, points[anchors], weights.reshape(len(anchors), -1), SHARPNESS)
-    crowd = _nearby(graph, (labels < 0).astype(np.float32)[:, None]) + 1e-3
-
-    classes = np.zeros(len(labels), int)
-    (likeness, margin) = np.zeros((2, len(labels)))
-    held_out = np.zeros((len(labels), count), np.float32)
-    for fold, scores in enumerate(np.split(all_scores, FOLDS + 1, axis=1)):
-        rows = np.flatnonzero(folds == fold)
-        shown = np.where(folds == fold, -1, labels)
-        members = one_hot(shown, count)
-        held_out[rows] = scores = diffuse(graph, scores, 1)[rows].clip(1e-6)
-        room = _room(graph, shown, count, crowd)[rows]
-        fits = scores * (room + 1e-6) ** 0.3 / members.sum(axis=0).clip(1) ** BALANCE
-        classes[rows] = best = fits.argmax(axis=1)
-        chosen = np.arange(len(rows)), best
-        likeness[rows] = np.sqrt(room[chosen].clip(max=1) * scores.max(axis=1))
-        lead = scores[chosen]
-        scores[chosen] = 0
-        margin[rows] = lead - scores.max(axis=1)
-    return held_out, classes, likeness, margin
-
-
-def _nearby(graph: Graph, values: np.ndarray) -> np.ndarray:
-    return diffuse(graph, neighbor_mean(graph, values), STEPS)
-
-
-def _room(graph: Graph, labels: np.ndarray, count: int, crowd: np.ndarray) -> np.ndarray:
-    """Estimate each class's share of the unlabelled points around each point, [N, C].
-
-    A class is taken to have as many unlabelled points for each label as it has around its own
-    labels. So one with 2,000 images and a dozen labels is not mistaken for a new one.
+    A row of a known class has as many of that class's labels around it as a labelled row has, once
+    its own label is hidden. So a pool with only known classes, or with none, needs no setting.
 
     Args:
-        crowd: The unlabelled share of each point's surroundings, [N, 1].
+        threshold: A row gets a class if the chance that this is right, over the chance that the
+            row is new, is higher.
+        prior_labels: Each class is taken to have so many more labels, which lie as densely as
+            those of the average class.
+        claim: A class takes a cluster of rows that look new, if this share of the cluster's links
+            leads to it. It also takes one that its labels lie amid, by tests with this same bar.
+        sharpness: The classifier is a ridge regression with the kernel
+            `exp(sharpness * (cosine - 1))`.
+        ridge: Its penalty.
+        n_neighbors: How many neighbours a row has in the graph.
+        n_close: How many of them it is first averaged with.
+        n_steps: How often rows, and then labels and chances, are averaged with their neighbours'.
+        n_folds: The labels are hidden in so many turns.
+
+    Attributes:
+        classes_: The classes in `y`, sorted.
+        labels_: Each row's place in `classes_`, or -1 if it is of a new class, [N].
+        closest_labels_: Each row's likeliest known class, [N].
+        accuracy_: The share of the labels that the others predict, or None if no class has two.
+        chance_known_: The probability that a row is of any known class, [N].
+        chance_right_: The probability that its likeliest class is right, if it is known, [N].
+
+    Examples:
+        >>> X = np.repeat(np.eye(8)[:2], 40, axis=0)
+        >>> X += np.random.default_rng(0).normal(0, 0.1, X.shape)
+        >>> KnownOrNew().fit_predict(X, ["wren"] * 10 + [None] * 70)[[39, 79]].tolist()
+        [0, -1]
     """
-    members = one_hot(labels, count)
-    near = _nearby(graph, members.toarray())
-    sizes = members.sum(axis=0)
-    ratios = (members.T @ crowd[:, 0] + 1e-3) / ((members * near).sum(axis=0) + 1e-3)
-    trust = sizes / (sizes + 5)
-    # A few labels may have missed their class's points, so a low ratio is doubted.
-    return np.maximum(ratios, trust * ratios + (1 - trust) * np.median(ratios)) * near / crowd
+
+    def __init__(
+        self,
+        threshold: float = 0.56,
+        *,
+        prior_labels: float = 4,
+        claim: float = 0.75,
+        sharpness: float = 4,
+        ridge: float = 0.1,
+        n_neighbors: int = 30,
+        n_close: int = 10,
+        n_steps: int = 2,
+        n_folds: int = 3,
+    ) -> None:
+        self.threshold = threshold
+        self.prior_labels = prior_labels
+        self.claim = claim
+        self.sharpness = sharpness
+        self.ridge = ridge
+        self.n_neighbors = n_neighbors
+        self.n_close = n_close
+        self.n_steps = n_steps
+        self.n_folds = n_folds
+
+    def fit(self, X: Any, y: Any, groups: Any = None, *, graph: Graph | None = None) -> Self:
+        """Judge the rows of `X` [N, D], which are best whitened first.
+
+        Args:
+            y: As in `ClassDiscovery.fit`, and so are `groups`.
+            graph: The rows' neighbour graph, if it has been made already, [N, N].
+        """
+        check_numbers(self)
+        points, labels, groups, self.classes_ = checked_fit_input(self, X, y, groups)
+        require(len(self.classes_), "KnownOrNew needs classes in y. Give some.")
+        if graph is None:
+            graph = neighbor_graph(
+                points,
+                groups,
+                n_neighbors=self.n_neighbors,
+                n_close=self.n_close,
+                n_steps=self.n_steps,
+            )
+        groups = at_least(self.n_neighbors, groups)
+        weights = weights_of(groups)
+        is_labeled = labels >= 0
+
+        scores = held_out_scores(points, labels, groups, sharpness=self.sharpness, ridge=self.ridge)
+        guesses = diffuse(graph, scores, steps=1).argmax(axis=1)
+        density, is_test = self._label_density(graph, labels, groups, guesses)
+        chance = np.ones(len(labels))
+        if not is_labeled.all():
+            chance[~is_labeled] = _chance_known(density, weights, ~is_labeled, is_test)
+        # A row without links keeps its own chance.
+        smoothed = diffuse(graph, np.c_[chance, np.ones(len(chance))], self.n_steps)
+        self.chance_known_ = np.where(is_labeled, 1, smoothed[:, 0] / smoothed[:, 1])
+
+        leads = _leads(scores, guesses)
+        is_right = scores.argmax(axis=1) == labels
+        tested = _leads(scores, scores.argmax(axis=1))[is_test]
+        self.chance_right_ = np.where(is_labeled, 1, chance_right(leads, tested, is_right[is_test]))
+        self.accuracy_ = (
+            float(np.average(is_right[is_test], weights=weights[is_test]))
+            if is_test.any()
+            else None
+        )
+        self.closest_labels_ = np.where(is_labeled, labels, guesses)
+        chance_named = self.chance_known_ * self.chance_right_
+        is_known = chance_named > self.threshold * (1 - self.chance_known_)
+        self.labels_ = np.where(is_known, self.closest_labels_, -1)
+
+        if not is_known.all():
+            claims = self._claims(points, graph, labels)
+            is_claimed = claims >= 0
+            self.labels_[is_claimed] = claims[is_claimed]
+            self.closest_labels_[is_claimed] = claims[is_claimed]
+            self.chance_known_[is_claimed] = self.chance_known_[is_claimed].clip(self.claim)
+        return self
+
+    def fit_predict(self, X: Any, y: Any, groups: Any = None) -> np.ndarray:
+        """Fit, and return `labels_`."""
+        return self.fit(X, y, groups).labels_
+
+    def _label_density(
+        self, graph: Graph, labels: np.ndarray, groups: np.ndarray, guesses: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Measure how many labels of its guessed class lie around each row, other than its own.
+
+        Returns:
+            That density, which is 1 for a typical member of the class, [N]. And the labelled rows
+            that could be tested, as their class has other labels, [N].
+        """
+        count = labels.max() + 1
+        is_labeled = labels >= 0
+        weights = weights_of(groups)
+        totals = np.bincount(labels[is_labeled], weights[is_labeled])
+
+        def around(shown: np.ndarray) -> np.ndarray:
+            members = one_hot(shown, count).toarray()
+            return diffuse(graph, neighbor_mean(graph, members), self.n_steps + 1)
+
+        density = around(labels)
+        is_test = np.zeros(len(labels), bool)
+        folds = folds_of(labels, groups, self.n_folds)
+        for fold in range(folds.max() + 1):
+            rows = np.flatnonzero(folds == fold)
+            shown = np.where(folds == fold, -1, labels)
+            left = np.bincount(shown[shown >= 0], weights[shown >= 0], count)
+            is_test[rows] = left[labels[rows]] > 0
+            density[rows] = around(shown)[rows] * totals / left.clip(1e-9)
+
+        own = density[is_test, labels[is_test]]
+        untested = 0 if own.any() else neighbor_mean(graph, density)[is_labeled].max(axis=1).mean()
+        typical = self._typical(own, labels[is_test], weights[is_test], untested)
+        return density[np.arange(len(labels)), guesses] / typical[guesses], is_test
+
+    def _typical(
+        self, values: np.ndarray, labels: np.ndarray, weights: np.ndarray, otherwise: float
+    ) -> np.ndarray:
+        """Average the tested rows' `values` by class, [C]. A class with few is like the others.
+
+        Args:
+            otherwise: What is usual, if no row shows that.
+        """
+        count = len(self.classes_)
+        usual = values.mean() if values.any() else otherwise
+        sums = np.bincount(labels, values * weights, count) + self.prior_labels * usual
+        return (sums / (np.bincount(labels, weights, count) + self.prior_labels)).clip(1e-9)
+
+    def _claims(self, points: np.ndarray, graph: Graph, given: np.ndarray) -> np.ndarray:
+        """Return the class that claims each row that looks new, or -1, [N].
+
+        A dozen labels do not reach through a class of 2,000, so most of it looks new at first.
+        """
+        new = np.flatnonzero(self.labels_ < 0)
+        tree = merge_all(graph[new][:, new], points[new])
+        parts = np.full(len(points), -1)
+        parts[new] = tree.cut(tree.count_at(2 * cost_of_noise(len(points))))
+        in_part = one_hot(parts)
+        in_class = one_hot(self.labels_, len(self.classes_))
+        between = (in_part.T @ graph @ in_class).toarray()
+        degrees = graph.sum(axis=1) + 1e-9
+        sent = between / (in_part.T @ degrees)[:, None]
+        received = between / (in_class.T @ degrees)
+        votes = in_part.T @ one_hot(self.closest_labels_, len(self.classes_))
+        agreement = votes.toarray() / in_part.sum(axis=0)[:, None]
+        nearness = _nearness(points, parts, given)
+        # A part is a class's if it lies amid the class's rows, or if the labels lie amid its own.
+        strengths = np.maximum(
+            sent, np.minimum.reduce([2 * (sent + received), nearness**4, agreement])
+        )
+        owners = np.where(strengths.max(axis=1) > self.claim, strengths.argmax(axis=1), -1)
+        return np.where(parts >= 0, owners[parts], -1)
 
 
-def _has_company(nearest: np.ndarray, labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Mark the points with as many labelled neighbours as their likeliest `classes` call for."""
-    is_labeled = labels >= 0
-    sizes = np.bincount(labels[is_labeled])
-    strictness = LEAST_COMPANY * np.interp(sizes, MANY_LABELS, (0, 1))
-    if not strictness.any():
-        return np.ones(len(labels), bool)
-    graph = graph_of(nearest)
-    company = diffuse(graph, neighbor_mean(graph, is_labeled[:, None].astype(np.float32)), steps=2)[
-        :, 0
-    ]
-    usual = np.bincount(labels[is_labeled], company[is_labeled]) / sizes
-    return company >= (usual * strictness * np.interp(usual, MUCH_COMPANY, (0, 1)))[classes]
+def _nearness(points: np.ndarray, parts: np.ndarray, given: np.ndarray) -> np.ndarray:
+    """Return the mean distance within each part over that to each class's labels, [parts, C].
 
-
-def _chance_known(pool: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, float]:
-    """Turn the likeness of the `pool`'s points into chances, by that of held-out `members`.
-
-    Only known points are as alike as the members' top quarter, which gives the known share of the
-    pool. That is returned too.
+    It is about 1 if the labels are like any of the part's rows.
     """
-    members = np.r_[members, USUAL_LIKENESS[len(members) :]]
-    top = np.quantile(members, 0.75)
-    share = min(1.0, float((pool >= top).mean() / (members >= top).mean()))
-    sizes = [len(pool), len(members)]
+    sizes = np.bincount(parts[parts >= 0])
+    centers = one_hot(parts).T @ points / sizes[:, None]
+    label_centers = one_hot(given).T @ points / np.bincount(given[given >= 0])[:, None]
+    within = (1 - (centers**2).sum(axis=1)) * sizes / (sizes - 1).clip(1)
+    within[sizes == 1] = 1
+    return within[:, None] / (1 - centers @ label_centers.T).clip(1e-9)
+
+
+def _chance_known(
+    density: np.ndarray, weights: np.ndarray, is_pool: np.ndarray, is_test: np.ndarray
+) -> np.ndarray:
+    """Turn the `density` of the pool's rows into chances, by that of the tested members.
+
+    Only known rows are as dense as the upper half of the members, which gives the known share of
+    the pool. Bayes' rule does the rest.
+    """
+    pool = density[is_pool]
+    pool_weights = weights[is_pool] / weights[is_pool].sum()
+    members = density[is_test]
+    member_weights = weights[is_test]
+    if not is_test.any():
+        # No class has two labels, so the members' densities are taken to be spread evenly.
+        members = np.linspace(1, 0, len(pool), endpoint=False)
+        member_weights = np.ones(len(pool))
+    member_weights = member_weights / member_weights.sum()
+
+    median = np.quantile(members, 0.5, weights=member_weights, method="inverted_cdf")
+    median = max(median, 1e-9)
+    known_share = pool_weights[pool >= median].sum() / member_weights[members >= median].sum().clip(
+        0.5
+    )
     is_member = IsotonicRegression(y_max=1 - 1e-6).fit_transform(
-        np.r_[pool, members], np.repeat([0, 1], sizes), sample_weight=np.repeat(sizes[::-1], sizes)
+        np.r_[pool, members],
+        np.repeat([0, 1], [len(pool), len(members)]),
+        sample_weight=np.r_[pool_weights, member_weights],
     )[: len(pool)]
-    return np.minimum(1, share * is_member / (1 - is_member)), share
+    return np.minimum(1, min(1, known_share) * is_member / (1 - is_member))
+
+
+def _leads(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Return the lead of each row's score [N, C] for one of the `classes` over its others, [N]."""
+    is_chosen = np.arange(scores.shape[1]) == classes[:, None]
+    return scores[is_chosen] - scores.max(axis=1, where=~is_chosen, initial=0)

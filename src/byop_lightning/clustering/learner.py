@@ -14,7 +14,7 @@ import numpy as np
 from sklearn.preprocessing import normalize
 
 from byop_lightning.clustering.evidence import Beliefs, Evidence, Kind
-from byop_lightning.clustering.graph import SMOOTHING_NEIGHBORS, graph_of, neighbor_mean, one_hot
+from byop_lightning.clustering.graph import graph_of, neighbor_mean, one_hot
 from byop_lightning.clustering.judging import chance_of_guesses, find_slips
 from byop_lightning.clustering.questions import Coverage
 from byop_lightning.clustering.ridge import MOST_ANCHORS, chance_right, stratified_sample
@@ -22,6 +22,7 @@ from byop_lightning.clustering.spreading import Spreader
 from byop_lightning.utils.storage import digest
 
 NEIGHBORS = 30
+SMOOTHING_NEIGHBORS = 10
 CHOICES = 5
 NOISE = {Kind.VOUCHED: 0.5, Kind.TICKED: 0.5, Kind.MOVED: 0.4, Kind.ASKED: 0.15, Kind.GIVEN: 0.15}
 """The ridge of each kind of anchor. The regression follows an anchor less as this grows."""
@@ -100,16 +101,19 @@ class Learner:
         points: Whitened unit vectors, [P, D].
         nearest: Each point's `NEIGHBORS`.
         inverse_index: Each row's point, [N].
+        groups: Each point's group, [P]. A point is tested without the answers in its own.
     """
 
-    def __init__(self, points: np.ndarray, nearest: np.ndarray, inverse_index: np.ndarray) -> None:
+    def __init__(
+        self, points: np.ndarray, nearest: np.ndarray, inverse_index: np.ndarray, groups: np.ndarray
+    ) -> None:
         self.nearest = nearest[:, :SMOOTHING_NEIGHBORS]
         self.inverse_index = inverse_index
         graph = graph_of(self.nearest)
         self.points = normalize(points + neighbor_mean(graph, points) / 2)
         self.firsts = np.unique(inverse_index, return_index=True)[1]
         self.coverage = Coverage(self.points, nearest)
-        self._spreader = Spreader(self.points, graph)
+        self._spreader = Spreader(self.points, graph, groups)
         self._latest: tuple[str, _Broad] | None = None
 
     def __getstate__(self) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""Merging a graph's points into ever fewer parts. docs/adaptive.md has the maths.
+"""Merging a graph's points into ever fewer parts. docs/rule.md has the maths.
 
 Axes: N points, K parts.
 """
@@ -9,25 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from scipy.special import entr
 from sklearn.preprocessing import normalize
 
 from byop_lightning.clustering.graph import Graph, one_hot
 
-FIRST_BUDGET = 3.0
 BUDGET_GROWTH = 1.1
-SIZES = (15, 50)
-SIZE_BONUS = 1.4
-"""Between these sizes merges grow this much cheaper, as the graph cuts a large class into poses."""
-LEAKY = (0.4, 0.6)
-DUST_SHARE = 0.2
-"""A part that sends this much of its weight outside is dust. Its merge costs only this share."""
-SPARE_SHARE = 0.5
-SPARE_PARTS = 15
-POINTS_PER_SPARE = 25
-"""How many more parts than a given count `cut_into` starts from."""
-MOST_RATIO = 50
-"""A part counts as at most so many times its partner, or a huge class would shed its outskirts."""
+"""Merges whose costs are within this factor share a round. That only saves time."""
+SMALL_SHARE = 0.02
+"""A part takes in at once all that have under this share of its weight. That saves time too."""
 
 
 class MergeTree(NamedTuple):
@@ -50,26 +39,12 @@ class MergeTree(NamedTuple):
         return connected_components(edges, directed=False)[1]
 
 
-def merge_terms(
-    edges: sparse.coo_array, weights: np.ndarray, sizes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the entropy that a merge along each edge loses, and the weight that it takes in.
+def cost_of_noise(size: float) -> float:
+    """Return about what it costs to put together `size` points that have no inner structure.
 
-    Their ratio is its cost. Both grow with the parts, so large and small classes are held to nearly
-    one standard.
-
-    Args:
-        edges: The weight between parts, [K, K].
-        weights: Of all edges at each part's points, [K].
-        sizes: How many points each part has, [K].
+    This was measured on Gaussian blobs. Any limit below it would leave them in pieces.
     """
-    a = edges.row
-    b = edges.col
-    light = np.minimum(weights[a], weights[b])
-    heavy = np.maximum(weights[a], weights[b]).clip(max=MOST_RATIO * light)
-    lost = entr(light) + entr(heavy) - entr(light + heavy)
-    harmonic_size = 2 * sizes[a] * sizes[b] / (sizes[a] + sizes[b])
-    return lost, 2 * edges.data * np.interp(harmonic_size, SIZES, (1, SIZE_BONUS))
+    return 0.8 * size**0.25
 
 
 def merge_all(graph: Graph, points: np.ndarray) -> MergeTree:
@@ -77,29 +52,26 @@ def merge_all(graph: Graph, points: np.ndarray) -> MergeTree:
 
     The budget rises when nothing more fits it. `points` [N, D] settle what the graph leaves apart.
     """
-    weights = graph.sum(axis=1).astype(float) + 0.1
-    sizes = np.ones(len(points), int)
+    weights = graph.sum(axis=1).astype(float)
     edges = sparse.triu(graph.astype(float), k=1)
     members = np.arange(len(points))
     pairs = [np.zeros((0, 2), int)]
     terms = [np.zeros((0, 2))]
-    budget = FIRST_BUDGET
+    budget = 0.0
     while edges.nnz:
-        lost, gained = merge_terms(edges, weights, sizes)
-        costs = lost / gained
-        while costs.min() > budget:
-            budget *= BUDGET_GROWTH
+        losses = _losses(edges, weights)
+        costs = losses / edges.data
+        if costs.min() > budget:
+            budget = BUDGET_GROWTH * costs.min()
         chosen, kept, gone = _next_merges(edges, costs, budget, weights)
         pairs.append(np.c_[members[kept], members[gone]])
-        leaks = (edges.sum(axis=0) + edges.sum(axis=1))[gone] / weights[gone]
-        terms.append(np.c_[lost[chosen] * np.interp(leaks, LEAKY, (1, DUST_SHARE)), gained[chosen]])
+        terms.append(np.c_[losses[chosen], edges.data[chosen]])
         owners = np.arange(len(members))
         owners[gone] = kept
         left, owners = np.unique(owners, return_inverse=True)
         members = members[left]
         edges = _contracted(edges, owners)
         weights = np.bincount(owners, weights)
-        sizes = np.bincount(owners, sizes)
     made = np.concatenate(pairs)
     costs = _pooled_costs(made, np.concatenate(terms))
     order = np.argsort(costs, kind="stable")
@@ -110,18 +82,16 @@ def cut_into(count: int, tree: MergeTree, graph: Graph) -> np.ndarray:
     """Return each point's part, [N], when there are known to be `count`.
 
     The tree's own cut spends parts on a few outliers, which are dear to merge for their size. So
-    its last merges are chosen again by what they gain in all, at the price of the next merge.
+    the last merges are chosen again by what they gain in all, at the price of the next merge.
     """
-    if count > len(tree.costs) or np.isinf(price := tree.costs[-count]):
+    if count > len(tree.costs) or np.isinf(tree.costs[-count]):
         return tree.cut(count)
-    spare = min(round(SPARE_SHARE * count) + SPARE_PARTS, len(tree.costs) // POINTS_PER_SPARE)
-    parts = tree.cut(count + spare)
+    price = tree.costs[-count]
+    parts = tree.cut(2 * count)
     edges = _contracted(sparse.triu(graph, k=1), parts)
-    weights = np.bincount(parts, graph.sum(1))
+    weights = np.bincount(parts, graph.sum(axis=1))
     while len(weights) > count:
-        a = weights[edges.row]
-        b = weights[edges.col]
-        best = (2 * price * edges.data - (entr(a) + entr(b) - entr(a + b))).argmax()
+        best = (price * edges.data - _losses(edges, weights)).argmax()
         owners = np.arange(len(weights))
         owners[edges.col[best]] = edges.row[best]
         owners = np.unique(owners, return_inverse=True)[1]
@@ -129,6 +99,19 @@ def cut_into(count: int, tree: MergeTree, graph: Graph) -> np.ndarray:
         edges = _contracted(edges, owners)
         weights = np.bincount(owners, weights)
     return parts
+
+
+def _losses(edges: sparse.coo_array, weights: np.ndarray) -> np.ndarray:
+    """Return what a merge along each of the `edges` [K, K] loses. Its cost is that over the edge.
+
+    Both grow with the parts, so large and small classes are held to nearly one standard.
+
+    Args:
+        weights: Of all edges at each part's points, [K].
+    """
+    first = weights[edges.row]
+    second = weights[edges.col]
+    return first * second / (first + second)
 
 
 def _pooled_costs(pairs: np.ndarray, terms: np.ndarray) -> np.ndarray:
@@ -179,9 +162,9 @@ def _next_merges(
     best = np.full(len(weights), len(ranked))
     np.minimum.at(best, np.r_[a, b], np.r_[ranks, ranks])
     is_mutual = (best[heavy] == ranks) & (best[light] == ranks)
-    # A huge part takes in all its crumbs at once, or it would need a round for each.
-    is_crumb = (best[light] == ranks) & (weights[heavy] > MOST_RATIO * weights[light])
-    is_chosen = is_mutual | (is_crumb & ~np.isin(heavy, light[is_mutual | is_crumb]))
+    # A huge part takes in all its tiny neighbours at once, or it would need a round for each.
+    is_tiny = (best[light] == ranks) & (weights[light] < SMALL_SHARE * weights[heavy])
+    is_chosen = is_mutual | (is_tiny & ~np.isin(heavy, light[is_mutual | is_tiny]))
     return ranked[is_chosen], heavy[is_chosen], light[is_chosen]
 
 

@@ -18,7 +18,7 @@ from byop_lightning.utils.blocks import by_blocks
 
 BLOCK_ENTRIES = 2**23
 """How many similarities are held at once. They take 32 MB."""
-GROUP_SIZE = 16
+BUNDLE = 16
 """How many columns `top_k` rules out with one comparison."""
 
 _device: ContextVar[str] = ContextVar("device", default="cpu")
@@ -40,9 +40,15 @@ def centered(features: np.ndarray) -> np.ndarray:
 
 
 def search(
-    points: np.ndarray, count: int, queries: np.ndarray | None = None
+    points: np.ndarray,
+    count: int,
+    queries: np.ndarray | None = None,
+    groups: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Find the nearest of `points` [N, D] to each of `queries` [M, D], or to each other point.
+
+    Args:
+        groups: Each point's group, numbered without gaps, [N]. Only the nearest of each is listed.
 
     Returns:
         Their rows and their cosine similarities, the nearest first. Both are [M, count], or
@@ -50,14 +56,19 @@ def search(
     """
     skips_self = queries is None
     queries = points if queries is None else queries
-    count = min(count, len(points) - skips_self)
+    num_groups = len(points) if groups is None else groups.max() + 1
+    count = min(count, num_groups - skips_self)
     nearest = np.empty((len(queries), count), np.int64)
     similarities = np.empty(nearest.shape, points.dtype)
     if nearest.size == 0:
         return nearest, similarities
     blocks = list(gen_batches(len(queries), max(1, BLOCK_ENTRIES // len(points))))
-    search_blocks = _search_with_numpy if _device.get() == "cpu" else _search_with_torch
-    found = search_blocks(points, queries, blocks, count, skips_self)
+    if groups is not None and num_groups < len(points):
+        found = _search_by_group(points, queries, blocks, count, skips_self, groups)
+    elif _device.get() == "cpu":
+        found = _search_with_numpy(points, queries, blocks, count, skips_self)
+    else:
+        found = _search_with_torch(points, queries, blocks, count, skips_self)
     for block, (rows, cosines) in zip(blocks, found, strict=True):
         nearest[block] = rows
         similarities[block] = cosines
@@ -74,6 +85,28 @@ def _search_with_numpy(
         if skips_self:
             np.fill_diagonal(cosines[:, block], -np.inf)
         yield top_k(cosines, count)
+
+
+def _search_by_group(
+    points: np.ndarray,
+    queries: np.ndarray,
+    blocks: list[slice],
+    count: int,
+    skips_self: bool,
+    groups: np.ndarray,
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    order = np.argsort(groups, kind="stable")
+    columns_of = np.argsort(order)
+    sizes = np.bincount(groups)
+    by_group = points[order]
+    for block in blocks:
+        cosines = queries[block].astype(points.dtype) @ by_group.T
+        if skips_self:
+            cosines[np.arange(len(cosines)), columns_of[block]] = -np.inf
+        best = np.maximum.reduceat(cosines, sizes.cumsum() - sizes, axis=1)
+        cosines[cosines < np.repeat(best, sizes, axis=1)] = -np.inf
+        columns, highest = top_k(cosines, count)
+        yield order[columns], highest
 
 
 def _search_with_torch(
@@ -93,16 +126,16 @@ def _search_with_torch(
 def top_k(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the columns and the entries of each row's highest `values` [M, N], in order."""
     height, width = values.shape
-    num_groups = width // GROUP_SIZE
-    if num_groups <= 4 * count:
+    num_bundles = width // BUNDLE
+    if num_bundles <= 4 * count:
         columns = np.argpartition(values, -count, axis=1)[:, -count:]
     else:
-        # The highest entries lie in the groups with the highest maxima, which are quick to find.
-        grouped = num_groups * GROUP_SIZE
-        maxima = values[:, :grouped].reshape(height, GROUP_SIZE, num_groups).max(axis=1)
-        groups = np.argpartition(maxima, -count, axis=1)[:, -count:]
-        members = groups[:, :, None] + np.arange(0, grouped, num_groups)
-        leftover = np.tile(np.arange(grouped, width), (height, 1))
+        # The highest entries lie in the bundles with the highest maxima, which are quick to find.
+        bundled = num_bundles * BUNDLE
+        maxima = values[:, :bundled].reshape(height, BUNDLE, num_bundles).max(axis=1)
+        bundles = np.argpartition(maxima, -count, axis=1)[:, -count:]
+        members = bundles[:, :, None] + np.arange(0, bundled, num_bundles)
+        leftover = np.tile(np.arange(bundled, width), (height, 1))
         candidates = np.hstack([members.reshape(height, -1), leftover])
         best = np.argpartition(np.take_along_axis(values, candidates, axis=1), -count, axis=1)
         columns = np.take_along_axis(candidates, best[:, -count:], axis=1)

@@ -9,8 +9,9 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from byop_lightning.clustering.graph import one_hot
+from byop_lightning.clustering.groups import weights_of
+from byop_lightning.utils.blocks import by_blocks
 
-RIDGE = 0.1
 MOST_ANCHORS = 3000
 """Solving takes time that grows with the cube of the anchors."""
 
@@ -52,29 +53,43 @@ class KernelRidge:
         self._factor = linalg.cholesky(penalized, lower=True, overwrite_a=True)
         self.weights = linalg.cho_solve((self._factor, True), targets)
 
-    def left_out_scores(self) -> np.ndarray:
-        """Score each anchor as a fit on all the others would, [A, C]."""
+    def left_out_scores(self, groups: np.ndarray | None = None) -> np.ndarray:
+        """Score each anchor as a fit on the others would, or on the other `groups` [A], [A, C]."""
         if len(self._targets) == 0:
             return self._targets
         (invert,) = linalg.get_lapack_funcs(["trtri"], [self._factor])
-        inverse_diagonal = np.square(invert(self._factor, lower=True)[0]).sum(axis=0)
-        return self._targets - self.weights / inverse_diagonal[:, None]
+        root = invert(self._factor, lower=True)[0]
+        errors = self.weights / np.square(root).sum(axis=0)[:, None]
+        if groups is not None:
+            for group in np.flatnonzero(np.bincount(groups) > 1):
+                members = np.flatnonzero(groups == group)
+                inverse = root[:, members].T @ root[:, members]
+                errors[members] = np.linalg.solve(inverse, self.weights[members])
+        return self._targets - errors
 
 
-def fit_classes(
-    anchors: np.ndarray, classes: np.ndarray, count: int, sharpness: float
-) -> KernelRidge:
-    """Learn a score for each of `count` classes from `anchors` [A, D] and their `classes` [A]."""
-    gram = kernel(anchors, anchors, sharpness)
-    return KernelRidge(gram, targets=one_hot(classes, count).toarray(), ridge=RIDGE)
-
-
-def scores_of(
-    points: np.ndarray, anchors: np.ndarray, weights: np.ndarray, sharpness: float
+def held_out_scores(
+    points: np.ndarray, labels: np.ndarray, groups: np.ndarray, *, sharpness: float, ridge: float
 ) -> np.ndarray:
-    """Score `points` for each class, [N, C]: about 1 for a typical member, and 0 for a stranger."""
-    blocks = np.array_split(points, 1 + len(points) // 4096)
-    return np.concatenate([kernel(block, anchors, sharpness) @ weights for block in blocks])
+    """Score `points` for each class, [N, C]: about 1 for a typical member, and 0 for a stranger.
+
+    A labelled point is scored without the labels of its group.
+
+    Args:
+        labels: Each point's class, or -1, [N].
+    """
+    rows = stratified_sample(labels, MOST_ANCHORS)
+    anchors = points[rows]
+    fit = KernelRidge(
+        kernel(anchors, anchors, sharpness),
+        targets=one_hot(labels[rows], labels.max() + 1).toarray(),
+        ridge=ridge / weights_of(groups[rows]),
+    )
+    scores = by_blocks(
+        lambda block: kernel(points[block], anchors, sharpness) @ fit.weights, len(points)
+    )
+    scores[rows] = fit.left_out_scores(groups[rows])
+    return scores
 
 
 def chance_right(margins: np.ndarray, tested: np.ndarray, is_right: np.ndarray) -> np.ndarray:

@@ -31,8 +31,9 @@ class Spread(NamedTuple):
 class Spreader:
     """Kernel ridge regression on the unit vectors `points` [P, D], which `graph` joins."""
 
-    def __init__(self, points: np.ndarray, graph: Graph) -> None:
+    def __init__(self, points: np.ndarray, graph: Graph, groups: np.ndarray) -> None:
         self.points = points
+        self.groups = groups
         self.graph = graph
         self._is_sampled = _sampled(graph)
         self._cache: dict[tuple[float, int], np.ndarray] = {}
@@ -78,7 +79,7 @@ class Spreader:
         return Spread(
             change=diffuse(self.graph, change, steps=1),
             covered=nearest ** (SHARPNESS / sharpness),
-            left_out=ridge.left_out_scores(),
+            left_out=ridge.left_out_scores(self.groups[anchors]),
         )
 
     def _kept_kernel(self, anchors: np.ndarray, sharpness: float) -> np.ndarray | None:

@@ -20,6 +20,13 @@ EVEN_SHARE = 0.3
 """That share of the sample is drawn evenly, so that the largest classes keep enough points."""
 
 
+def even_sample(labels: np.ndarray) -> np.ndarray:
+    """Choose as many points as stay, before their neighbours are known."""
+    unlabeled = np.flatnonzero(labels < 0)
+    evenly = unlabeled[:: 1 + len(unlabeled) // SAMPLE]
+    return np.union1d(evenly, stratified_sample(labels, MOST_LABELED))
+
+
 def thinned(nearest: np.ndarray, labels: np.ndarray, is_junk: np.ndarray, count: int) -> np.ndarray:
     """Mark the points that stay, [N]. They are enough for `count` clusters, and none is junk."""
     is_open = (labels < 0) & ~is_junk

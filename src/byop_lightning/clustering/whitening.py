@@ -1,23 +1,32 @@
-"""Learning from the labelled rows which directions do not tell classes apart.
+"""Shrinking the directions in which rows of one class differ, such as pose and background.
 
-Axes: N rows, D features, R directions.
+Axes: N rows, M new rows, D features, R directions.
 """
 
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
-from sklearn.covariance import ledoit_wolf_shrinkage
+from scipy import sparse
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import randomized_svd
+from sklearn.utils.validation import check_is_fitted
 
-SAMPLE_LIMIT = 20_000
-MOST_DIRECTIONS = 0.15
-"""How many directions may be shrunk for each label. With more, the labelled rows would grow more
-alike than the other rows of their classes."""
+from byop_lightning.clustering.graph import likeness, one_hot
+from byop_lightning.clustering.groups import at_least, folds_of, weights_of
+from byop_lightning.clustering.inputs import check_numbers, checked_fit_input, checked_rows
+from byop_lightning.clustering.neighbors import centered, search
+
+MOST_SAMPLES = 3000
+"""To save time, the neighbours of only so many rows are looked at."""
+MOST_DIRECTIONS = 512
+"""For the same reason, only so many principal directions of wide features are shrunk."""
 
 
 @dataclass(kw_only=True)
-class Whitening:
-    """A linear map that shrinks some directions.
+class LinearMap:
+    """A linear map that scales some directions.
 
     Attributes:
         axes: The directions, as columns, [D, R].
@@ -30,49 +39,140 @@ class Whitening:
     other_scale: float = 1.0
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
-        """Whiten `features` [..., D]. With all D axes it also rotates them, which keeps angles."""
-        coordinates = features @ self.axes
+        """Map `features` [..., D]. With all D axes it also rotates them, which keeps angles."""
         if len(self.scales) == len(self.axes):
-            return coordinates * self.scales
-        change = (coordinates * (self.scales - self.other_scale)) @ self.axes.T
+            return (features @ self.axes) * self.scales
+        return self.unrotated(features)
+
+    def unrotated(self, features: np.ndarray) -> np.ndarray:
+        """Map `features` [..., D], and keep the meaning of their columns."""
+        change = ((features @ self.axes) * (self.scales - self.other_scale)) @ self.axes.T
         return self.other_scale * features + change
 
 
-def fit_whitening(features: np.ndarray, labels: np.ndarray) -> Whitening:
-    """Find the map that shrinks the directions in which the known classes vary.
+class Whitening(TransformerMixin, BaseEstimator):
+    """Shrinks the directions in which rows of one class differ. It needs no labels.
 
-    Pose and background vary within every class, known or not, and would split the large ones.
+    What varies between neighbours, and within the known classes, varies within new classes too.
+    With S as that covariance, a row is multiplied by `(S + shrinkage * mean eigenvalue) ** -0.5`,
+    centred, and scaled to unit length.
 
     Args:
-        features: The rows, [N, D].
-        labels: Each row's class, or -1, [N]. With no class of two rows, nothing is shrunk.
+        shrinkage: Higher leaves the rows more as they were.
+        n_neighbors: Without labels, so many neighbours of a row stand in for its class.
+        n_close: With labels, only so many do, since the labels show the wider variation.
+        neighbor_weight: The neighbours' covariance counts as much as that of so many labels.
+        n_folds: `fit_transform` whitens the labelled rows in so many folds, each without its own
+            labels. They would otherwise look more alike than the other rows of their classes.
+
+    Attributes:
+        map_: The linear map.
+        mean_: The mean of the mapped rows, [D].
+
+    Examples:
+        >>> X = np.random.default_rng(0).normal(size=(200, 8))
+        >>> Whitening().fit_transform(X).shape
+        (200, 8)
     """
-    width = features.shape[1]
-    rows = np.flatnonzero(labels >= 0)
-    rows = rows[:: 1 + len(rows) // SAMPLE_LIMIT]
-    labels = labels[rows]
-    classes = np.unique(labels)
-    if len(rows) == len(classes):
-        return Whitening(axes=np.zeros((width, 0), np.float32), scales=np.zeros(0, np.float32))
 
-    residuals = normalize(features[rows])
-    for label in classes:
-        residuals[labels == label] -= residuals[labels == label].mean(axis=0)
-    variances, axes = _principal_axes(residuals)
+    def __init__(
+        self,
+        shrinkage: float = 0.5,
+        *,
+        n_neighbors: int = 30,
+        n_close: int = 10,
+        neighbor_weight: float = 500,
+        n_folds: int = 3,
+    ) -> None:
+        self.shrinkage = shrinkage
+        self.n_neighbors = n_neighbors
+        self.n_close = n_close
+        self.neighbor_weight = neighbor_weight
+        self.n_folds = n_folds
 
-    # Ledoit and Wolf's estimate of how much of the spread between the variances is chance.
-    chance = min(0.999, ledoit_wolf_shrinkage(residuals, assume_centered=True))
-    floor = float(variances.sum() / width * max(1, chance / (1 - chance)) + 1e-12)
-    while (variances / (variances + floor)).sum() > MOST_DIRECTIONS * len(rows):
-        floor *= 1.2
-    return Whitening(axes=axes, scales=1 / np.sqrt(variances + floor), other_scale=floor**-0.5)
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+        """Learn the map. The arguments are those of `ClassDiscovery.fit`."""
+        self._fit(*checked_fit_input(self, X, y, groups)[:3], cross_fits=False)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Whiten rows, [M, D]."""
+        check_is_fitted(self)
+        return normalize(self.map_(checked_rows(self, X, reset=False)) - self.mean_)
+
+    def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> np.ndarray:
+        """Learn the map, and whiten `X` [N, D], each labelled row as if it had no label."""
+        return self._fit(*checked_fit_input(self, X, y, groups)[:3], cross_fits=True)
+
+    def _fit(
+        self, features: np.ndarray, labels: np.ndarray, groups: np.ndarray, cross_fits: bool
+    ) -> np.ndarray:
+        check_numbers(self)
+        groups = at_least(self.n_neighbors, groups)
+        weights = weights_of(groups)
+        mean = np.average(features, axis=0, weights=weights)
+        basis = self._basis(features - mean)
+        coordinates = features - mean if basis is None else (features - mean) @ basis
+        count = self.n_close if labels.max() >= 0 else self.n_neighbors
+        between_neighbors = self._neighbor_covariance(coordinates, groups, count)
+        # In a small pool, many neighbours are from other classes, so less is shrunk.
+        floor_share = 1 / features.shape[1] + (self.n_neighbors / weights.sum()) ** 2
+
+        def map_from(labels: np.ndarray) -> LinearMap:
+            scatter, degrees = _scatter_within_classes(coordinates, labels, weights)
+            covariance = scatter + self.neighbor_weight * between_neighbors
+            variances, axes = np.linalg.eigh(covariance / (degrees + self.neighbor_weight))
+            floor = self.shrinkage * float(variances.sum()) * floor_share + 1e-12
+            return LinearMap(
+                axes=(axes if basis is None else basis @ axes).astype(np.float32),
+                scales=((variances.clip(0) + floor) ** -0.5).astype(np.float32),
+                other_scale=floor**-0.5,
+            )
+
+        self.map_ = map_from(labels)
+        self.mean_ = self.map_(mean)
+        points = self.map_(features) - self.mean_
+        folds = folds_of(labels, groups, self.n_folds)
+        for fold in range(folds.max() + 1 if cross_fits and self.n_folds > 1 else 0):
+            is_held_out = folds == fold
+            held_out = map_from(np.where(is_held_out, -1, labels))
+            mapped = held_out.unrotated(features[is_held_out] - mean)
+            points[is_held_out] = mapped @ self.map_.axes if basis is None else mapped
+        return normalize(points, copy=False)
+
+    def _basis(self, features: np.ndarray) -> np.ndarray | None:
+        """Return the principal directions [D, R] of centred `features`, or None to use all."""
+        if features.shape[1] <= MOST_DIRECTIONS:
+            return None
+        sample = features[:: 1 + len(features) // MOST_SAMPLES]
+        return randomized_svd(sample, MOST_DIRECTIONS, n_iter=2, random_state=0)[2].T
+
+    def _neighbor_covariance(
+        self, coordinates: np.ndarray, groups: np.ndarray, count: int
+    ) -> np.ndarray:
+        """Return half the covariance of the steps from a row to its `count` nearest, [R, R]."""
+        size = len(coordinates)
+        rows = np.linspace(0, size - 1, min(size, MOST_SAMPLES)).astype(int)
+        points = centered(coordinates)
+        nearest, similarities = search(points, count + 1, points[rows], groups)
+        strengths = likeness(similarities[:, 1:]) * weights_of(groups)[rows, None]
+        ends = np.repeat(rows, strengths.shape[1]), nearest[:, 1:].ravel()
+        links = sparse.csr_array((strengths.ravel(), ends), (size, size))
+        links = links + links.T
+        # The sum over all links is a product with the graph's Laplacian.
+        steps = links.sum(axis=1)[:, None] * coordinates - links @ coordinates
+        return coordinates.T @ steps / max(1e-12, links.sum())
 
 
-def _principal_axes(residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the variances [R] of centred rows [N, D], and their directions [D, R]."""
-    if 2 * len(residuals) < residuals.shape[1]:
-        # Few rows span few directions, and the others need not be worked out.
-        _, singular_values, directions = np.linalg.svd(residuals, full_matrices=False)
-        return singular_values**2 / len(residuals), directions.T
-    variances, axes = np.linalg.eigh(residuals.T @ residuals / len(residuals))
-    return variances.clip(0), axes
+def _scatter_within_classes(
+    coordinates: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Return the labelled rows' scatter around their classes' means, and its degrees of freedom."""
+    is_labeled = labels >= 0
+    classes, labels = np.unique(labels[is_labeled], return_inverse=True)
+    coordinates = coordinates[is_labeled]
+    weights = weights[is_labeled, None]
+    members = one_hot(labels, max(1, len(classes))).T
+    means = members @ (weights * coordinates) / (members @ weights).clip(1e-12)
+    residuals = coordinates - means[labels]
+    return residuals.T @ (weights * residuals), max(0.0, float(weights.sum()) - len(classes))

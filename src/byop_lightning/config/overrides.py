@@ -26,8 +26,8 @@ PATH_KEYS = {
     "pretrained",
     "previous",
 }
-# Nor do the names of a table's columns.
-TEXT_KEYS = {"data.path_column", "data.label_column"}
+# Nor do the names of a table's columns, or a regular expression.
+TEXT_KEYS = {"data.path_column", "data.label_column", "data.group_column", "data.group_pattern"}
 
 
 def unquoted(value: str) -> str:

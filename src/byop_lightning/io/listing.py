@@ -27,6 +27,7 @@ class Listing:
         images: Its file or its pixels, or None if there is only its feature.
         labels: Its class, or an empty string. `(junk)` says that it belongs to no class.
         truth: The class by which an unlabelled image is scored, or an empty string.
+        groups: The burst, patient or visit that it belongs to, or an empty string.
         features: The embeddings, if the user gave them, [N, D].
         skipped: The reason for each file that is left out.
         passed_over: What lay among the images, and was not taken for one.
@@ -36,9 +37,13 @@ class Listing:
     images: list[ImageSource | None]
     labels: list[str]
     truth: list[str]
+    groups: list[str] = field(default_factory=list)
     features: np.ndarray | None = None
     skipped: dict[str, str] = field(default_factory=dict)
     passed_over: PassedOver = field(default_factory=PassedOver)
+
+    def __post_init__(self) -> None:
+        self.groups = self.groups or [""] * len(self.ids)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -63,6 +68,7 @@ class Listing:
             images=[self.images[row] for row in rows],
             labels=[self.labels[row] for row in rows],
             truth=[self.truth[row] for row in rows],
+            groups=[self.groups[row] for row in rows],
             features=None if self.features is None else rows_of(self.features, rows),
         )
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from byop_lightning.io.class_folders import classes_by_folder
 from byop_lightning.io.feature_files import read_features
+from byop_lightning.io.grouping import check_groups, compiled, groups_in_paths, tell_groups
 from byop_lightning.io.images.arrays import as_images, ids_of
 from byop_lightning.io.images.decoding import ImageSource, UnreadableImage, content_key, is_image
 from byop_lightning.io.listing import Listing
@@ -38,14 +39,23 @@ class Reader:
     Attributes:
         cache_dir: Where images that lie within a table are unpacked.
         needs_pool: Whether there must be unlabelled images. A later batch may have none.
+        group_column: The table's column of groups.
+        group_pattern: A regular expression that finds an image's group in its path.
     """
 
     cache_dir: str | Path | None = None
     needs_pool: bool = True
+    group_column: str | int | None = None
+    group_pattern: str | None = None
     passed_over: PassedOver = field(default_factory=PassedOver, init=False)
 
     def read(self) -> Listing:
         """List the images, and say what was passed over."""
+        require(
+            self.group_column is None or self.group_pattern is None,
+            "Give data.group_column or data.group_pattern, but not both.",
+        )
+        pattern = compiled(self.group_pattern)
         try:
             listing = self._list().labeled_first()
         finally:
@@ -53,6 +63,14 @@ class Reader:
         listing.passed_over = self.passed_over
         listing.labels = [printable(label) for label in listing.labels]
         listing.warn_of_odd_classes()
+        if pattern:
+            listing.groups = groups_in_paths(listing, pattern)
+        if pattern or self.group_column:
+            setting = "data.group_pattern" if pattern else "data.group_column"
+            # A later batch may well be one group.
+            if self.needs_pool:
+                check_groups(listing, setting)
+            tell_groups(listing, setting)
         return listing
 
     def _list(self) -> Listing:
@@ -72,7 +90,9 @@ class _FileReader(Reader):
     def __post_init__(self) -> None:
         self.truth_file = absolute(self.truth) if self.truth else None
         self.image_folder = existing_folder(self.images, "data.images") if self.images else None
-        self.settings = TableSettings(self.path_column, self.label_column, self.encoding)
+        self.settings = TableSettings(
+            self.path_column, self.label_column, self.encoding, self.group_column
+        )
 
     def _listing_of(self, labels: dict[Path, str]) -> Listing:
         """List image files with their `labels`, and with the truth about the unlabelled ones."""
@@ -179,6 +199,8 @@ class TableReader(_FileReader):
         names = {entry.path: entry.packed_name for entry in entries if entry.packed_name}
         order = list(labels) if names else sorted(labels, key=str)
         listing = self._listing_of({path: labels[path] for path in order})
+        groups = {entry.path: entry.group for entry in entries}
+        listing.groups = [groups.get(path, "") for path in order]
         listing.ids = [names.get(path, name) for path, name in zip(order, listing.ids, strict=True)]
         return listing
 
@@ -201,9 +223,10 @@ class FeatureReader(_FileReader):
         source = read_features(file)
         size = len(source.features)
         blank = [""] * size
-        own = describe_own(source.table)
+        own = describe_own(source.table, self.settings)
         ids = own.ids
         labels = own.labels or blank
+        groups = own.groups or blank
         typed_paths = list(own.paths or blank)
         packed = unpack_images(file, self.cache_dir)
         folder = self.image_folder or file.parent
@@ -220,6 +243,7 @@ class FeatureReader(_FileReader):
                     label_file,
                 )
             labels = table.labels or labels
+            groups = table.groups or groups
             if table.ids:
                 ids = [theirs or ours for theirs, ours in zip(table.ids, ids or blank, strict=True)]
             folder = self.image_folder or label_file.parent
@@ -253,7 +277,12 @@ class FeatureReader(_FileReader):
             _tell_coverage(size - truth.count(""), labels.count(""))
         self.settings.check_used()
         return Listing(
-            ids=ids, images=list(images), labels=labels, truth=truth, features=source.features
+            ids=ids,
+            images=list(images),
+            labels=labels,
+            truth=truth,
+            groups=groups,
+            features=source.features,
         )
 
 

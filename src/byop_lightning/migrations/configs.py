@@ -15,6 +15,8 @@ ADDED_KEYS: dict[str, Any] = {
     "data.images": None,
     "data.path_column": None,
     "data.label_column": None,
+    "data.group_column": None,
+    "data.group_pattern": None,
     "data.encoding": "utf-8",
     "trainer": {"_target_": "lightning.pytorch.Trainer"},
     "callbacks": {},

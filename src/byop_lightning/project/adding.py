@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from byop_lightning.clustering.estimator import ClassDiscovery
+from byop_lightning.clustering.groups import number_groups, shared_groups
 from byop_lightning.clustering.index import build_index
 from byop_lightning.clustering.inputs import unit_rows
 from byop_lightning.io.feature_files import holds_features
@@ -44,6 +45,7 @@ def read_batch(images: Any, *, labeled: Any, labels: Any, truth: Any, **options:
     """List the next batch. The arguments are those of `Project.add`."""
     cache_dir = options.pop("cache_dir")
     common = {"truth": truth, "cache_dir": cache_dir, "needs_pool": False}
+    common["group_pattern"] = options.pop("group_pattern", None)
     path = absolute(images) if isinstance(images, str | Path) else None
     require(images is not None or labeled is not None, "Give the next batch as images=DIR.")
     require(
@@ -59,6 +61,8 @@ def read_batch(images: Any, *, labeled: Any, labels: Any, truth: Any, **options:
         if labels is not None:
             require(labeled is None, "Give the labels as folders or as a table, but not as both.")
             return TableReader(file=labels, unlabeled=path, **common, **options).read()
+        if options.pop("group_column", None):
+            log.warning("A folder has no column of groups, so each of its images counts singly.")
         return FolderReader(unlabeled=path, labeled=labeled, **common, **options).read()
     if getattr(images, "ndim", None) == 2:
         require(
@@ -275,6 +279,7 @@ def next_batch(
     is_merged = homes[labels.first.closest] == labels.closest
     closest = np.r_[np.where(is_merged, labels.first.closest, labels.closest), new_given]
     confidence = np.r_[labels.confidence, np.ones(len(new))]
+    shot_with = np.array(labels.catalog.shot_with + new.groups, object)
     is_open = group < 0
     if is_open.any():
         known = [x for x, _, cluster in change["groups"] if cluster is None]
@@ -283,7 +288,7 @@ def next_batch(
         rows = np.flatnonzero(is_used | (is_used.sum() < 2))
         accelerator = "cpu" if settings.accelerator == "cpu" else "auto"
         model = ClassDiscovery(granularity=settings.granularity, accelerator=accelerator)
-        model.fit(all_features[rows], closest[rows])
+        model.fit(all_features[rows], closest[rows], shot_with[rows])
         clusters = [history.new_group(None, change) for _ in range(model.num_novel_)]
         found = is_open[rows]
         closest[is_open] = np.array([*model.classes_, *clusters])[model.closest_labels_[found]]
@@ -292,7 +297,8 @@ def next_batch(
 
     given = np.r_[homes[labels.catalog.given], new_given]
     given[given == JUNK] = -1
-    index = build_index(all_features, given, open_pool=settings.open_pool).neighbor_index
+    numbers = shared_groups(number_groups(shot_with, len(shot_with)))
+    index = build_index(all_features, given, numbers, open_pool=settings.open_pool).neighbor_index
     first = FirstGuesses(
         group=group,
         confidence=confidence,
@@ -309,6 +315,7 @@ def next_batch(
         truth=new.truth,
         given=new_given,
         batch=np.full(len(new), number),
+        shot_with=new.groups,
     )
     batch = Batch(
         size=len(new),

@@ -5,7 +5,7 @@ A group is a class or a cluster. It goes by an id that never changes, whatever i
 Axes: N images, S suspects.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Self
 
 import numpy as np
@@ -27,6 +27,7 @@ class Catalog:
         truth: Its true class, or an empty string. Only the scores read this.
         given: The group of the label that it came with, or -1, [N].
         batch: The number of the batch that it came in, from 1, [N].
+        shot_with: What `data.group_column` or `data.group_pattern` gave it, or an empty string.
     """
 
     ids: list[str]
@@ -35,6 +36,10 @@ class Catalog:
     truth: list[str]
     given: np.ndarray
     batch: np.ndarray
+    shot_with: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.shot_with = self.shot_with or [""] * len(self.ids)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -65,6 +70,7 @@ class Catalog:
             truth=self.truth + other.truth,
             given=np.r_[self.given, other.given],
             batch=np.r_[self.batch, other.batch],
+            shot_with=self.shot_with + other.shot_with,
         )
 
 

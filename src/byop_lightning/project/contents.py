@@ -58,6 +58,8 @@ class Settings:
         marks_doubts: Whether the run looked for junk, copies and wrong labels.
         is_benchmark: Whether the images are a benchmark's, and so can be read again.
         pixel_ranges: How deep pixels are scaled. With None, each image has its own range.
+        group_column: Where a later batch's table has its groups.
+        group_pattern: What finds them in its paths.
     """
 
     open_pool: bool
@@ -71,11 +73,21 @@ class Settings:
     marks_doubts: bool = True
     is_benchmark: bool = False
     pixel_ranges: PixelRanges | None = None
+    group_column: str | int | None = None
+    group_pattern: str | None = None
 
     @classmethod
     def of_config(cls, config: dict[str, Any], **others: Any) -> Self:
         keys = ("open_pool", "granularity", "accelerator", "precision", "cache_dir")
-        return cls(**{key: config[key] for key in keys}, **others)
+        groups = {key: config["data"].get(key) for key in ("group_column", "group_pattern")}
+        return cls(**{key: config[key] for key in keys}, **groups, **others)
+
+    def with_groups(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Add our way of finding groups to a reader's `options`, unless they have their own."""
+        ours = {"group_column": self.group_column, "group_pattern": self.group_pattern}
+        if any(options.get(key) is not None for key in ours):
+            return options
+        return options | {key: value for key, value in ours.items() if value is not None}
 
 
 @dataclass(kw_only=True)

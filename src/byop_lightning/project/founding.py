@@ -88,6 +88,7 @@ def first_contents(
         truth=listing.truth,
         given=np.where(is_labeled, groups, -1),
         batch=np.ones(size, int),
+        shot_with=listing.groups,
     )
     batch = Batch(
         size=size, change=change, read_features=found.read_features, read_arrays=lambda: arrays

@@ -10,6 +10,7 @@ from sklearn.preprocessing import normalize
 
 from byop_lightning.clustering.evidence import HANDED_ON, Beliefs, Evidence, Kind
 from byop_lightning.clustering.graph import one_hot
+from byop_lightning.clustering.groups import number_groups, shared_groups
 from byop_lightning.clustering.index import NeighborIndex, build_index
 from byop_lightning.clustering.kmeans import k_means
 from byop_lightning.project.catalog import JUNK, Catalog
@@ -41,7 +42,8 @@ def index_of(batches: Sequence[Batch], catalog: Catalog) -> NeighborIndex:
     arrays = batches[-1].arrays
     if "stand_ins" in arrays:
         return NeighborIndex.from_arrays(features, arrays)
-    return build_index(features, catalog.given, finds_junk=False).neighbor_index
+    groups = shared_groups(number_groups(catalog.shot_with, len(catalog)))
+    return build_index(features, catalog.given, groups, finds_junk=False).neighbor_index
 
 
 def refit(index: NeighborIndex, labels: Labels, *, num_questions: int, keeps_first: bool) -> Refit:

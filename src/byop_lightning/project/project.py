@@ -399,7 +399,8 @@ class Project(ProjectCore):
             model: Where the pretrained model is now, if it has moved. Other weights are refused.
             accelerator: `auto`, `cpu`, `cuda` or `mps`. By default `cpu` if the run said so.
             cache_dir: Where features are cached. By default the run's own, if this machine has it.
-            **table_options: `path_column`, `label_column` and `encoding`, for the tables.
+            **table_options: `path_column`, `label_column` and `encoding`, for the tables. And
+                `group_column` or `group_pattern`, which by default are the project's own.
         """
         from byop_lightning.project.adding import read_batch
 
@@ -411,7 +412,7 @@ class Project(ProjectCore):
                 labels=labels,
                 truth=truth,
                 cache_dir=embedder.cache_dir,
-                **table_options,
+                **self.contents.settings.with_groups(table_options),
             )
             size_before = len(self.labels.catalog)
             has_new_images = self.add_listing(listing, embedder)

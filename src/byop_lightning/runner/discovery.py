@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from byop_lightning.clustering.estimator import ClassDiscovery, fitted_rows
-from byop_lightning.clustering.fit_result import FitResult, tell_count
+from byop_lightning.clustering.fit_result import FitResult, tell_count, weakness_warning
 from byop_lightning.config.settings import Config
 from byop_lightning.project.contents import Notes, Settings
 from byop_lightning.project.core import ProjectCore
@@ -43,7 +43,7 @@ def _fit(embedded: Embedded, config: Config) -> ClassDiscovery:
         granularity=config["granularity"],
         accelerator=config["accelerator"],
     )
-    model.fit(listing.features, given)
+    model.fit(listing.features, given, listing.groups if any(listing.groups) else None)
     tell_count(model, num_unlabeled=int((given < 0).sum()))
     return model
 
@@ -63,7 +63,7 @@ def _save(job: Job, embedded: Embedded, model: ClassDiscovery) -> None:
     notes = Notes(
         settings=main_settings(job.config, embedded.hardware, embedded.precision),
         count=model.count_._asdict() if model.count_ else None,
-        warning=collapse_warning(cluster_sizes, job.config),
+        warning=collapse_warning(cluster_sizes, job.config) or weakness_warning(model),
         skipped=listing.skipped,
         passed_over=listing.passed_over.sentences(),
     )

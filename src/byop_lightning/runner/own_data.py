@@ -8,7 +8,7 @@ from byop_lightning.config.settings import OWN_DATA, Config
 from byop_lightning.io import readers
 from byop_lightning.io.images.levels import PixelRanges
 from byop_lightning.io.listing import Listing
-from byop_lightning.project.contents import Model
+from byop_lightning.project.contents import Model, Settings
 from byop_lightning.project.embedder import describe_model
 from byop_lightning.project.founding import keys_of
 from byop_lightning.runner.finishing import check_folder
@@ -53,10 +53,16 @@ class Embedded:
     ranges: PixelRanges | None = None
 
 
-def list_data(job: Job) -> Listing:
-    """List the job's images, and check its settings against them."""
+def list_data(job: Job, earlier: Settings | None = None) -> Listing:
+    """List the job's images, and check its settings against them.
+
+    Args:
+        earlier: The settings of the project that they are added to.
+    """
     config = job.config
     arguments = {key: x for key, x in config["data"].items() if key not in ("_target_", "side")}
+    if earlier and (earlier.group_pattern or "group_column" in arguments):
+        arguments = earlier.with_groups(arguments)
     reader = construct(
         _READERS[OWN_DATA[config["data"]["_target_"]]],
         cache_dir=config["cache_dir"],

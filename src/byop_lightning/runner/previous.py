@@ -26,7 +26,7 @@ def run_next_batch(job: Job) -> None:
     """Add the job's images to a copy of the earlier project, which is left as it is."""
     config = job.config
     earlier = open_previous(job)
-    listing = list_data(job)
+    listing = list_data(job, earlier.contents.settings)
     check_folder(job, listing.images)
 
     project = earlier.copied_to(job.folder)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from byop_lightning.clustering.estimator import ClassDiscovery
-from byop_lightning.clustering.fit_result import FitResult, tell_count
+from byop_lightning.clustering.fit_result import FitResult, tell_count, weakness_warning
 from byop_lightning.embedding.backbone import Backbone
 from byop_lightning.training.data.module import DiscoveryDataModule
 from byop_lightning.training.features import extract_features
@@ -36,11 +36,15 @@ def cluster_features(
         is_adaptive: The heads are only to learn these clusters, and find none of their own.
     """
     log.info("Looking for the classes.")
-    model.fit(features_of(backbone, data, np.arange(len(data.labels))), data.labels)
+    features = features_of(backbone, data, np.arange(len(data.labels)))
+    model.fit(features, data.labels, data.groups)
     labels = model.closest_labels_
     is_fixed = data.inputs.dim() == 2
     is_novel = labels >= data.num_base
     tell_count(model, num_unlabeled=len(data.truth))
+    warning = weakness_warning(model)
+    if warning and is_fixed:
+        log.warning("%s", warning)
     is_final = (is_adaptive and is_fixed) or bool(is_novel.sum() < LEAST_UNLABELED)
     if is_novel.sum() < LEAST_UNLABELED:
         by_doubt = np.lexsort((model.confidence_, ~is_novel, data.labels >= 0))
@@ -62,7 +66,7 @@ def find_clusters(backbone: Backbone, data: DiscoveryDataModule, count: int) -> 
     # Labels that the first clustering has filled in are guesses, so their rows are left out.
     rows = np.r_[: data.num_labeled, np.flatnonzero(data.labels < 0)]
     model = ClassDiscovery(count, open_pool=False, accelerator=backbone.mean.device.type)
-    model.fit(features_of(backbone, data, rows), data.labels[rows])
+    model.fit(features_of(backbone, data, rows), data.labels[rows], data.groups[rows])
     return model.closest_labels_[data.num_labeled :] - data.num_base
 
 

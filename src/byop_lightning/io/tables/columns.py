@@ -64,11 +64,14 @@ class TableSettings:
     path_column: str | int | None = None
     label_column: str | int | None = None
     encoding: str = "utf-8"
+    group_column: str | int | None = None
     _headers: dict[Path, list[str]] = field(default_factory=dict)
 
     @property
     def names(self) -> set[str]:
-        given = (str(each) for each in (self.path_column, self.label_column) if each)
+        given = (
+            str(each) for each in (self.path_column, self.label_column, self.group_column) if each
+        )
         names = {plain(name) for text in given for name in (text, *text.strip("[]").split(","))}
         return {name for name in names if not name.isdigit()}
 
@@ -90,7 +93,7 @@ class TableSettings:
     def check_used(self) -> None:
         """Refuse a setting that fits none of the tables that were read."""
         tables = list(self._headers.items())
-        for key in ("path_column", "label_column"):
+        for key in ("path_column", "label_column", "group_column"):
             value = getattr(self, key)
             if value and not any(self.columns(key, *x) for x in tables):
                 if not tables:

@@ -32,6 +32,7 @@ class Entry(NamedTuple):
     label: str
     """An empty string stands for no label."""
     line: int
+    group: str
     packed_name: str | None = None
     """The image's name in the table, if the table holds the image itself."""
 
@@ -48,10 +49,12 @@ def read_entries(
     )
     may_hold_images = file.suffix.lower() == ".parquet" and not _names_files(table, finder)
     packed = unpack_images(file, cache_dir) if may_hold_images else None
+    group_columns = settings.columns("group_column", file, table.header)
     if packed:
         named = [place for place, name in enumerate(table.header) if name == packed.column]
         labels = table.labels(_label_columns(table, named, settings))
-        return list(map(Entry, packed.files, labels, table.lines, packed.names))
+        groups = table.groups(group_columns)
+        return list(map(Entry, packed.files, labels, table.lines, groups, packed.names))
 
     table = table.without_empty_rows()
     require(table.lines, f"{file} lists no images. Give it a row for each.")
@@ -67,7 +70,9 @@ def read_entries(
         elif label:
             raise InputError(f"Line {line} of {file} has the label {label}, but no path. Add one.")
     label_at = dict(zip(table.lines, labels, strict=True))
-    return [Entry(path, label_at[line], line) for line, path in finder.locate(cells, file).items()]
+    group_at = dict(zip(table.lines, table.groups(group_columns), strict=True))
+    paths_at = finder.locate(cells, file)
+    return [Entry(path, label_at[line], line, group_at[line]) for line, path in paths_at.items()]
 
 
 def _sample_of(table: Table) -> list[list[str]]:
@@ -102,7 +107,8 @@ def _path_columns(table: Table, finder: Finder, settings: TableSettings) -> list
 def _label_columns(table: Table, paths: list[int], settings: TableSettings) -> list[int]:
     header = table.header
     places = settings.columns("label_column", table.file, header)
-    places = places or label_columns(table.file, header, paths, table.frame.to_numpy().tolist())
+    taken = paths + settings.columns("group_column", table.file, header)
+    places = places or label_columns(table.file, header, taken, table.frame.to_numpy().tolist())
     if [table.names[place] for place in paths + places] != ["path", "label"]:
         log.info(
             "Columns of %s: %s for the images, and %s for the labels.",

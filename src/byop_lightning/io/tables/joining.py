@@ -33,20 +33,25 @@ class Described:
     ids: list[str] | None = None
     paths: list[str] | None = None
     labels: list[str] | None = None
+    groups: list[str] | None = None
 
 
-def describe_own(table: Table) -> Described:
-    """Read the ids, paths and labels that a feature file holds beside its features."""
+def describe_own(table: Table, settings: TableSettings) -> Described:
+    """Read the ids, paths, labels and groups that a feature file holds beside its features."""
     ids = table.find("id", _ID_NAMES)
     paths = _path_place(table)
     labels = table.find("label", _OWN_LABEL_NAMES)
     if ids is None and paths is None:
         naming = [place for place, cells in _distinct_columns(table).items() if _is_text(cells)]
         ids = next((place for place in naming if table.names[place] not in LABEL_NAMES), None)
-    unused = [place for place in range(len(table.header)) if place not in (ids, paths, labels)]
+    groups = (
+        settings.columns("group_column", table.file, table.header) if settings.group_column else []
+    )
+    used = (ids, paths, labels, *groups)
+    unused = [place for place in range(len(table.header)) if place not in used]
     if unused:
         log.info("Passed over these parts of %s: %s.", table.file, titles(table.header, unused))
-    return _described(table, ids=ids, paths=paths, labels=labels)
+    return _described(table, ids=ids, paths=paths, labels=labels, groups=groups)
 
 
 def join_table(file: Path, own: Table, size: int, settings: TableSettings) -> Described:
@@ -82,9 +87,13 @@ def join_table(file: Path, own: Table, size: int, settings: TableSettings) -> De
             ordered[row] = cells[position]
         return ordered
 
-    found = _described(table, ids=ids, paths=paths, labels=labels)
+    groups = settings.columns("group_column", file, table.header)
+    found = _described(table, ids=ids, paths=paths, labels=labels, groups=groups)
     return Described(
-        ids=in_order(found.ids), paths=in_order(found.paths), labels=in_order(found.labels)
+        ids=in_order(found.ids),
+        paths=in_order(found.paths),
+        labels=in_order(found.labels),
+        groups=in_order(found.groups),
     )
 
 
@@ -94,12 +103,13 @@ def check_distinct(ids: list[str], file: Path | str) -> None:
 
 
 def _described(
-    table: Table, *, ids: int | None, paths: int | None, labels: int | None
+    table: Table, *, ids: int | None, paths: int | None, labels: int | None, groups: list[int]
 ) -> Described:
     return Described(
         ids=None if ids is None else table.column(ids),
         paths=None if paths is None else _names_in(table, paths),
         labels=None if labels is None else table.labels([labels]),
+        groups=table.groups(groups) if groups else None,
     )
 
 

@@ -86,6 +86,12 @@ class Table:
         is_ours = "written_as" in self.names or "known_class" in self.names
         return [as_typed(cell) for cell in cells] if is_ours else cells
 
+    def groups(self, places: Sequence[int]) -> list[str]:
+        """Join the cells of some columns to each row's group. Without any it has none."""
+        columns = [map(normal_name, self.column(place)) for place in places]
+        rows = zip(*columns, strict=True) if places else [()] * len(self.lines)
+        return ["" if all(map(is_missing, cells)) else "/".join(cells) for cells in rows]
+
     def labels(self, places: Sequence[int]) -> list[str]:
         """Return each row's label, or an empty string. Several `places` are a class each."""
         if len(places) == 1:

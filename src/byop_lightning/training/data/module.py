@@ -78,6 +78,7 @@ class DiscoveryDataModule(LightningDataModule):
         skipped: The reason for each file that could not be read.
         passed_over: What lies among the images, and was not taken for one.
         junk_ids: The unlabelled images that the user's table calls junk.
+        groups_by_id: The burst or patient of each image that has one.
         shares_pixel_range: Whether images of more than 8 bits get one range of brightness.
     """
 
@@ -97,6 +98,7 @@ class DiscoveryDataModule(LightningDataModule):
         self.skipped: dict[str, str] = {}
         self.passed_over = PassedOver()
         self.junk_ids: set[str] = set()
+        self.groups_by_id: dict[str, str] = {}
         self.shares_pixel_range = False
         self.test: ImageSet | None = None
         self.test_inputs: Tensor | None = None
@@ -206,6 +208,12 @@ class DiscoveryDataModule(LightningDataModule):
         return len(self.labeled.ids)
 
     @property
+    def groups(self) -> np.ndarray:
+        """Each training image's group, or an empty string, the labelled ones first."""
+        ids = [*self.labeled.ids, *self.unlabeled.ids]
+        return np.array([self.groups_by_id.get(name, "") for name in ids], object)
+
+    @property
     def truth(self) -> np.ndarray:
         return self.unlabeled.classes
 
@@ -233,6 +241,7 @@ class DiscoveryDataModule(LightningDataModule):
             JUNK_LABEL if name in self.junk_ids else label
             for name, label in zip(listing.ids, listing.labels, strict=True)
         ]
+        listing.groups = self.groups.tolist()
         if self.unlabeled.features is not None:
             listing.features = self.inputs.cpu().numpy()
         return listing

@@ -26,6 +26,7 @@ class OwnDataModule(DiscoveryDataModule):
         self.passed_over = listing.passed_over
         pairs = zip(listing.ids, listing.labels, strict=True)
         self.junk_ids = {name for name, label in pairs if label == JUNK_LABEL}
+        self.groups_by_id = dict(zip(listing.ids, listing.groups, strict=True))
 
         base_names = listing.class_names
         novel_names = sorted(set(listing.truth) - {"", JUNK_LABEL, *base_names})
@@ -56,6 +57,7 @@ class FolderDataModule(OwnDataModule):
         images: The folder that the truth's paths start from.
         path_column: The truth's column of paths.
         label_column: The truth's column of labels.
+        group_pattern: A regular expression that finds an image's burst or patient in its path.
         encoding: The truth's encoding.
         cache_dir: Where images that lie within a Parquet file are unpacked.
         **kwargs: The `side` in pixels to which images are resized, `batch_size` and `seed`.
@@ -70,6 +72,7 @@ class FolderDataModule(OwnDataModule):
         images: str | Path | None = None,
         path_column: str | int | None = None,
         label_column: str | int | None = None,
+        group_pattern: str | None = None,
         encoding: str = "utf-8",
         cache_dir: str | Path | None = None,
         **kwargs: Any,
@@ -81,6 +84,7 @@ class FolderDataModule(OwnDataModule):
             images=images,
             path_column=path_column,
             label_column=label_column,
+            group_pattern=group_pattern,
             encoding=encoding,
             cache_dir=cache_dir,
         )
@@ -98,6 +102,8 @@ class TableDataModule(OwnDataModule):
         path_column: A name, or a number from 1. By default, the column whose values name files.
             `"folder,file"` joins two columns into a path.
         label_column: A name or a number. `"ant,bee"` takes columns of 0 and 1 for classes.
+        group_column: The column that names each image's burst or patient.
+        group_pattern: A regular expression that finds that in the image's path.
         encoding: The encoding of a text file.
         cache_dir: Where images that lie within a Parquet file are unpacked.
         **kwargs: The `side` in pixels to which images are resized, `batch_size` and `seed`.
@@ -112,6 +118,8 @@ class TableDataModule(OwnDataModule):
         images: str | Path | None = None,
         path_column: str | int | None = None,
         label_column: str | int | None = None,
+        group_column: str | int | None = None,
+        group_pattern: str | None = None,
         encoding: str = "utf-8",
         cache_dir: str | Path | None = None,
         **kwargs: Any,
@@ -123,6 +131,8 @@ class TableDataModule(OwnDataModule):
             images=images,
             path_column=path_column,
             label_column=label_column,
+            group_column=group_column,
+            group_pattern=group_pattern,
             encoding=encoding,
             cache_dir=cache_dir,
         )
@@ -165,6 +175,8 @@ class FeatureDataModule(OwnDataModule):
         images: The folder that paths start from. By default, that of the file that holds them.
         path_column: The tables' column of paths, where its name is not a usual one.
         label_column: The tables' column of labels, where its name is not a usual one.
+        group_column: The column that names each image's burst or patient.
+        group_pattern: A regular expression that finds that in the image's path.
         encoding: The encoding of a table that is text.
         cache_dir: Where images that lie within a Parquet file are unpacked.
         **kwargs: `batch_size` and `seed`.
@@ -179,6 +191,8 @@ class FeatureDataModule(OwnDataModule):
         *,
         path_column: str | int | None = None,
         label_column: str | int | None = None,
+        group_column: str | int | None = None,
+        group_pattern: str | None = None,
         encoding: str = "utf-8",
         cache_dir: str | Path | None = None,
         **kwargs: Any,
@@ -190,6 +204,8 @@ class FeatureDataModule(OwnDataModule):
             images=images,
             path_column=path_column,
             label_column=label_column,
+            group_column=group_column,
+            group_pattern=group_pattern,
             encoding=encoding,
             cache_dir=cache_dir,
         )

@@ -1,0 +1,219 @@
+"""Clustering a neighbour graph, as finely as the known classes are. docs/rule.md has the maths.
+
+Axes: N rows, D features, T trial cuts.
+"""
+
+from numbers import Integral
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.preprocessing import normalize
+
+from byop_lightning.clustering.graph import Graph, Neighbors, neighbor_graph, one_hot
+from byop_lightning.clustering.groups import at_least, weights_of
+from byop_lightning.clustering.inputs import check_numbers, checked_fit_input
+from byop_lightning.clustering.merging import MergeTree, cost_of_noise, cut_into, merge_all
+from byop_lightning.utils.errors import require
+
+TRIALS = np.geomspace(2, 200, 41)
+"""The limits that are tried on the known classes."""
+
+
+class CountEstimate(NamedTuple):
+    """The likeliest number of classes, and the plausible ones from `low` to `high`."""
+
+    best: int
+    low: int
+    high: int
+
+
+class GraphClustering(ClusterMixin, BaseEstimator):
+    """Clusters rows by their neighbour graph, however uneven the sizes, and estimates the count.
+
+    Rows merge into ever larger parts. Let each of two parts send a share of its links to the other.
+    Their merge costs one over the sum of those shares, and merging stops at a limit.
+
+    Rows that have a class in `y` are not clustered, but set that limit. They are merged too, as if
+    they had no labels, and the limit moves to where that finds their classes again.
+
+    Args:
+        n_clusters: How many clusters to make, or `"auto"` to estimate that.
+        granularity: Make this many times the estimated count.
+        cost_per_row: The limit is about this times the size of a typical class, since a large
+            class falls into poses.
+        max_cost: Without labels that call for more, the limit is at most this.
+        spread: It is thought to be off by about this factor, before the labels are asked.
+        tolerance: A limit that finds this share less of the known rows is e times less likely.
+        n_neighbors: How many neighbours a row has in the graph.
+        n_close: A row is first averaged with so many of them. With neither labels nor a count, it
+            is with all.
+        n_steps: How often that is done.
+
+    Attributes:
+        labels_: Each row's cluster, or -1 if it has a class in `y`, [N].
+        count_: With `n_clusters="auto"`, the estimated count as `best`, and the plausible ones from
+            `low` to `high`. Otherwise None.
+        wide_count_: The same with a wider range, for features that part the classes badly.
+        limit_: The highest cost of a merge that the estimate makes.
+
+    Examples:
+        >>> X = np.repeat(np.eye(8)[:3], [200, 40, 15], axis=0)
+        >>> X += np.random.default_rng(0).normal(0, 0.1, X.shape)
+        >>> sorted(np.bincount(GraphClustering().fit_predict(X)).tolist())
+        [15, 40, 200]
+    """
+
+    def __init__(
+        self,
+        n_clusters: int | Literal["auto"] = "auto",
+        *,
+        granularity: float = 1.0,
+        cost_per_row: float = 0.17,
+        max_cost: float = 12,
+        spread: float = 1.6,
+        tolerance: float = 0.05,
+        n_neighbors: int = 30,
+        n_close: int = 10,
+        n_steps: int = 2,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.granularity = granularity
+        self.cost_per_row = cost_per_row
+        self.max_cost = max_cost
+        self.spread = spread
+        self.tolerance = tolerance
+        self.n_neighbors = n_neighbors
+        self.n_close = n_close
+        self.n_steps = n_steps
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None, *, graph: Graph | None = None) -> Self:
+        """Cluster the rows of `X` [N, D] that have no class. They are best whitened first.
+
+        Args:
+            y: As in `ClassDiscovery.fit`, and so are `groups`.
+            graph: The rows' neighbour graph, if it has been made already, [N, N].
+        """
+        check_numbers(self)
+        count = self.n_clusters
+        require(
+            count == "auto" or (isinstance(count, Integral) and int(count) > 0),
+            f'n_clusters must be "auto" or a whole number above 0, not {count!r}.',
+        )
+        points, classes, groups, _ = checked_fit_input(self, X, y, groups)
+        if graph is None:
+            graph = self.graph_of(points, groups, has_labels=classes.max() >= 0)
+        weights = weights_of(at_least(self.n_neighbors, groups))
+        new = np.flatnonzero(classes < 0)
+        known = np.flatnonzero(classes >= 0)
+        self.labels_ = np.full(len(points), -1)
+        self.count_ = CountEstimate(0, 0, 0) if count == "auto" else None
+        self.wide_count_ = self.count_
+        self.limit_ = self.max_cost
+        if len(new) == 0:
+            return self
+
+        new_graph = graph[new][:, new]
+        tree = merge_all(new_graph, points[new])
+        if count != "auto":
+            self.labels_[new] = cut_into(count, tree, new_graph)
+            return self
+
+        limit = min(self.max_cost, self.cost_per_row * self._typical_size(tree, weights[new]))
+        if len(known):
+            known_tree = merge_all(graph[known][:, known], points[known])
+            recoveries = _recoveries(known_tree, classes[known], weights[known])
+            known_size = weights[known].sum() / (classes.max() + 1)
+            limit = self._limit_by_labels(recoveries, known_size, unlabeled_limit=limit)
+        # A very large class is dear to put together, even if it has no poses.
+        largest = np.bincount(tree.cut(tree.count_at(cost_of_noise(len(new))))).max()
+        self.limit_ = max(limit, cost_of_noise(largest))
+        # Beside classes of hundreds, a few shots of one object are no class.
+        least_size = min(self.cost_per_row * self.limit_, self.n_close / 2)
+
+        def clusters_at(limit: float, granularity: float = 1) -> np.ndarray:
+            parts = tree.cut(max(1, round(tree.count_at(limit) * granularity)))
+            return _without_strays(parts, points[new], weights[new], least_size)
+
+        def count_at(limit: float) -> int:
+            return int(clusters_at(limit).max()) + 1
+
+        self.labels_[new] = clusters_at(self.limit_, self.granularity)
+        best = count_at(self.limit_)
+        low = min(best, count_at(self.limit_ * self.spread))
+        high = max(best, count_at(self.limit_ / self.spread))
+        finest = min(self.limit_, self.cost_per_row * self.n_neighbors) / self.spread
+        self.wide_count_ = CountEstimate(best, low, max(high, count_at(finest)))
+        if len(known):
+            # With labels, the estimate has seldom been further off than the limit is thought to be.
+            low = max(low, int(best / self.spread))
+            high = min(high, max(best, int(low * self.spread**2) + 1))
+        self.count_ = CountEstimate(best, low, high)
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, groups: Any = None) -> np.ndarray:
+        """Fit, and return `labels_`."""
+        return self.fit(X, y, groups).labels_
+
+    def graph_of(
+        self,
+        points: np.ndarray,
+        groups: np.ndarray,
+        *,
+        has_labels: bool,
+        neighbors: Neighbors | None = None,
+    ) -> Graph:
+        """Make the graph of the unit vectors `points` [N, D], from their numbered `groups` [N]."""
+        return neighbor_graph(
+            points,
+            groups,
+            n_neighbors=self.n_neighbors,
+            n_close=self.n_close if has_labels or self.n_clusters != "auto" else self.n_neighbors,
+            n_steps=self.n_steps,
+            neighbors=neighbors,
+        )
+
+    def _limit_by_labels(
+        self, recoveries: np.ndarray, known_size: float, unlabeled_limit: float
+    ) -> float:
+        """Average the trial limits, by their `recoveries` [T] and by the classes' size."""
+        guess = max(unlabeled_limit, self.cost_per_row * known_size)
+        log_prior = -((np.log(TRIALS / guess) / np.log(self.spread)) ** 2) / 2
+        chances = softmax(log_prior + recoveries / self.tolerance)
+        limit = np.exp(chances @ np.log(TRIALS))
+        # A limit far above what the known classes need would only swallow the small new ones.
+        needed = TRIALS[np.argmax(recoveries >= recoveries.max() - self.tolerance)]
+        return float(min(limit, max(self.max_cost, self.spread**2 * needed)))
+
+    def _typical_size(self, tree: MergeTree, weights: np.ndarray) -> float:
+        """Return the size of a typical row's cluster, at the limit that suits small classes."""
+        parts = tree.cut(tree.count_at(self.cost_per_row * self.n_neighbors))
+        sizes = np.bincount(parts, weights)[parts]
+        return max(self.n_neighbors, float(np.exp(np.average(np.log(sizes), weights=weights))))
+
+
+def _recoveries(tree: MergeTree, classes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the share of the rows that each trial cut puts with their `classes`, [T]."""
+    members = one_hot(classes) * (weights / weights.sum())[:, None]
+    counts = [tree.count_at(limit) for limit in TRIALS]
+    shares = {}
+    for count in set(counts):
+        table = (members.T @ one_hot(tree.cut(count))).toarray()
+        shares[count] = table[linear_sum_assignment(table, maximize=True)].sum()
+    return np.array([shares[count] for count in counts])
+
+
+def _without_strays(
+    parts: np.ndarray, points: np.ndarray, weights: np.ndarray, least_size: float
+) -> np.ndarray:
+    """Move the rows of the `parts` [N] that are too small to the part with the nearest centre."""
+    sizes = np.bincount(parts, weights)
+    is_kept = sizes >= min(least_size, sizes.max())
+    is_stray = ~is_kept[parts]
+    parts = np.where(is_stray, -1, is_kept.cumsum()[parts] - 1)
+    if is_stray.any():
+        centers = normalize(one_hot(parts).T @ points)
+        parts[is_stray] = (points[is_stray] @ centers.T).argmax(axis=1)
+    return parts
