@@ -22,12 +22,17 @@ from experiments.pools import peers
 from experiments.pools.large import large_split
 from experiments.pools.splits import SETS, Split, split_of
 
+
+def by_peer(peer: Callable[..., np.ndarray], split: Split, seed: int | None) -> np.ndarray:
+    return peers.named(split, peer(centered(split.features), split.num_classes, seed))
+
+
 # Without a seed, UMAP and EVoC use every core.
 METHODS: dict[str, Callable[[Split], np.ndarray]] = {
     "`ClassDiscovery`": lambda split: ClassDiscovery().fit_predict(split.features, split.given),
-    "UMAP + HDBSCAN": partial(peers.umap_hdbscan, seed=None),
-    "EVoC": partial(peers.evoc, seed=None),
-    "k-means, told the count": partial(peers.k_means, seed=0),
+    "UMAP + HDBSCAN": partial(by_peer, peers.umap_hdbscan, seed=None),
+    "EVoC": partial(by_peer, peers.evoc, seed=None),
+    "k-means, told the count": partial(by_peer, peers.k_means, seed=0),
 }
 
 

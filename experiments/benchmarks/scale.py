@@ -14,6 +14,7 @@ import numpy as np
 from tabulate import tabulate
 
 from byop_lightning import ClassDiscovery
+from byop_lightning.clustering.estimator import fitted_rows
 from byop_lightning.clustering.neighbors import search
 from byop_lightning.utils.blocks import blocks
 from byop_lightning.utils.hardware import choose_device, describe
@@ -27,15 +28,13 @@ CHECKED = 500
 
 def recall(model: ClassDiscovery) -> float:
     """Return the share of some rows' true neighbours that the fit has found."""
-    fit = model._first
-    queries = fit.reference.whitened_rows(fit.rows[:CHECKED])
-    count = fit.nearest.shape[1]
-    best = [
-        search(fit.reference.whitened_rows(fit.rows[x]), count + 1, queries)[1]
-        for x in blocks(len(fit.rows))
-    ]
+    index = fitted_rows(model).index
+    rows = np.unique(index.stand_ins)
+    queries = index.points_at(rows[:CHECKED])
+    count = index.nearest.shape[1]
+    best = [search(index.points_at(rows[x]), count + 1, queries)[1] for x in blocks(len(rows))]
     last = np.sort(np.hstack(best))[:, -count - 1, None]
-    found = fit.reference.whitened_rows(fit.rows[fit.nearest[:CHECKED].ravel()])
+    found = index.points_at(rows[index.nearest[:CHECKED].ravel()])
     cosines = np.einsum("nd,nkd->nk", queries, found.reshape(CHECKED, count, -1))
     return (cosines >= last - 1e-5).mean()
 

@@ -2,26 +2,28 @@
 
 python -m experiments.pools.accuracy FOLDER [METHOD ...]
 
-FOLDER holds birds.npz and plankton.npz. With methods named, only those are run again.
+FOLDER holds the sets of docs/pools.md. With methods named, only those are run again.
 """
 
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from byop_lightning import ClassDiscovery
 from byop_lightning.clustering.inputs import unit_rows
-from byop_lightning.clustering.neighbors import search
+from byop_lightning.clustering.neighbors import centered, search
 from byop_lightning.runner.environment import source_commit
-from experiments.pools.peers import PEERS
-from experiments.pools.splits import SETS, Split, split_of
+from experiments.pools.peers import PEERS, SEMI_SUPERVISED, named, semi_supervised_k_means
+from experiments.pools.splits import ALL_SETS, AMOUNTS, BROAD_SETS, Split, split_of
 from experiments.record import RESULTS
 
 FILE = RESULTS / "pools.json"
 OURS = "ClassDiscovery"
+METHODS = (*PEERS, SEMI_SUPERVISED, OURS)
 SEEDS = range(6)
 Scores = dict[str, float]
 
@@ -36,15 +38,11 @@ def ours(split: Split) -> Scores:
     model = ClassDiscovery().fit(split.features, split.given)
     scores = split.score(model.labels_) | model.count_._asdict()
     scores["true_count"] = split.num_classes - split.num_known
-    if "known" not in scores:
-        return scores
     pool = split.given < 0
-    hits = split.hits(model.labels_)[pool]
+    hits = split.hits_by_name(model.labels_)[pool]
     confidence = model.confidence_[pool]
-    is_named = np.isin(model.labels_[pool], range(split.num_known))
     return scores | {
-        "calibration_error": calibration_error(hits[is_named], confidence[is_named]),
-        "auroc_named": roc_auc_score(hits[is_named], confidence[is_named]),
+        "calibration_error": calibration_error(hits, confidence),
         "auroc": roc_auc_score(hits, confidence),
     }
 
@@ -77,27 +75,51 @@ def unseen_kinds(split: Split, seed: int) -> Scores:
     }
 
 
-def measure(method: str, file: Path, is_open: bool, seed: int) -> Scores:
-    split = split_of(file, seed, is_open)
-    if method != OURS:
-        scores = split.score(PEERS[method](split, seed))
-    else:
-        scores = ours(split) | (only_known(split) | unseen_kinds(split, seed) if is_open else {})
+def measure(method: str, file: Path, seed: int) -> dict[str, Scores]:
+    """Return the scores at each amount of labels."""
+    splits = {amount: split_of(file, seed, amount=amount) for amount in AMOUNTS}
+    if method == SEMI_SUPERVISED:
+        return {amount: x.score(semi_supervised_k_means(x, seed)) for amount, x in splits.items()}
+    if method in PEERS:
+        # A peer's clusters do not depend on the labels, so all amounts share them.
+        whole = splits["none"]
+        clusters = PEERS[method](centered(whole.features), whole.num_classes, seed)
+        clusters = clusters[np.argsort(whole.rows)]
+        return {amount: x.score(named(x, clusters[x.rows])) for amount, x in splits.items()}
+    scores = {amount: ours(split) for amount, split in splits.items()}
+    if file.stem in ALL_SETS:
+        scores["usual"] |= only_known(splits["usual"]) | unseen_kinds(splits["usual"], seed)
+        scores["closed"] = ours(split_of(file, seed, is_open=False))
+    return scores
+
+
+def rounded(scores: Scores) -> Scores:
     return {key: round(float(value), 4) for key, value in scores.items()}
 
 
+def read_records(file: Path) -> list[dict[str, Any]]:
+    return json.loads(file.read_text()) if file.exists() else []
+
+
+def write_records(file: Path, records: list[dict[str, Any]]) -> None:
+    file.write_text("[\n" + ",\n".join(map(json.dumps, records)) + "\n]\n")
+
+
 def main(folder: Path, methods: list[str]) -> None:
-    results = json.loads(FILE.read_text()) if FILE.exists() else {}
+    commit = source_commit()
     for method in methods:
-        results[method] = {"commit": source_commit()} | {
-            f"{name}, {pool}": [
-                measure(method, folder / f"{name}.npz", pool == "open", s) for s in SEEDS
-            ]
-            for name in SETS
-            for pool in ("open", "closed")
-        }
-        FILE.write_text(json.dumps(results, indent=1) + "\n")
+        records = [
+            {"method": method, "set": name, "seed": seed, "commit": commit}
+            | {
+                amount: rounded(scores)
+                for amount, scores in measure(method, folder / f"{name}.npz", seed).items()
+            }
+            for name in (*ALL_SETS, *BROAD_SETS)
+            for seed in SEEDS
+        ]
+        others = [each for each in read_records(FILE) if each["method"] != method]
+        write_records(FILE, others + records)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:] or [OURS, *PEERS])
+    main(Path(sys.argv[1]), sys.argv[2:] or list(METHODS))

@@ -5,7 +5,6 @@ python -m experiments.pools.review FOLDER [SHOP.npz]
 Scores are by name, over the whole pool, the answered images included. C is the number of classes.
 """
 
-import json
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -19,6 +18,7 @@ from matplotlib.ticker import PercentFormatter
 from byop_lightning.project.outputs.figures import add_axes, new_figure
 from byop_lightning.runner.environment import source_commit
 from byop_lightning.utils.labels import JUNK_LABEL
+from experiments.pools.accuracy import write_records
 from experiments.pools.person import Person
 from experiments.pools.splits import ALL_SETS, Split, split_of, split_with_labels
 from experiments.record import RESULTS
@@ -155,7 +155,7 @@ def draw(records: list[dict[str, Any]]) -> None:
 def main(folder: Path, shop: Path | None = None) -> None:
     jobs = (delayed(measure)(*case) for case in cases(folder, shop))
     records = Parallel(n_jobs=-1, verbose=10)(jobs)
-    FILE.write_text("[\n" + ",\n".join(map(json.dumps, records)) + "\n]\n")
+    write_records(FILE, records)
     draw(records)
 
 

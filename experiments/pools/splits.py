@@ -8,6 +8,8 @@ from scipy.optimize import linear_sum_assignment
 
 SETS = ("birds", "plankton")
 ALL_SETS = (*SETS, "grocery", "signs", "trash")
+BROAD_SETS = ("cifar10", "fashion", "superclasses", "goods", "sign_families")
+"""experiments/pools/broad.py makes these."""
 AMOUNTS = {"usual": (0.5, 20), "few": (0.25, 5), "none": (0, 0)}
 """The share of the classes that have labels, and the most labels in one."""
 
@@ -20,6 +22,8 @@ class Split:
     truth: np.ndarray
     given: np.ndarray
     """The class of each labelled row, or -1."""
+    rows: np.ndarray | None = None
+    """Where its rows are in the whole set, if they were chosen from one."""
 
     @property
     def num_known(self) -> int:
@@ -30,7 +34,7 @@ class Split:
         return len(np.unique(self.truth))
 
     def of_rows(self, rows: np.ndarray) -> "Split":
-        return Split(self.features[rows], self.truth[rows], self.given[rows])
+        return Split(self.features[rows], self.truth[rows], self.given[rows], rows)
 
     def hits(self, labels: np.ndarray) -> np.ndarray:
         """Mark the right `labels`. A known class needs its own, and a cluster is one new class."""

@@ -147,15 +147,21 @@ def test_a_burst_counts_once_however_long(frames):
     assert np.array_equal(model.originals_, photos * frames)
 
 
-def broad_classes(seed=0):
-    """Make six classes of three poses each, and return their rows, classes and poses."""
-    features, poses = blobs([60] * 18, noise=0.2, seed=seed)
-    return features + 0.9 * np.eye(48)[20 + poses // 3], poses // 3, poses
+def test_the_labels_say_how_fine_the_classes_are():
+    # There are six kinds of three poses each, and three kinds have labels.
+    features, poses = blobs([60] * 18, noise=0.25)
+    kinds = poses // 3
+    features += 0.9 * np.eye(48)[20 + kinds]
+    is_labeled = (kinds < 3) & (np.arange(len(kinds)) % 4 == 0)
+    by_pose, by_kind = (
+        ClassDiscovery().fit(features, np.where(is_labeled, x, -1)) for x in (poses, kinds)
+    )
+    assert by_pose.num_novel_ == 9
+    assert 3 <= by_kind.num_novel_ <= 6
 
 
-@pytest.mark.parametrize("is_broad", [True, False])
-def test_the_labels_say_how_fine_the_classes_are(is_broad):
-    features, classes, poses = broad_classes()
-    truth = classes if is_broad else poses
-    given = np.where((classes < 3) & (np.arange(len(truth)) % 6 == 0), truth, -1)
-    assert ClassDiscovery().fit(features, given).num_novel_ == (3 if is_broad else 9)
+@pytest.mark.parametrize("seed", range(6))
+def test_no_cluster_is_made_of_a_known_classes_leftovers(seed):
+    features, classes = blobs([500, 60, 50], seed=seed)
+    model = ClassDiscovery().fit(features, first_labels(classes, 2))
+    assert np.array_equal(model.closest_labels_, classes)

@@ -73,6 +73,14 @@ class FitResult:
 
 def tell_count(model: ClassDiscovery, num_unlabeled: int) -> None:
     """Log how many new classes a fitted `model` has found."""
+    index = fitted_rows(model).index
+    is_distinct = index.stand_ins == np.arange(len(index.stand_ins))
+    if (is_distinct & ~index.is_voter & (model.labels_ >= 0)).any():
+        log.info(
+            "The pool is large, so it was thinned where it is dense. %d images shaped the classes, "
+            "and the others follow their neighbours.",
+            index.is_voter.sum(),
+        )
     if model.open_pool and len(model.classes_):
         num_novel = int((model.labels_ >= len(model.classes_)).sum())
         log.info("%d of the %d unlabelled images look novel.", num_novel, num_unlabeled)

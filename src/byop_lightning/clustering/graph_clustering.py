@@ -129,7 +129,8 @@ class GraphClustering(ClusterMixin, BaseEstimator):
             limit = self._limit_by_labels(recoveries, known_size, unlabeled_limit=limit)
         # A very large class is dear to put together, even if it has no poses.
         largest = np.bincount(tree.cut(tree.count_at(cost_of_noise(len(new))))).max()
-        self.limit_ = max(limit, cost_of_noise(largest))
+        least_limit = cost_of_noise(largest)
+        self.limit_ = max(limit, least_limit)
         # Beside classes of hundreds, a few shots of one object are no class.
         least_size = min(self.cost_per_row * self.limit_, self.n_close / 2)
 
@@ -143,7 +144,7 @@ class GraphClustering(ClusterMixin, BaseEstimator):
         self.labels_[new] = clusters_at(self.limit_, self.granularity)
         best = count_at(self.limit_)
         low = min(best, count_at(self.limit_ * self.spread))
-        high = max(best, count_at(self.limit_ / self.spread))
+        high = max(best, count_at(max(least_limit, self.limit_ / self.spread)))
         finest = min(self.limit_, self.cost_per_row * self.n_neighbors) / self.spread
         self.wide_count_ = CountEstimate(best, low, max(high, count_at(finest)))
         if len(known):

@@ -19,7 +19,7 @@ from byop_lightning.clustering.graph import Neighbors
 from byop_lightning.clustering.groups import at_least, renumbered
 from byop_lightning.clustering.ivf import MOST_EXACT, IVFIndex, nearest_of_each
 from byop_lightning.clustering.learner import NEIGHBORS, Learner
-from byop_lightning.clustering.neighbors import rank_weights, search
+from byop_lightning.clustering.neighbors import rank_weights, search, search_from
 from byop_lightning.clustering.thinning import even_sample, thinned
 from byop_lightning.clustering.whitening import LinearMap, Whitening
 from byop_lightning.utils.blocks import by_blocks
@@ -243,9 +243,7 @@ def _among(
     nearest, similarities = (each[is_kept, :width] for each in neighbors)
     stale = np.flatnonzero(~is_kept[nearest].all(axis=1))
     nearest = (is_kept.cumsum() - 1)[nearest]
-    found = search(kept, width + 1, kept[stale], groups)
-    nearest[stale] = found[0][:, 1:]
-    similarities[stale] = found[1][:, 1:]
+    nearest[stale], similarities[stale] = search_from(stale, kept, width, groups)
     return nearest, similarities
 
 

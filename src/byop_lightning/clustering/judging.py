@@ -38,7 +38,12 @@ def chance_of_first_labels(
         support: The share of the point's surroundings that has it too, [P].
         chance_known: As `KnownOrNew` gives it, and so is `chance_right`, [P].
     """
-    cosines = points @ normalize(one_hot(labels).T @ points).T
+    if labels.max() == 0 and is_cluster.all():
+        return support
+    centers = one_hot(labels).T @ points / np.bincount(labels).clip(1)[:, None].astype(np.float32)
+    # The mean of all points would lie amid a class that is most of the pool.
+    middle = centers.mean(axis=0) * (len(centers) > 1)
+    cosines = normalize(points - middle, copy=False) @ normalize(centers - middle).T
     is_own = np.arange(cosines.shape[1]) == labels[:, None]
     own = cosines[is_own]
     lead = own - cosines.max(axis=1, where=~is_own, initial=0)

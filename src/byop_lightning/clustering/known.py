@@ -28,8 +28,8 @@ class KnownOrNew(BaseEstimator):
             row is new, is higher.
         prior_labels: Each class is taken to have so many more labels, which lie as densely as
             those of the average class.
-        claim: A class takes a cluster of rows that look new, if this share of the cluster's links
-            leads to it. It also takes one that its labels lie amid, by tests with this same bar.
+        claim: A class takes a cluster of rows that look new, if half this share of the cluster's
+            links leads to it. It also takes one that its labels lie amid, by this same bar.
         sharpness: The classifier is a ridge regression with the kernel
             `exp(sharpness * (cosine - 1))`.
         ridge: Its penalty.
@@ -200,7 +200,7 @@ class KnownOrNew(BaseEstimator):
         nearness = _nearness(points, parts, given)
         # A part is a class's if it lies amid the class's rows, or if the labels lie amid its own.
         strengths = np.maximum(
-            sent, np.minimum.reduce([2 * (sent + received), nearness**4, agreement])
+            2 * sent, np.minimum.reduce([2 * (sent + received), nearness**4, agreement])
         )
         owners = np.where(strengths.max(axis=1) > self.claim, strengths.argmax(axis=1), -1)
         return np.where(parts >= 0, owners[parts], -1)

@@ -32,7 +32,8 @@ class Steps:
     clustering: GraphClustering
 
 
-class Findings(NamedTuple):
+@dataclass(kw_only=True)
+class Findings:
     """What a fit says about the pool as a whole."""
 
     count: CountEstimate | None = None

@@ -64,7 +64,8 @@ def search(
         return nearest, similarities
     blocks = list(gen_batches(len(queries), max(1, BLOCK_ENTRIES // len(points))))
     if groups is not None and num_groups < len(points):
-        found = _search_by_group(points, queries, blocks, count, skips_self, groups)
+        own = np.arange(len(points)) if skips_self else None
+        found = _search_by_group(points, queries, blocks, count, own, groups)
     elif _device.get() == "cpu":
         found = _search_with_numpy(points, queries, blocks, count, skips_self)
     else:
@@ -73,6 +74,19 @@ def search(
         nearest[block] = rows
         similarities[block] = cosines
     return nearest, similarities
+
+
+def search_from(
+    rows: np.ndarray, points: np.ndarray, count: int, groups: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return what `search` would find for these `rows` [M] of the `points`, without themselves."""
+    count = min(count, groups.max())
+    if groups.max() + 1 == len(points) or len(rows) * count == 0:
+        nearest, similarities = search(points, count + 1, points[rows], groups)
+        return nearest[:, 1:], similarities[:, 1:]
+    blocks = list(gen_batches(len(rows), max(1, BLOCK_ENTRIES // len(points))))
+    found = list(_search_by_group(points, points[rows], blocks, count, rows, groups))
+    return np.vstack([each[0] for each in found]), np.vstack([each[1] for each in found])
 
 
 def _search_with_numpy(
@@ -92,7 +106,7 @@ def _search_by_group(
     queries: np.ndarray,
     blocks: list[slice],
     count: int,
-    skips_self: bool,
+    own: np.ndarray | None,
     groups: np.ndarray,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     order = np.argsort(groups, kind="stable")
@@ -101,8 +115,8 @@ def _search_by_group(
     by_group = points[order]
     for block in blocks:
         cosines = queries[block].astype(points.dtype) @ by_group.T
-        if skips_self:
-            cosines[np.arange(len(cosines)), columns_of[block]] = -np.inf
+        if own is not None:
+            cosines[np.arange(len(cosines)), columns_of[own[block]]] = -np.inf
         best = np.maximum.reduceat(cosines, sizes.cumsum() - sizes, axis=1)
         cosines[cosines < np.repeat(best, sizes, axis=1)] = -np.inf
         columns, highest = top_k(cosines, count)

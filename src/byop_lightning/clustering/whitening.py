@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from byop_lightning.clustering.graph import likeness, one_hot
 from byop_lightning.clustering.groups import at_least, folds_of, weights_of
 from byop_lightning.clustering.inputs import check_numbers, checked_fit_input, checked_rows
-from byop_lightning.clustering.neighbors import centered, search
+from byop_lightning.clustering.neighbors import centered, search_from
 
 MOST_SAMPLES = 3000
 """To save time, the neighbours of only so many rows are looked at."""
@@ -104,6 +104,11 @@ class Whitening(TransformerMixin, BaseEstimator):
         """Learn the map, and whiten `X` [N, D], each labelled row as if it had no label."""
         return self._fit(*checked_fit_input(self, X, y, groups)[:3], cross_fits=True)
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
     def _fit(
         self, features: np.ndarray, labels: np.ndarray, groups: np.ndarray, cross_fits: bool
     ) -> np.ndarray:
@@ -119,7 +124,7 @@ class Whitening(TransformerMixin, BaseEstimator):
         floor_share = 1 / features.shape[1] + (self.n_neighbors / weights.sum()) ** 2
 
         def map_from(labels: np.ndarray) -> LinearMap:
-            scatter, degrees = _scatter_within_classes(coordinates, labels, weights)
+            scatter, degrees = _scatter_within_classes(coordinates, labels, groups)
             covariance = scatter + self.neighbor_weight * between_neighbors
             variances, axes = np.linalg.eigh(covariance / (degrees + self.neighbor_weight))
             floor = self.shrinkage * float(variances.sum()) * floor_share + 1e-12
@@ -153,10 +158,9 @@ class Whitening(TransformerMixin, BaseEstimator):
         """Return half the covariance of the steps from a row to its `count` nearest, [R, R]."""
         size = len(coordinates)
         rows = np.linspace(0, size - 1, min(size, MOST_SAMPLES)).astype(int)
-        points = centered(coordinates)
-        nearest, similarities = search(points, count + 1, points[rows], groups)
-        strengths = likeness(similarities[:, 1:]) * weights_of(groups)[rows, None]
-        ends = np.repeat(rows, strengths.shape[1]), nearest[:, 1:].ravel()
+        nearest, similarities = search_from(rows, centered(coordinates), count, groups)
+        strengths = likeness(similarities) * weights_of(groups)[rows, None]
+        ends = np.repeat(rows, strengths.shape[1]), nearest.ravel()
         links = sparse.csr_array((strengths.ravel(), ends), (size, size))
         links = links + links.T
         # The sum over all links is a product with the graph's Laplacian.
@@ -165,13 +169,13 @@ class Whitening(TransformerMixin, BaseEstimator):
 
 
 def _scatter_within_classes(
-    coordinates: np.ndarray, labels: np.ndarray, weights: np.ndarray
+    coordinates: np.ndarray, labels: np.ndarray, groups: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """Return the labelled rows' scatter around their classes' means, and its degrees of freedom."""
     is_labeled = labels >= 0
     classes, labels = np.unique(labels[is_labeled], return_inverse=True)
     coordinates = coordinates[is_labeled]
-    weights = weights[is_labeled, None]
+    weights = weights_of(groups[is_labeled])[:, None]
     members = one_hot(labels, max(1, len(classes))).T
     means = members @ (weights * coordinates) / (members @ weights).clip(1e-12)
     residuals = coordinates - means[labels]

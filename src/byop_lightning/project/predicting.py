@@ -19,6 +19,7 @@ from byop_lightning.io.feature_files import FEATURE_SUFFIXES, holds_features, re
 from byop_lightning.io.images.arrays import as_images, ids_of
 from byop_lightning.io.listing import Listing
 from byop_lightning.io.packed import unpack_images
+from byop_lightning.io.tables.columns import TableSettings
 from byop_lightning.io.tables.joining import describe_own
 from byop_lightning.io.walking import PassedOver, find_images
 from byop_lightning.project.catalog import JUNK
@@ -160,7 +161,7 @@ def _list_path(path: Path, cache_dir: str | Path | None) -> Listing:
         if packed:
             return _unlabeled(packed.names, list(packed.files))
         source = read_features(path)
-        own = describe_own(source.table)
+        own = describe_own(source.table, TableSettings())
         names = own.ids or own.paths or [""] * len(source.features)
         ids = [name or str(row) for row, name in enumerate(names)]
         check_rows(source.features, str(path), ids)
