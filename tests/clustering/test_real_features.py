@@ -64,7 +64,7 @@ def test_confidence_means_the_same_for_known_classes_and_for_clusters():
 
 def test_weak_features_are_named_and_widen_the_range(capsys):
     split = split_at(1)
-    noise = np.random.default_rng(0).normal(0, 3.5 * split.features.std(), split.features.shape)
+    noise = np.random.default_rng(0).normal(0, 2.5 * split.features.std(), split.features.shape)
     for name, features in [("good", split.features), ("weak", split.features + noise)]:
         np.savez(f"{name}.npz", features=features, label=split.given)
         assert run_command("data=features", f"data.file={name}.npz", f"hydra.run.dir={name}") == 0

@@ -124,7 +124,7 @@ def test_a_fork_is_not_overwritten_with_the_answers_that_it_carries(fork, square
     assert "crow" in said(Project.open("fork")).values()
 
 
-def test_a_fork_is_told_of_later_answers_and_joins_them(project, fork, caplog):
+def test_a_fork_is_told_of_later_answers_and_joins_them(project, fork, capsys):
     crow = ids_of(project, "dark")[0]
     first, second, third = ids_of(project, "yellow")[:3]
     project.name(BLUE, "sky")
@@ -136,12 +136,12 @@ def test_a_fork_is_told_of_later_answers_and_joins_them(project, fork, caplog):
     assert set(labels_of(fork)[ids_of(project, "blue")]) == {"sky"}
     assert labels_of(fork)[third] != YELLOW
 
-    caplog.clear()
+    capsys.readouterr()
     Project.open("fork")
-    assert not caplog.text
+    assert not capsys.readouterr().err
     fork.undo()
     Project.open("fork")
-    assert "join=" in caplog.text
+    assert "join=" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("folder", ["kiwi", "Kiwi"])

@@ -61,7 +61,11 @@ def test_a_few_marks_of_junk_take_no_class_along(shop, is_question, marks):
     peppers = [x for x in shop.suggest(600) if x.startswith("pepper")] if is_question else []
     marked = (peppers or shop.members(home_of(shop, "pepper")))[:marks]
     shop.answer(dict.fromkeys(marked, JUNK))
-    assert (labels_of(shop)[ids_of(shop, "pepper")] == JUNK).sum() <= marks + 2
+    table = shop.table()
+    originals = shop.current_labels().first.original
+    is_marked = np.isin(originals, originals[table["id"].isin(marked)])  # Copies go along.
+    is_junk = table["id"].str.startswith("pepper") & (table["label"] == JUNK)
+    assert (is_junk & ~is_marked).sum() == 0
 
 
 def test_naming_spares_questions_about_the_typical_images(shop):

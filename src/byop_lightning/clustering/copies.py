@@ -50,9 +50,9 @@ def find_copies(features: np.ndarray) -> Copies:
     # In a long burst the tenth neighbour is a copy too, so a generous radius sets those aside.
     mean = mean_of(features, distinct)
     generous = min(MOST_RADIUS, RADIUS_SHARE * (1 - mean @ mean))
-    apart = distinct[np.unique(leaders_within(generous))]
-    if len(apart) <= NEIGHBORS:  # So few tight knots are classes, and not bursts.
-        apart = distinct
+    leaders, sizes = np.unique(leaders_within(generous), return_counts=True)
+    # A few tight knots are classes, and not bursts.
+    apart = distinct[leaders] if (sizes > 1).sum() > NEIGHBORS else distinct
     radius = LEAST_RADIUS
     # With fewer rows, the tenth neighbour is often of another class.
     if len(distinct) > 4 * NEIGHBORS:

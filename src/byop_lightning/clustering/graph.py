@@ -41,16 +41,18 @@ def neighbor_graph(
     """
     groups = at_least(n_neighbors, groups)
     weights = weights_of(groups)[:, None]
-    width = n_close if n_steps else n_neighbors
+    width = max(n_close, n_neighbors)
     if neighbors is None or neighbors[0].shape[1] < width:
         neighbors = search(points, width, groups=groups)
-    nearest, similarities = (each[:, :width] for each in neighbors)
+    nearest, similarities = (each[:, :n_neighbors] for each in neighbors)
+    least = _least_likeness(similarities, n_neighbors)
     if n_steps:
+        nearest, similarities = (each[:, :n_close] for each in neighbors)
         first = _linked(nearest, weights * likeness(similarities), power=0.5)
         moved = normalize(diffuse(first, points, n_steps), copy=False)
         nearest, similarities = search(moved, n_neighbors, groups=groups)
-    strengths = weights * likeness(similarities) * _within_reach(nearest, similarities)
-    return _linked(nearest, strengths, power=1)
+    strengths = likeness(similarities).clip(least) * _within_reach(nearest, similarities)
+    return _linked(nearest, weights * strengths, power=1)
 
 
 def likeness(similarities: np.ndarray) -> np.ndarray:
@@ -60,6 +62,19 @@ def likeness(similarities: np.ndarray) -> np.ndarray:
     """
     shares = similarities / similarities[:, :1].clip(1e-6)
     return np.interp(shares, (ALIKE / 2, ALIKE), (0, 1)).astype(np.float32)
+
+
+def _least_likeness(similarities: np.ndarray, n_neighbors: int) -> float:
+    """Keep the far links of a small pool in which a far neighbour is hardly further than a near.
+
+    Such a pool is one class, and averaging would draw it into clumps that look like several.
+    """
+    if similarities.size == 0:
+        return 0
+    distances = (1 - similarities).clip(1e-7)
+    evenness = np.mean(distances[:, 0] / distances[:, -1])
+    smallness = min(1, 2 * n_neighbors / len(similarities))
+    return min(1, 1.5 * float(evenness * smallness) ** 2)
 
 
 def _within_reach(nearest: np.ndarray, similarities: np.ndarray) -> np.ndarray:

@@ -95,28 +95,31 @@ class KnownOrNew(BaseEstimator):
                 n_steps=self.n_steps,
             )
         groups = at_least(self.n_neighbors, groups)
-        weights = weights_of(groups)
         is_labeled = labels >= 0
+        # A group weighs as one row among the labels, and as one in the pool.
+        weights = weights_of(2 * groups + is_labeled)
 
         scores = held_out_scores(points, labels, groups, sharpness=self.sharpness, ridge=self.ridge)
         guesses = diffuse(graph, scores, steps=1).argmax(axis=1)
-        density, is_test = self._label_density(graph, labels, groups, guesses)
+        folds = _folds_like_the_pool(labels, groups, self.n_folds)
+        density, is_test = self._label_density(graph, labels, folds, weights, guesses)
+        is_right = (scores.argmax(axis=1) == labels)[is_test]
+        self.accuracy_ = None
+        if is_test.any():
+            self.accuracy_ = float(np.average(is_right, weights=weights[is_test]))
+
         chance = np.ones(len(labels))
         if not is_labeled.all():
-            chance[~is_labeled] = _chance_known(density, weights, ~is_labeled, is_test)
+            chance[~is_labeled] = _chance_known(
+                density, weights, ~is_labeled, is_test, most_share=self.accuracy_ or 1
+            )
         # A row without links keeps its own chance.
         smoothed = diffuse(graph, np.c_[chance, np.ones(len(chance))], self.n_steps)
         self.chance_known_ = np.where(is_labeled, 1, smoothed[:, 0] / smoothed[:, 1])
 
         leads = _leads(scores, guesses)
-        is_right = scores.argmax(axis=1) == labels
         tested = _leads(scores, scores.argmax(axis=1))[is_test]
-        self.chance_right_ = np.where(is_labeled, 1, chance_right(leads, tested, is_right[is_test]))
-        self.accuracy_ = (
-            float(np.average(is_right[is_test], weights=weights[is_test]))
-            if is_test.any()
-            else None
-        )
+        self.chance_right_ = np.where(is_labeled, 1, chance_right(leads, tested, is_right))
         self.closest_labels_ = np.where(is_labeled, labels, guesses)
         chance_named = self.chance_known_ * self.chance_right_
         is_known = chance_named > self.threshold * (1 - self.chance_known_)
@@ -135,7 +138,12 @@ class KnownOrNew(BaseEstimator):
         return self.fit(X, y, groups).labels_
 
     def _label_density(
-        self, graph: Graph, labels: np.ndarray, groups: np.ndarray, guesses: np.ndarray
+        self,
+        graph: Graph,
+        labels: np.ndarray,
+        folds: np.ndarray,
+        weights: np.ndarray,
+        guesses: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Measure how many labels of its guessed class lie around each row, other than its own.
 
@@ -145,7 +153,6 @@ class KnownOrNew(BaseEstimator):
         """
         count = labels.max() + 1
         is_labeled = labels >= 0
-        weights = weights_of(groups)
         totals = np.bincount(labels[is_labeled], weights[is_labeled])
 
         def around(shown: np.ndarray) -> np.ndarray:
@@ -154,7 +161,6 @@ class KnownOrNew(BaseEstimator):
 
         density = around(labels)
         is_test = np.zeros(len(labels), bool)
-        folds = folds_of(labels, groups, self.n_folds)
         for fold in range(folds.max() + 1):
             rows = np.flatnonzero(folds == fold)
             shown = np.where(folds == fold, -1, labels)
@@ -219,13 +225,32 @@ def _nearness(points: np.ndarray, parts: np.ndarray, given: np.ndarray) -> np.nd
     return within[:, None] / (1 - centers @ label_centers.T).clip(1e-9)
 
 
+def _folds_like_the_pool(labels: np.ndarray, groups: np.ndarray, n_folds: int) -> np.ndarray:
+    """Deal the labels into folds, so that a hidden row has as much help as one of the pool, [N].
+
+    Where whole groups were labelled, a row of the pool has no label in its group, so whole groups
+    are hidden. Where single rows were, the others keep that help, and so does a hidden one.
+    """
+    is_labeled = labels >= 0
+    is_partly_labeled = np.isin(np.unique(groups[is_labeled]), groups[~is_labeled])
+    units = np.arange(len(labels)) if is_partly_labeled.mean() > 0.5 else groups
+    return folds_of(labels, units, n_folds)
+
+
 def _chance_known(
-    density: np.ndarray, weights: np.ndarray, is_pool: np.ndarray, is_test: np.ndarray
+    density: np.ndarray,
+    weights: np.ndarray,
+    is_pool: np.ndarray,
+    is_test: np.ndarray,
+    most_share: float,
 ) -> np.ndarray:
     """Turn the `density` of the pool's rows into chances, by that of the tested members.
 
     Only known rows are as dense as the upper half of the members, which gives the known share of
     the pool. Bayes' rule does the rest.
+
+    Args:
+        most_share: Weak features make new rows as dense as members, so the share is capped.
     """
     pool = density[is_pool]
     pool_weights = weights[is_pool] / weights[is_pool].sum()
@@ -239,15 +264,14 @@ def _chance_known(
 
     median = np.quantile(members, 0.5, weights=member_weights, method="inverted_cdf")
     median = max(median, 1e-9)
-    known_share = pool_weights[pool >= median].sum() / member_weights[members >= median].sum().clip(
-        0.5
-    )
+    upper_half = max(0.5, member_weights[members >= median].sum())
+    known_share = min(most_share, pool_weights[pool >= median].sum() / upper_half)
     is_member = IsotonicRegression(y_max=1 - 1e-6).fit_transform(
         np.r_[pool, members],
         np.repeat([0, 1], [len(pool), len(members)]),
         sample_weight=np.r_[pool_weights, member_weights],
     )[: len(pool)]
-    return np.minimum(1, min(1, known_share) * is_member / (1 - is_member))
+    return np.minimum(1, known_share * is_member / (1 - is_member))
 
 
 def _leads(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:

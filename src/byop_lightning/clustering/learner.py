@@ -152,9 +152,10 @@ class Learner:
             )
         else:
             confidence = chance_right(margins, *_held_out_tests(broad, taught))
+        is_copy_of_answer = answered[self.inverse_index] == choices[:, 0]
         return Guesses(
             choices=choices,
-            confidence=np.where(answers >= 0, 1, confidence),
+            confidence=np.where((answers >= 0) | is_copy_of_answer, 1, confidence),
             doubt=broad.doubt * (answered < 0),
             covered=broad.covered,
             slips=self._slips(broad, taught, kinds, evidence),

@@ -113,9 +113,11 @@ def _matched_names(
     votes: dict[int, list[str]] = defaultdict(list)
     places: dict[str, list[int]] = defaultdict(list)
     for key, group in zip(labels.catalog.keys, labels.belief.tolist(), strict=True):
-        if key in images:
-            votes[group].append(images[key].label)
-            places[images[key].label].append(group)
+        theirs = images.get(key)
+        # An answer that they have changed says nothing about what their classes are called.
+        if theirs and state.groups[group].name not in theirs.earlier - {theirs.label}:
+            votes[group].append(theirs.label)
+            places[theirs.label].append(group)
 
     groups = {}
     for label, found in places.items():
