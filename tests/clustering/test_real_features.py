@@ -4,6 +4,7 @@
 Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017, MIT licence). Its ten classes have 30 to 200 images.
 """
 
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 from helpers import run_command
 
 from byop_lightning import ClassDiscovery
-from experiments.pools.splits import split_classes
+from experiments.pools.splits import AMOUNTS, split_classes
 
 RELEASED_SCORES = {"all": 0.688, "macro": 0.695}
 """The means over the splits, as release e8b8c8f scored them. Raise them when the rule improves."""
@@ -52,12 +53,13 @@ def test_the_order_of_the_rows_changes_nothing(amount, has_groups):
 
 def test_confidence_means_the_same_for_known_classes_and_for_clusters():
     gaps = {True: [], False: []}
-    for seed in range(8):
-        split = split_at(seed)
+    for seed, amount in product(range(4), AMOUNTS):
+        split = split_at(seed, amount)
         model = ClassDiscovery().fit(split.features, split.given)
+        is_new = model.labels_ >= split.num_known
         errors = model.confidence_ - split.hits_by_name(model.labels_)
         for is_cluster, found in gaps.items():
-            found += list(errors[(split.given < 0) & ((model.labels_ >= 5) == is_cluster)])
+            found += list(errors[(split.given < 0) & (is_new == is_cluster)])
     assert abs(np.mean(gaps[True])) < 0.1
     assert abs(np.mean(gaps[False])) < 0.1
 

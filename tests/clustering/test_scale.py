@@ -85,12 +85,13 @@ def test_a_thinned_pool_takes_answers(small_limits):
     assert (model.labels_ == KINDS).mean() > 0.98
 
 
-def test_a_large_run_streams_its_features(small_limits):
+def test_a_large_run_streams_its_features(small_limits, capsys):
     np.save("x.npy", X.astype(np.float16))
     np.save("y.npy", Y)
     np.save("truth.npy", KINDS)
     files = ["data.file=x.npy", "data.labels=y.npy", "data.truth=truth.npy"]
     assert run_command("data=features", *files, "hydra.run.dir=run") == 0
+    assert "it was thinned" in capsys.readouterr().out
     scores = read_metrics("run")
     assert scores["traditional/novel"] == scores["traditional/novel_final"] > 0.99
     assert scores["prior/tv"] < 0.01

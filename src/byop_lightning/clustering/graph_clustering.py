@@ -30,6 +30,14 @@ class CountEstimate(NamedTuple):
     high: int
 
 
+class _Rows(NamedTuple):
+    """The known rows or the new ones, and how they merge among themselves."""
+
+    points: np.ndarray
+    weights: np.ndarray
+    tree: MergeTree
+
+
 class GraphClustering(ClusterMixin, BaseEstimator):
     """Clusters rows by their neighbour graph, however uneven the sizes, and estimates the count.
 
@@ -109,49 +117,34 @@ class GraphClustering(ClusterMixin, BaseEstimator):
         new = np.flatnonzero(classes < 0)
         known = np.flatnonzero(classes >= 0)
         self.labels_ = np.full(len(points), -1)
-        self.count_ = CountEstimate(0, 0, 0) if count == "auto" else None
-        self.wide_count_ = self.count_
+        self.count_: CountEstimate | None = None
+        self.wide_count_: CountEstimate | None = None
         self.limit_ = self.max_cost
-        if len(new) == 0:
-            return self
-
-        new_graph = graph[new][:, new]
-        tree = merge_all(new_graph, points[new])
         if count != "auto":
-            self.labels_[new] = cut_into(count, tree, new_graph)
+            if len(new):
+                new_graph = graph[new][:, new]
+                self.labels_[new] = cut_into(count, merge_all(new_graph, points[new]), new_graph)
             return self
 
-        limit = min(self.max_cost, self.cost_per_row * self._typical_size(tree, weights[new]))
-        if len(known):
-            known_tree = merge_all(graph[known][:, known], points[known])
-            recoveries = _recoveries(known_tree, classes[known], weights[known])
-            known_size = weights[known].sum() / (classes.max() + 1)
-            limit = self._limit_by_labels(recoveries, known_size, unlabeled_limit=limit)
-        # A very large class is dear to put together, even if it has no poses.
-        largest = np.bincount(tree.cut(tree.count_at(cost_of_noise(len(new))))).max()
-        least_limit = cost_of_noise(largest)
-        self.limit_ = max(limit, least_limit)
-        # Beside classes of hundreds, a few shots of one object are no class.
-        least_size = min(self.cost_per_row * self.limit_, self.n_close / 2)
+        known_rows, new_rows = (
+            _Rows(points[rows], weights[rows], merge_all(graph[rows][:, rows], points[rows]))
+            if len(rows)
+            else None
+            for rows in (known, new)
+        )
+        self.count_ = CountEstimate(0, 0, 0)
+        if new_rows:
+            self.limit_ = self._limit(new_rows, known_rows, classes[known])
+            self.labels_[new] = self._clusters(new_rows, self.limit_, self.granularity)
+            self.count_ = self._estimate(new_rows, has_labels=known_rows is not None)
 
-        def clusters_at(limit: float, granularity: float = 1) -> np.ndarray:
-            parts = tree.cut(max(1, round(tree.count_at(limit) * granularity)))
-            return _without_strays(parts, points[new], weights[new], least_size)
-
-        def count_at(limit: float) -> int:
-            return int(clusters_at(limit).max()) + 1
-
-        self.labels_[new] = clusters_at(self.limit_, self.granularity)
-        best = count_at(self.limit_)
-        low = min(best, count_at(self.limit_ * self.spread))
-        high = max(best, count_at(max(least_limit, self.limit_ / self.spread)))
+        # With weak features, new classes may lie anywhere, even among the rows taken for known.
         finest = min(self.limit_, self.cost_per_row * self.n_neighbors) / self.spread
-        self.wide_count_ = CountEstimate(best, low, max(high, count_at(finest)))
-        if len(known):
-            # With labels, the estimate has seldom been further off than the limit is thought to be.
-            low = max(low, int(best / self.spread))
-            high = min(high, max(best, int(low * self.spread**2) + 1))
-        self.count_ = CountEstimate(best, low, high)
+        most = sum(self._count(rows, finest) for rows in (known_rows, new_rows) if rows)
+        low = self._count(new_rows, self.limit_ * self.spread) if new_rows else 0
+        self.wide_count_ = self.count_._replace(
+            low=min(low, self.count_.low), high=max(self.count_.high, most - int(classes.max()) - 1)
+        )
         return self
 
     def fit_predict(self, X: Any, y: Any = None, groups: Any = None) -> np.ndarray:
@@ -176,6 +169,14 @@ class GraphClustering(ClusterMixin, BaseEstimator):
             neighbors=neighbors,
         )
 
+    def _limit(self, new: _Rows, known: _Rows | None, classes: np.ndarray) -> float:
+        """Choose the highest cost of a merge, with help from the `classes` of the `known` rows."""
+        limit = min(self.max_cost, self.cost_per_row * self._typical_size(new))
+        if known:
+            known_size = known.weights.sum() / (classes.max() + 1)
+            limit = self._limit_by_labels(_recoveries(known, classes), known_size, limit)
+        return max(limit, _least_limit(new))
+
     def _limit_by_labels(
         self, recoveries: np.ndarray, known_size: float, unlabeled_limit: float
     ) -> float:
@@ -188,20 +189,46 @@ class GraphClustering(ClusterMixin, BaseEstimator):
         needed = TRIALS[np.argmax(recoveries >= recoveries.max() - self.tolerance)]
         return float(min(limit, max(self.max_cost, self.spread**2 * needed)))
 
-    def _typical_size(self, tree: MergeTree, weights: np.ndarray) -> float:
+    def _typical_size(self, rows: _Rows) -> float:
         """Return the size of a typical row's cluster, at the limit that suits small classes."""
-        parts = tree.cut(tree.count_at(self.cost_per_row * self.n_neighbors))
-        sizes = np.bincount(parts, weights)[parts]
-        return max(self.n_neighbors, float(np.exp(np.average(np.log(sizes), weights=weights))))
+        parts = rows.tree.cut(rows.tree.count_at(self.cost_per_row * self.n_neighbors))
+        sizes = np.bincount(parts, rows.weights)[parts]
+        return max(self.n_neighbors, float(np.exp(np.average(np.log(sizes), weights=rows.weights))))
+
+    def _clusters(self, rows: _Rows, limit: float, granularity: float = 1) -> np.ndarray:
+        parts = rows.tree.cut(max(1, round(rows.tree.count_at(limit) * granularity)))
+        # Beside classes of hundreds, a few shots of one object are no class.
+        least_size = min(self.cost_per_row * self.limit_, self.n_close / 2)
+        return _without_strays(parts, rows.points, rows.weights, least_size)
+
+    def _count(self, rows: _Rows, limit: float) -> int:
+        return int(self._clusters(rows, max(limit, _least_limit(rows))).max()) + 1
+
+    def _estimate(self, new: _Rows, has_labels: bool) -> CountEstimate:
+        """Count the clusters at the limit, and at limits that are off by the `spread`."""
+        best = self._count(new, self.limit_)
+        low = min(best, self._count(new, self.limit_ * self.spread))
+        high = max(best, self._count(new, self.limit_ / self.spread))
+        if has_labels:
+            # With labels, the estimate has seldom been further off than the limit is thought to be.
+            low = max(low, int(best / self.spread))
+            high = min(high, max(best, int(low * self.spread**2) + 1))
+        return CountEstimate(best, low, high)
 
 
-def _recoveries(tree: MergeTree, classes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _least_limit(rows: _Rows) -> float:
+    """A very large class is dear to put together, even if it has no poses."""
+    parts = rows.tree.cut(rows.tree.count_at(cost_of_noise(len(rows.points))))
+    return cost_of_noise(np.bincount(parts).max())
+
+
+def _recoveries(known: _Rows, classes: np.ndarray) -> np.ndarray:
     """Return the share of the rows that each trial cut puts with their `classes`, [T]."""
-    members = one_hot(classes) * (weights / weights.sum())[:, None]
-    counts = [tree.count_at(limit) for limit in TRIALS]
+    members = one_hot(classes) * (known.weights / known.weights.sum())[:, None]
+    counts = [known.tree.count_at(limit) for limit in TRIALS]
     shares = {}
     for count in set(counts):
-        table = (members.T @ one_hot(tree.cut(count))).toarray()
+        table = (members.T @ one_hot(known.tree.cut(count))).toarray()
         shares[count] = table[linear_sum_assignment(table, maximize=True)].sum()
     return np.array([shares[count] for count in counts])
 

@@ -12,8 +12,15 @@ from byop_lightning.clustering.ridge import MOST_ANCHORS, stratified_sample
 
 WEIGHTS = {"constant": -2.17, "margin": 3.12, "agreement": 0.9, "belief": 0.15, "pool": 2.27}
 """The weights in a guess's log odds. docs/rule.md says what they were fitted on."""
-KNOWN_WEIGHTS = {"constant": -1.33, "support": 1.05, "lead": 3.09, "known": 0.31, "right": 0.47}
-CLUSTER_WEIGHTS = {"constant": -3.18, "support": 1.35, "lead": 3.11, "own": 2.85, "pool": 4.33}
+KNOWN_WEIGHTS = {"constant": -1.4, "support": 0.44, "lead": 3.32, "known": 0.35, "right": 0.59}
+CLUSTER_WEIGHTS = {
+    "constant": -3.56,
+    "support": 0.77,
+    "lead": 4.32,
+    "own": 2.81,
+    "pool": 6.72,
+    "named": 0.71,
+}
 """The same for a first fit's known classes and clusters."""
 
 
@@ -53,6 +60,7 @@ def chance_of_first_labels(
         "lead": lead,
         "own": own,
         "pool": lead[is_open].mean() if is_open.any() else 0,
+        "named": 1 - is_cluster[is_open].mean() if is_open.any() else 1,
         "known": logit(chance_known.clip(0.02, 0.98)),
         "right": logit(chance_right.clip(0.02, 0.98)),
     }
