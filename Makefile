@@ -46,7 +46,10 @@ bench-embed: $(READY)  ## Images a second of embedding, beside a bare loop
 
 bench-pools: $(READY)  ## Accuracy, a simulated review, checks and refits, on the real sets in the folder POOLS
 	$(BIN)/pip install --quiet --editable ".[peers]"
+	$(BIN)/python -m experiments.pools.broad $(POOLS)
 	$(BIN)/python -m experiments.pools.accuracy $(POOLS)
+	$(BIN)/python -m experiments.pools.ablation $(POOLS)
+	$(BIN)/python -m experiments.pools.bursts $(POOLS)
 	$(BIN)/python -m experiments.pools.review $(POOLS) $(SHOP)
 	$(BIN)/python -m experiments.pools.latency $(POOLS)
 	$(BIN)/python -m experiments.pools.checks $(POOLS)

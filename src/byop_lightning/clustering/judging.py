@@ -12,14 +12,14 @@ from byop_lightning.clustering.ridge import MOST_ANCHORS, stratified_sample
 
 WEIGHTS = {"constant": -2.17, "margin": 3.12, "agreement": 0.9, "belief": 0.15, "pool": 2.27}
 """The weights in a guess's log odds. docs/rule.md says what they were fitted on."""
-KNOWN_WEIGHTS = {"constant": -1.4, "support": 0.44, "lead": 3.32, "known": 0.35, "right": 0.59}
+KNOWN_WEIGHTS = {"constant": -1.45, "lead": 4.0, "known": 0.44, "right": 0.49}
 CLUSTER_WEIGHTS = {
-    "constant": -3.56,
-    "support": 0.77,
-    "lead": 4.32,
-    "own": 2.81,
-    "pool": 6.72,
-    "named": 0.71,
+    "constant": -3.3,
+    "support": 1.06,
+    "lead": 3.28,
+    "own": 2.85,
+    "pool": 4.71,
+    "named": 0.69,
 }
 """The same for a first fit's known classes and clusters."""
 
