@@ -45,16 +45,27 @@ RULES = {
 MAIN_RULES = ("uno", "uno_byop", "adaptive")
 
 
+def command(split: str, rule: str, *more: str) -> str:
+    """On fixed features no table has `adaptive`'s test scores, so few test images are embedded."""
+    skips_test = rule == "adaptive" and "frozen" in split and "test_size" not in split
+    return " ".join([split, RULES[rule], *more, *["data.test_size=10"] * skips_test])
+
+
 def commands() -> list[str]:
     others = (FROZEN_HELD_OUT | DIGITS).values()
     return [
-        *(f"{split} {rule}" for split in TUNED.values() for rule in RULES.values()),
-        *(f"{split} {RULES[name]}" for split in others for name in MAIN_RULES),
-        *(f"{split} experiment=adaptive num_novel=auto" for split in COUNTED.values()),
-        f"{OPEN_POOL} experiment=adaptive open_pool=true",
+        *(command(split, rule) for split in TUNED.values() for rule in RULES),
+        *(command(split, rule) for split in others for rule in MAIN_RULES),
+        *(command(split, "adaptive", "num_novel=auto") for split in COUNTED.values()),
+        command(OPEN_POOL, "adaptive", "open_pool=true"),
     ]
 
 
+def run(command: str, overrides: list[str]) -> int:
+    """On fixed features `adaptive` draws nothing at random, so one seed is enough."""
+    seeds = "seed=0" if "adaptive" in command and "frozen" in command else "seed=0,1,2"
+    return main(["-m", seeds, "hydra.sweep.dir=multirun/rules", *command.split(), *overrides])
+
+
 if __name__ == "__main__":
-    sweep = ["-m", "seed=0,1,2", "hydra.sweep.dir=multirun/rules"]
-    sys.exit(max([main([*sweep, *each.split(), *sys.argv[1:]]) for each in commands()]))
+    sys.exit(max([run(each, sys.argv[1:]) for each in commands()]))

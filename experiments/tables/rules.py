@@ -42,7 +42,7 @@ def comparison() -> str:
     planned = splits.commands()
     columns = [*CLASSIC, *splits.RULES]
     for title, split in (splits.TUNED | splits.FROZEN_HELD_OUT | splits.DIGITS).items():
-        commands = {name: f"{split} {rule}" for name, rule in splits.RULES.items()}
+        commands = {name: splits.command(split, name) for name in splits.RULES}
         runs = {name: runs_of(each) for name, each in commands.items() if each in planned}
         runs |= {name: _baseline(split, name) for name in CLASSIC if title not in splits.DIGITS}
         cells = {name: _pair(each) for name, each in runs.items()}
@@ -58,7 +58,8 @@ def counts() -> str:
     rows = []
     commands = []
     for title, split in splits.COUNTED.items():
-        given, estimated = (f"{split} experiment=adaptive{end}" for end in ("", " num_novel=auto"))
+        given = splits.command(split, "adaptive")
+        estimated = splits.command(split, "adaptive", "num_novel=auto")
         true = "".join(str(record["num_clusters"]) for record in records_of(given)[:1])
         counts = (record["count"] for record in records_of(estimated))
         spans = ("{best} ({low} to {high})".format(**each) for each in counts)
@@ -71,17 +72,12 @@ def counts() -> str:
 
 
 def open_pool() -> str:
-    opened = f"{splits.OPEN_POOL} experiment=adaptive open_pool=true"
-    closed = f"{splits.TUNED['CIFAR100-20, 10']} experiment=adaptive"
+    opened = splits.command(splits.OPEN_POOL, "adaptive", "open_pool=true")
+    closed = splits.command(splits.TUNED["CIFAR100-20, 10"], "adaptive")
     rows = [
-        ["k-means, told the total count", _pair(_baseline(splits.OPEN_POOL, "k-means")), "", ""],
-        [
-            "`open_pool=true`",
-            _pair(runs_of(opened)),
-            _pair(runs_of(opened), KNOWN),
-            runs_of(opened).text("agnostic/base"),
-        ],
-        ["A closed pool", _pair(runs_of(closed)), "", runs_of(closed).text("agnostic/base")],
+        ["k-means, told the total count", _pair(_baseline(splits.OPEN_POOL, "k-means")), ""],
+        ["`open_pool=true`", _pair(runs_of(opened)), _pair(runs_of(opened), KNOWN)],
+        ["A closed pool", _pair(runs_of(closed)), ""],
     ]
-    header = ["", "Novel images in the pool", "Known images in the pool", "`agnostic/base`"]
+    header = ["", "Novel images in the pool", "Known images in the pool"]
     return with_source(table(header, rows), [opened, closed])
