@@ -18,9 +18,9 @@ RELEASED_SCORES = {"all": 0.688, "macro": 0.695}
 """The means over the splits, as release e8b8c8f scored them. Raise them when the rule improves."""
 
 
-def split_at(seed, amount="usual"):
+def split_at(seed, amount="usual", is_open=True):
     with np.load(Path(__file__).with_name("fashion_mnist.npz")) as stored:
-        return split_classes(stored["features"], stored["classes"], seed=seed, amount=amount)
+        return split_classes(stored["features"], stored["classes"], seed, is_open, amount)
 
 
 def mean_scores():
@@ -34,6 +34,13 @@ def mean_scores():
 def test_no_score_has_lost_two_points():
     for name, score in mean_scores().items():
         assert score > RELEASED_SCORES[name] - 0.02
+
+
+def test_known_classes_that_are_only_their_labels_do_not_make_the_new_ones_small():
+    splits = [split_at(seed, is_open=False) for seed in range(6)]
+    counts = [ClassDiscovery().fit(split.features, split.given).count_.best for split in splits]
+    # There are five. Cut to the size of twenty labels, they would be ten.
+    assert np.mean(counts) < 8.5
 
 
 @pytest.mark.parametrize("amount", ["usual", "none"])

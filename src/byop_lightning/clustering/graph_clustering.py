@@ -97,12 +97,22 @@ class GraphClustering(ClusterMixin, BaseEstimator):
         self.n_close = n_close
         self.n_steps = n_steps
 
-    def fit(self, X: Any, y: Any = None, groups: Any = None, *, graph: Graph | None = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        groups: Any = None,
+        *,
+        graph: Graph | None = None,
+        given_share: float = 0,
+    ) -> Self:
         """Cluster the rows of `X` [N, D] that have no class. They are best whitened first.
 
         Args:
             y: As in `ClassDiscovery.fit`, and so are `groups`.
             graph: The rows' neighbour graph, if it has been made already, [N, N].
+            given_share: The share of the classes in `y` that were given, and not guessed. The more
+                were, the less the known classes' size says about the pool's.
         """
         check_numbers(self)
         count = self.n_clusters
@@ -134,7 +144,7 @@ class GraphClustering(ClusterMixin, BaseEstimator):
         )
         self.count_ = CountEstimate(0, 0, 0)
         if new_rows:
-            self.limit_ = self._limit(new_rows, known_rows, classes[known])
+            self.limit_ = self._limit(new_rows, known_rows, classes[known], given_share)
             self.labels_[new] = self._clusters(new_rows, self.limit_, self.granularity)
             self.count_ = self._estimate(new_rows, has_labels=known_rows is not None)
 
@@ -169,12 +179,17 @@ class GraphClustering(ClusterMixin, BaseEstimator):
             neighbors=neighbors,
         )
 
-    def _limit(self, new: _Rows, known: _Rows | None, classes: np.ndarray) -> float:
+    def _limit(
+        self, new: _Rows, known: _Rows | None, classes: np.ndarray, given_share: float
+    ) -> float:
         """Choose the highest cost of a merge, with help from the `classes` of the `known` rows."""
         limit = min(self.max_cost, self.cost_per_row * self._typical_size(new))
         if known:
             known_size = known.weights.sum() / (classes.max() + 1)
             limit = self._limit_by_labels(_recoveries(known, classes), known_size, limit)
+            # A few labels make small classes, where the pool's may be large.
+            excess = given_share * new.weights.sum() / known.weights.sum()
+            limit = max(limit, min(self.max_cost, limit * excess**0.5))
         return max(limit, _least_limit(new))
 
     def _limit_by_labels(

@@ -84,7 +84,9 @@ def label_points(
     new = np.flatnonzero(labels < 0)
     estimate = None
     if count == "auto":
-        clusters = clustering.fit(points, labels, groups, graph=graph).labels_[new]
+        given_share = (given >= 0).sum() / max(1, (labels >= 0).sum())
+        clustering.fit(points, labels, groups, graph=graph, given_share=given_share)
+        clusters = clustering.labels_[new]
         is_in_doubt = accuracy is not None and accuracy < WEAK_CHOICE ** np.log2(given.max() + 1)
         estimate = clustering.wide_count_ if is_in_doubt else clustering.count_
     elif len(new):
