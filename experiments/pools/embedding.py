@@ -13,11 +13,14 @@ import numpy as np
 from byop_lightning import embed
 from byop_lightning.utils.allocator import keep_freed_memory
 
+VISIBLE = "[!.]*"
+"""The pattern of names that are not hidden, as .DS_Store is."""
+
 
 def main(images: Path, out: Path, most: int | None) -> None:
     keep_freed_memory()
-    folders = sorted(images.iterdir())
-    paths = [path for folder in folders for path in sorted(folder.iterdir())[:most]]
+    folders = sorted(images.glob(VISIBLE))
+    paths = [path for folder in folders for path in sorted(folder.glob(VISIBLE))[:most]]
     np.savez(
         out,
         features=embed(paths).astype(np.float16),
