@@ -43,6 +43,17 @@ def test_known_classes_that_are_only_their_labels_do_not_make_the_new_ones_small
     assert np.mean(counts) < 8.5
 
 
+def test_many_labels_do_not_reach_far_into_the_new_classes(monkeypatch):
+    monkeypatch.setitem(AMOUNTS, "many", (0.5, 100))
+    shares = []
+    for seed in range(8):
+        split = split_at(seed, "many")
+        labels = ClassDiscovery().fit_predict(split.features, split.given)
+        shares.append(np.mean(labels[split.truth >= split.num_known] < split.num_known))
+    # With the bar that suits twenty labels, it would be 11%.
+    assert np.mean(shares) < 0.1
+
+
 @pytest.mark.parametrize("amount", ["usual", "none"])
 @pytest.mark.parametrize("has_groups", [False, True])
 def test_the_order_of_the_rows_changes_nothing(amount, has_groups):

@@ -25,7 +25,8 @@ class KnownOrNew(BaseEstimator):
 
     Args:
         threshold: A row gets a class if the chance that this is right, over the chance that the
-            row is new, is higher.
+            row is new, is higher. It grows, up to threefold, for a class with more labels than
+            `n_neighbors`.
         prior_labels: Each class is taken to have so many more labels, which lie as densely as
             those of the average class.
         claim: A class takes a cluster of rows that look new, if half this share of the cluster's
@@ -122,7 +123,10 @@ class KnownOrNew(BaseEstimator):
         self.chance_right_ = np.where(is_labeled, 1, chance_right(leads, tested, is_right))
         self.closest_labels_ = np.where(is_labeled, labels, guesses)
         chance_named = self.chance_known_ * self.chance_right_
-        is_known = chance_named > self.threshold * (1 - self.chance_known_)
+        # Many labels reach all through their class, and also into the new ones beside it.
+        num_labels = np.bincount(labels[is_labeled], weights[is_labeled])
+        thresholds = self.threshold * np.clip(num_labels / self.n_neighbors, 1, 3)
+        is_known = chance_named > thresholds[self.closest_labels_] * (1 - self.chance_known_)
         self.labels_ = np.where(is_known, self.closest_labels_, -1)
 
         if not is_known.all():
