@@ -114,3 +114,8 @@ def test_neighbours_are_exact_across_blocks(monkeypatch):
     monkeypatch.setattr(neighbors, "BLOCK_ENTRIES", 1030)
     by_similarity = np.argsort(-points @ points.T, axis=1)
     assert np.array_equal(nearest_of_each(points, 5), by_similarity[:, 1:6])
+
+
+def test_a_large_cell_may_improve_no_list_of_neighbours():
+    columns, highest = neighbors.top_k(np.zeros((0, 5000)), 10)
+    assert columns.shape == highest.shape == (0, 10)

@@ -150,7 +150,7 @@ def top_k(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         bundles = np.argpartition(maxima, -count, axis=1)[:, -count:]
         members = bundles[:, :, None] + np.arange(0, bundled, num_bundles)
         leftover = np.tile(np.arange(bundled, width), (height, 1))
-        candidates = np.hstack([members.reshape(height, -1), leftover])
+        candidates = np.hstack([members.reshape(height, count * BUNDLE), leftover])
         best = np.argpartition(np.take_along_axis(values, candidates, axis=1), -count, axis=1)
         columns = np.take_along_axis(candidates, best[:, -count:], axis=1)
     highest = np.take_along_axis(values, columns, axis=1)
