@@ -119,3 +119,10 @@ def test_neighbours_are_exact_across_blocks(monkeypatch):
 def test_a_large_cell_may_improve_no_list_of_neighbours():
     columns, highest = neighbors.top_k(np.zeros((0, 5000)), 10)
     assert columns.shape == highest.shape == (0, 10)
+
+
+def test_a_class_that_thinning_spared_does_not_swallow_the_rows_around_it(small_limits):
+    kinds = np.repeat(range(4), [9000, 6000, 60, 60])
+    features = np.eye(32)[kinds] + np.random.default_rng(0).normal(0, 0.22, (len(kinds), 32))
+    labels = ClassDiscovery(4).fit(features).closest_labels_
+    assert np.sort(np.bincount(labels))[:2] == pytest.approx([60, 60], abs=8)

@@ -33,7 +33,7 @@ def first_fit(
         given: Each row's class, or -1, [N].
     """
     count = steps.clustering.n_clusters
-    index, rows, points, point_groups, is_junk, voter_neighbors = build_index(
+    index, rows, points, point_groups, is_junk, voter_neighbors, nearest = build_index(
         features,
         given,
         groups,
@@ -55,8 +55,14 @@ def first_fit(
             steps=steps,
             open_pool=open_pool,
         )
-        may_vote = is_voter & (labels >= (0 if open_pool else given.max() + 1))
+        least_label = 0 if open_pool else given.max() + 1
+        may_vote = is_voter & (labels >= least_label)
+        thinned = np.flatnonzero((labels < 0) & ~is_junk)
         _extend(points, labels, confidence, is_voter=may_vote if may_vote.any() else is_voter)
+        # A small class is denser in the sample than it really is, and wins too many of those votes.
+        thinned = thinned[(labels[nearest[thinned]] >= least_label).all(axis=1)]
+        if len(thinned):
+            labels[thinned], confidence[thinned] = tally(nearest[thinned], labels, confidence)
 
     confidence[is_junk] = 0
     point_of = np.zeros(len(given), int)

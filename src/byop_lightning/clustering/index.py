@@ -152,6 +152,8 @@ class Indexed(NamedTuple):
     """Whether each point fits nothing, [P]."""
     voter_neighbors: Neighbors
     """The neighbours that the voters have among themselves."""
+    nearest: np.ndarray
+    """Each point's nearest among all points, [P, K]."""
 
 
 def build_index(
@@ -230,7 +232,7 @@ def build_index(
         nearest=order[neighbors[0]][np.argsort(order)],
         groups=groups,
     )
-    return Indexed(index, rows, points, point_groups, is_junk, voter_neighbors)
+    return Indexed(index, rows, points, point_groups, is_junk, voter_neighbors, neighbors[0])
 
 
 def _among(
