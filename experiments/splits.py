@@ -45,10 +45,16 @@ RULES = {
 MAIN_RULES = ("uno", "uno_byop", "adaptive")
 
 
+def _is_frozen_adaptive(command: str) -> bool:
+    return {RULES["adaptive"], "recipe=frozen"} <= set(command.split())
+
+
 def command(split: str, rule: str, *more: str) -> str:
     """On fixed features no table has `adaptive`'s test scores, so few test images are embedded."""
-    skips_test = rule == "adaptive" and "frozen" in split and "test_size" not in split
-    return " ".join([split, RULES[rule], *more, *["data.test_size=10"] * skips_test])
+    text = " ".join([split, RULES[rule], *more])
+    if _is_frozen_adaptive(text) and "test_size" not in text:
+        return f"{text} data.test_size=10"
+    return text
 
 
 def commands() -> list[str]:
@@ -63,7 +69,7 @@ def commands() -> list[str]:
 
 def run(command: str, overrides: list[str]) -> int:
     """On fixed features `adaptive` draws nothing at random, so one seed is enough."""
-    seeds = "seed=0" if "adaptive" in command and "frozen" in command else "seed=0,1,2"
+    seeds = "seed=0" if _is_frozen_adaptive(command) else "seed=0,1,2"
     return main(["-m", seeds, "hydra.sweep.dir=multirun/rules", *command.split(), *overrides])
 
 

@@ -1,7 +1,9 @@
 """The tables on real pools. Seeds 0 to 2 were tuned on, and seeds 3 to 5 were not."""
 
 from collections.abc import Sequence
+from functools import cache
 from statistics import mean
+from typing import Any
 
 from experiments.pools import ablation
 from experiments.pools.accuracy import FILE, METHODS, OURS, SEEDS, Scores, read_records
@@ -17,10 +19,15 @@ def _title(name: str) -> str:
     return "CIFAR-10" if name == "cifar10" else name.replace("_", " ").capitalize()
 
 
+@cache
+def _records() -> list[dict[str, Any]]:
+    return read_records(FILE)
+
+
 def _runs(method: str, name: str, amount: str, seeds: Sequence[int]) -> list[Scores]:
     return [
         record[amount]
-        for record in read_records(FILE)
+        for record in _records()
         if (record["method"], record["set"]) == (method, name) and record["seed"] in seeds
     ]
 

@@ -36,6 +36,8 @@ class _Rows(NamedTuple):
     points: np.ndarray
     weights: np.ndarray
     tree: MergeTree
+    least_limit: float
+    """A very large class is dear to put together, even if it has no poses."""
 
 
 class GraphClustering(ClusterMixin, BaseEstimator):
@@ -123,9 +125,7 @@ class GraphClustering(ClusterMixin, BaseEstimator):
         points, classes, groups, _ = checked_fit_input(self, X, y, groups)
         if graph is None:
             graph = self.graph_of(points, groups, has_labels=classes.max() >= 0)
-        weights = weights_of(at_least(self.n_neighbors, groups))
         new = np.flatnonzero(classes < 0)
-        known = np.flatnonzero(classes >= 0)
         self.labels_ = np.full(len(points), -1)
         self.count_: CountEstimate | None = None
         self.wide_count_: CountEstimate | None = None
@@ -136,12 +136,10 @@ class GraphClustering(ClusterMixin, BaseEstimator):
                 self.labels_[new] = cut_into(count, merge_all(new_graph, points[new]), new_graph)
             return self
 
-        known_rows, new_rows = (
-            _Rows(points[rows], weights[rows], merge_all(graph[rows][:, rows], points[rows]))
-            if len(rows)
-            else None
-            for rows in (known, new)
-        )
+        weights = weights_of(at_least(self.n_neighbors, groups))
+        known = np.flatnonzero(classes >= 0)
+        known_rows = _merged(known, points, weights, graph)
+        new_rows = _merged(new, points, weights, graph)
         self.count_ = CountEstimate(0, 0, 0)
         if new_rows:
             self.limit_ = self._limit(new_rows, known_rows, classes[known], given_share)
@@ -190,7 +188,7 @@ class GraphClustering(ClusterMixin, BaseEstimator):
             # A few labels make small classes, where the pool's may be large.
             excess = given_share * new.weights.sum() / known.weights.sum()
             limit = max(limit, min(self.max_cost, limit * excess**0.5))
-        return max(limit, _least_limit(new))
+        return max(limit, new.least_limit)
 
     def _limit_by_labels(
         self, recoveries: np.ndarray, known_size: float, unlabeled_limit: float
@@ -217,7 +215,7 @@ class GraphClustering(ClusterMixin, BaseEstimator):
         return _without_strays(parts, rows.points, rows.weights, least_size)
 
     def _count(self, rows: _Rows, limit: float) -> int:
-        return int(self._clusters(rows, max(limit, _least_limit(rows))).max()) + 1
+        return int(self._clusters(rows, max(limit, rows.least_limit)).max()) + 1
 
     def _estimate(self, new: _Rows, has_labels: bool) -> CountEstimate:
         """Count the clusters at the limit, and at limits that are off by the `spread`."""
@@ -231,10 +229,17 @@ class GraphClustering(ClusterMixin, BaseEstimator):
         return CountEstimate(best, low, high)
 
 
-def _least_limit(rows: _Rows) -> float:
-    """A very large class is dear to put together, even if it has no poses."""
-    parts = rows.tree.cut(rows.tree.count_at(cost_of_noise(len(rows.points))))
-    return cost_of_noise(np.bincount(parts).max())
+def _merged(
+    rows: np.ndarray, points: np.ndarray, weights: np.ndarray, graph: Graph
+) -> _Rows | None:
+    """Merge these `rows` among themselves, if there are any."""
+    if len(rows) == 0:
+        return None
+    own_points = points[rows]
+    tree = merge_all(graph[rows][:, rows], own_points)
+    parts = tree.cut(tree.count_at(cost_of_noise(len(rows))))
+    least_limit = cost_of_noise(np.bincount(parts).max())
+    return _Rows(points=own_points, weights=weights[rows], tree=tree, least_limit=least_limit)
 
 
 def _recoveries(known: _Rows, classes: np.ndarray) -> np.ndarray:
