@@ -69,9 +69,20 @@ def test_the_order_of_the_rows_changes_nothing(amount, has_groups):
     assert first.count_ == second.count_
 
 
-def test_confidence_means_the_same_for_known_classes_and_for_clusters():
+UNDERCONFIDENT = pytest.mark.xfail(
+    reason="With the usual labels, these clusters are right 14 points more often than they say.",
+    raises=AssertionError,
+    strict=True,
+)
+
+
+@pytest.mark.parametrize(
+    ("seeds", "amounts"),
+    [(range(4), list(AMOUNTS)), pytest.param(range(8), ["usual"], marks=UNDERCONFIDENT)],
+)
+def test_confidence_means_the_same_for_known_classes_and_for_clusters(seeds, amounts):
     gaps = {True: [], False: []}
-    for seed, amount in product(range(4), AMOUNTS):
+    for seed, amount in product(seeds, amounts):
         split = split_at(seed, amount)
         model = ClassDiscovery().fit(split.features, split.given)
         is_new = model.labels_ >= split.num_known
@@ -82,9 +93,11 @@ def test_confidence_means_the_same_for_known_classes_and_for_clusters():
     assert abs(np.mean(gaps[False])) < 0.1
 
 
-def test_weak_features_are_named_and_widen_the_range(capsys):
+@pytest.mark.parametrize("noisiness", [2.5, 3.5])
+def test_weak_features_are_named_and_widen_the_range(noisiness, capsys):
     split = split_at(1)
-    noise = np.random.default_rng(0).normal(0, 2.5 * split.features.std(), split.features.shape)
+    deviation = noisiness * split.features.std()
+    noise = np.random.default_rng(0).normal(0, deviation, split.features.shape)
     for name, features in [("good", split.features), ("weak", split.features + noise)]:
         np.savez(f"{name}.npz", features=features, label=split.given)
         assert run_command("data=features", f"data.file={name}.npz", f"hydra.run.dir={name}") == 0
