@@ -21,7 +21,7 @@ test: $(READY)  ## Run the tests
 
 test-lowest:  ## Run the tests with the lowest versions that pyproject.toml allows. Needs uv
 	uv venv --quiet --clear --python $(PYTHON) build/lowest
-	uv pip compile --quiet --python build/lowest --resolution lowest-direct --no-deps pyproject.toml --extra dashboard --extra heic -o build/lowest/pins.txt
+	uv pip compile --quiet --python build/lowest --resolution lowest-direct --no-deps pyproject.toml --extra dashboard --extra heic --extra onnx -o build/lowest/pins.txt
 	uv pip install --quiet --compile-bytecode --python build/lowest --constraint build/lowest/pins.txt --editable ".[dev]"
 	build/lowest/bin/pytest -n 2 --dist loadgroup $(ARGS)
 

@@ -37,6 +37,8 @@ model:
   name: facebook/dinov2-small
   side: auto
   crop: false
+  features: pooled
+  merging: auto
 
 accelerator: auto
 devices: 1

@@ -3,6 +3,7 @@
 tuned:
   min_area: 0.8
   open_pool: false  # On own data. Methods that can tell known from novel switch it on.
+  features: pooled  # On own images. A frozen model lets the labels choose.
   byop:
     queue_size: null  # One epoch.
   rs:

@@ -6,6 +6,8 @@ defaults:
 
 num_novel: auto
 open_pool: ${tuned.open_pool}
+model:
+  features: ${tuned.features}
 data:
   _target_: byop_lightning.ArrayDataModule
   side: ${oc.select:backbone.side,64}

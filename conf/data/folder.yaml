@@ -5,6 +5,8 @@ defaults:
 
 num_novel: auto
 open_pool: ${tuned.open_pool}
+model:
+  features: ${tuned.features}
 data:
   _target_: byop_lightning.FolderDataModule
   unlabeled: null

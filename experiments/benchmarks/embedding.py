@@ -1,10 +1,14 @@
-"""Images a second from files to cached features, beside a bare loop over the same model.
+"""Images a second from files to cached features, beside a bare loop over the whole model.
 
-python -m experiments.benchmarks.embedding
+python -m experiments.benchmarks.embedding [FOLDER ...]
+
+Each FOLDER holds a folder of images for each class, and is embedded by the pass that a run on all
+of it would choose. Made-up 12-megapixel photos show what decoding costs.
 """
 
 import copy
 import statistics
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -14,13 +18,17 @@ import torch
 from PIL import Image
 from tabulate import tabulate
 
+from byop_lightning.config.composing import compose
 from byop_lightning.embedding.encoders import FeatureEncoder
-from byop_lightning.embedding.pretrained import PretrainedBackbone
+from byop_lightning.project.extracting import with_merging
+from byop_lightning.runner.own_data import load_encoder
 from byop_lightning.utils.allocator import keep_freed_memory
+from byop_lightning.utils.extraction import Extraction
 from byop_lightning.utils.hardware import describe
 from experiments.benchmarks import measure
 
-ROUNDS = 3
+ROUNDS = 5
+BARE_BATCHES = (4, 32)
 
 
 def write_photos(folder: Path, size: tuple[int, int], count: int) -> list[Path]:
@@ -36,36 +44,40 @@ def write_photos(folder: Path, size: tuple[int, int], count: int) -> list[Path]:
     return paths
 
 
-def main() -> None:
+def embed_afresh(encoder: FeatureEncoder, paths: list[Path]) -> None:
+    encoder.cache.file.unlink(missing_ok=True)
+    encoder(paths)
+
+
+def main(folders: list[Path]) -> None:
     keep_freed_memory()
-    backbone = PretrainedBackbone("facebook/dinov2-small")
     with tempfile.TemporaryDirectory() as scratch:
-        encoder = FeatureEncoder(backbone, scratch)
-        count = 2048 if encoder.device.type == "cuda" else 32 * torch.get_num_threads()
+        config = compose(["data=folder", f"cache_dir={scratch}"])
+        encoder = load_encoder(config)
+        count = 2048 if encoder.device.type == "cuda" else 64 * torch.get_num_threads()
         dtype = getattr(torch, encoder.precision)
-        model = copy.deepcopy(backbone.model).eval().to(encoder.device, dtype)
+        model = copy.deepcopy(encoder.backbone.model).eval().to(encoder.device, dtype)
 
         @torch.inference_mode()
         def bare(batch_size: int) -> None:
-            batch = torch.zeros(batch_size, 3, 224, 224, dtype=dtype, device=encoder.device)
+            batch = torch.randn(batch_size, 3, 224, 224, dtype=dtype, device=encoder.device)
             for _ in range(count // batch_size):
                 model(pixel_values=batch)
 
-        def ours(paths: list[Path]) -> None:
-            encoder.cache.file.unlink(missing_ok=True)
-            encoder(paths)
-
-        large = write_photos(Path(scratch), (4000, 3000), count)
-        work = {
-            **{f"bare loop, batches of {size}": partial(bare, size) for size in (4, 32)},
-            "ours, 64 x 64 JPEGs": partial(ours, write_photos(Path(scratch), (64, 64), count)),
-            f"ours, 12-megapixel JPEGs of {large[0].stat().st_size / 1e6:.1f} MB": partial(
-                ours, large
-            ),
-        }
+        work = {f"Bare loop, batches of {size}": partial(bare, size) for size in BARE_BATCHES}
+        photos = write_photos(Path(scratch), (4000, 3000), count)
+        plain = encoder.extracting(Extraction())
+        work["12-megapixel JPEGs, the full pass"] = partial(embed_afresh, plain, photos)
+        for folder in folders:
+            paths = sorted(folder.glob("*/[!.]*"))
+            sample = paths[:: len(paths) // count][:count]
+            chosen = with_merging(encoder, config["model"], paths)
+            name = f"{folder.name}, model.merging={chosen.extraction.merging}"
+            work[name] = partial(embed_afresh, chosen, sample)
         rounds = [[count / measure.seconds(each) for each in work.values()] for _ in range(ROUNDS)]
     rates = [statistics.median(each) for each in zip(*rounds, strict=True)]
-    rows = [[name, rate, rate / max(rates[:2])] for name, rate in zip(work, rates, strict=True)]
+    best_bare = max(rates[: len(BARE_BATCHES)])
+    rows = [[name, rate, rate / best_bare] for name, rate in zip(work, rates, strict=True)]
     print(
         f"{describe(encoder.device)}, {encoder.precision}, median of {ROUNDS} rounds of {count}\n"
     )
@@ -73,4 +85,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main([Path(each) for each in sys.argv[1:]])

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from byop_lightning.utils.errors import require
+from byop_lightning.utils.extraction import AUTO, MERGINGS, is_output_name
 
 Rule = tuple[Callable[[Any], bool], str]
 # Below this, even a digit cannot be made out.
@@ -75,6 +76,11 @@ _RULES: dict[str, Rule] = {
         lambda value: value == "auto" or _whole(SMALLEST_MODEL_SIDE)[0](value),
         f"auto, or a whole number from {SMALLEST_MODEL_SIDE} up",
     ),
+    "model.features": (
+        lambda value: value == AUTO or is_output_name(value),
+        "auto, pooled, or an output of a block such as center_8, patches_8 or token_8",
+    ),
+    "model.merging": _one_of(AUTO, *MERGINGS),
     "backbone.widths": _list_of(_whole(1)),
     "prior.queue_size": _optional(_whole(1)),
     "augment.min_area": _optional(_number(0, 1)),

@@ -4,7 +4,7 @@ import errno
 import logging
 import sqlite3
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -12,11 +12,47 @@ from typing import TypeVar
 
 import numpy as np
 from filelock import FileLock
+from numpy.lib.recfunctions import unstructured_to_structured
+
+from byop_lightning.utils.extraction import POOLED
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 _KEYS_PER_QUERY = 500
+
+
+class Entries:
+    """How the outputs of a pass lie in a cache's entry, and which of them are read back.
+
+    An entry has them in the order of the pass. One from a longer pass serves a shorter one too.
+
+    Args:
+        widths: The length of each output that the pass gives, in its order.
+        wanted: The outputs to read. They are put side by side.
+    """
+
+    def __init__(self, widths: dict[str, int], wanted: Sequence[str]) -> None:
+        self.widths = widths
+        self.wanted = wanted
+        # The inner outputs are at unit length, where half precision is enough.
+        fields = [(x, np.float32 if x == POOLED else np.float16, (n,)) for x, n in widths.items()]
+        self.dtype = np.dtype(fields)
+
+    @property
+    def width(self) -> int:
+        return sum(self.widths[name] for name in self.wanted)
+
+    def pack(self, outputs: np.ndarray) -> bytes:
+        """Make the entry for one image's `outputs`, which lie side by side."""
+        return unstructured_to_structured(outputs, self.dtype).tobytes()
+
+    def unpack(self, entry: object) -> np.ndarray | None:
+        """Return the wanted outputs, or None if the `entry` lacks them."""
+        if not isinstance(entry, bytes) or len(entry) < self.dtype.itemsize:
+            return None
+        (record,) = np.frombuffer(entry, self.dtype, count=1)
+        return np.concatenate([record[name] for name in self.wanted])
 
 
 class FeatureCache:
@@ -31,22 +67,20 @@ class FeatureCache:
         self._writing = threading.Lock()
 
     def fill(
-        self, keys: dict[int, str], features: np.ndarray, only_own: bool = False
+        self, keys: dict[int, str], features: np.ndarray, entries: Entries, only_own: bool = False
     ) -> dict[int, str]:
         """Copy the cached rows into `features` [N, D], and return the `keys` of the other rows."""
         for file in sorted(self.file.parent.glob(self._pattern), key=lambda x: x != self.file):
             if keys and (file == self.file or not only_own):
                 try:
-                    keys = _transaction(file, partial(_read, keys, features))
+                    keys = _transaction(file, partial(_read, keys, features, entries))
                 except sqlite3.DatabaseError:
                     self._start_again(file)
         return keys
 
-    def add(self, features: dict[str, np.ndarray]) -> None:
-        entries = [(key, feature.tobytes()) for key, feature in features.items()]
-
+    def add(self, entries: dict[str, bytes]) -> None:
         def write(database: sqlite3.Connection) -> None:
-            database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", entries)
+            database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", entries.items())
 
         with self._writing:
             try:
@@ -69,7 +103,7 @@ class FeatureCache:
 
 
 def _read(
-    keys: dict[int, str], features: np.ndarray, database: sqlite3.Connection
+    keys: dict[int, str], features: np.ndarray, entries: Entries, database: sqlite3.Connection
 ) -> dict[int, str]:
     missing = {}
     rows = list(keys)
@@ -78,11 +112,11 @@ def _read(
         query = f"SELECT key, value FROM features WHERE key IN ({','.join('?' * len(wanted))})"
         found = dict(database.execute(query, list(wanted.values())))
         for row, key in wanted.items():
-            value = found.get(key)
-            if isinstance(value, bytes) and len(value) == features[row].nbytes:
-                features[row] = np.frombuffer(value, np.float32)
-            else:
+            feature = entries.unpack(found.get(key))
+            if feature is None:
                 missing[row] = key
+            else:
+                features[row] = feature
     return missing
 
 

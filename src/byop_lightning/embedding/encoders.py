@@ -5,18 +5,21 @@ import math
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from byop_lightning.embedding.cache import FeatureCache
+from byop_lightning.embedding.cache import Entries, FeatureCache
 from byop_lightning.embedding.chunks import in_chunks
+from byop_lightning.embedding.extractor import Extractor, can_merge, widths_of
 from byop_lightning.embedding.passes import Passes
 from byop_lightning.embedding.pretrained import PretrainedBackbone
+from byop_lightning.embedding.taps import Tap, find_taps
 from byop_lightning.io.images.decoding import (
     DECODING_VERSION,
     ImageSource,
@@ -27,6 +30,8 @@ from byop_lightning.io.images.decoding import (
 from byop_lightning.io.images.depth import find_deep, measure_ranges
 from byop_lightning.io.images.levels import PixelRanges
 from byop_lightning.utils.blocks import blocks, spilling
+from byop_lightning.utils.errors import require
+from byop_lightning.utils.extraction import NO_MERGING, POOLED, Extraction
 from byop_lightning.utils.hardware import choose_embedding_device, choose_precision, worker_threads
 from byop_lightning.utils.ranks import from_all_ranks, on_each_rank, rank, world_size
 from byop_lightning.utils.storage import cache_root, digest, waiting_for
@@ -87,12 +92,13 @@ class PixelEncoder(Encoder):
 class FeatureEncoder(Encoder):
     """Embeds each image with a frozen backbone, once.
 
-    Features are cached by the image's content, for each backbone and precision.
+    Features are cached by the image's content, for each backbone, precision and pass.
 
     Args:
         is_shared: Every rank makes the same calls, and embeds its own share of the images.
 
     Attributes:
+        extraction: Which output it gives, and from which pass. See `extracting`.
         keys: The `content_key` of each file so far, so that none is read again for it.
     """
 
@@ -105,37 +111,98 @@ class FeatureEncoder(Encoder):
         is_shared: bool = False,
     ) -> None:
         self.backbone = backbone
+        self.cache_dir = cache_dir
         self.device = choose_embedding_device(accelerator)
         self.precision = choose_precision(precision, self.device)
         self.model_fingerprint = backbone.fingerprint()
-        inputs = digest(backbone.framing, backbone.order, DECODING_VERSION)[:8]
         self.ranks = world_size() if is_shared else 1
-        self.cache = FeatureCache(
-            cache_root(cache_dir) / "features",
-            name=f"{self.model_fingerprint}-{inputs}-{self.precision}",
-            share=f"{rank()}-of-{self.ranks}" if self.ranks > 1 else "all",
-        )
+        self.extraction = Extraction()
         self.keys: dict[Path, str] = {}
 
+    @cached_property
+    def taps(self) -> list[Tap]:
+        return find_taps(self.backbone)
+
+    @property
+    def outputs(self) -> list[str]:
+        """The names of all outputs that this model has."""
+        return list(widths_of(self.backbone, self.taps))
+
+    @property
+    def feature_dim(self) -> int:
+        return self._entries([self.extraction.features]).width
+
+    def extracting(self, extraction: Extraction) -> Self:
+        """Return an encoder for another output, or another pass, of the same model."""
+        if not extraction.is_plain:
+            require(
+                extraction.features in self.outputs,
+                f"The model {self.backbone.name} has no output {extraction.features}. Choose "
+                f"from {', '.join(self.outputs)}.",
+            )
+        require(
+            extraction.merging == NO_MERGING or can_merge(self.backbone),
+            f"Only DINOv2 can merge patches, and {self.backbone.name} is another model. Leave "
+            "merging out.",
+        )
+        encoder = copy.copy(self)
+        encoder.extraction = extraction
+        return encoder
+
+    @property
+    def cache(self) -> FeatureCache:
+        """The cache of this model's pass."""
+        inputs = digest(self.backbone.framing, self.backbone.order, DECODING_VERSION)[:8]
+        name = f"{self.model_fingerprint}-{inputs}-{self.precision}"
+        if not self.extraction.is_plain:
+            name += f"-merging_{self.extraction.merging}-{digest(self.outputs)[:8]}"
+        share = f"{rank()}-of-{self.ranks}" if self.ranks > 1 else "all"
+        return FeatureCache(cache_root(self.cache_dir) / "features", name=name, share=share)
+
     def __call__(self, images: Images) -> Encoded:
+        features, failures = self._encode(images, self._entries([self.extraction.features]))
+        return Encoded(torch.from_numpy(features), failures)
+
+    def candidates(self, images: Images) -> tuple[dict[str, np.ndarray], dict[int, str]]:
+        """Return each of the `outputs`, [N, its width], and the reason for each failure."""
+        encoder = self.extracting(replace(self.extraction, keeps_candidates=True))
+        entries = encoder._entries(self.outputs)
+        features, failures = encoder._encode(images, entries)
+        parts = np.split(features, np.cumsum(list(entries.widths.values()))[:-1], axis=1)
+        return dict(zip(self.outputs, parts, strict=True)), failures
+
+    def _entries(self, wanted: list[str]) -> Entries:
+        """Lay out the entries of a pass that goes as far as the last of the `wanted` outputs."""
+        taps = self._taps_until(wanted[-1])
+        widths = widths_of(self.backbone, taps)
+        if wanted[-1] != POOLED:
+            del widths[POOLED]
+        return Entries(widths, wanted)
+
+    def _taps_until(self, output: str) -> list[Tap]:
+        taps = [] if self.extraction.is_plain else self.taps
+        count = next((i + 1 for i, tap in enumerate(taps) if output in tap.outputs), len(taps))
+        return taps[:count]
+
+    def _encode(self, images: Images, entries: Entries) -> tuple[np.ndarray, dict[int, str]]:
         mine = images[rank() % self.ranks :: self.ranks]
         failures = dict[int, str]()
-        features = spilling((len(mine), self.backbone.feature_dim), np.float32)
+        features = spilling((len(mine), entries.width), np.float32)
         together: Any = on_each_rank if self.ranks > 1 else lambda work: work()
         keys = _content_keys(mine, failures)
         # All ranks have read each other's files before any writes to its own.
         cache_keys = self._cache_keys(mine, keys)
-        missing = together(lambda: self.cache.fill(cache_keys, features))
+        missing = together(lambda: self.cache.fill(cache_keys, features, entries))
         if missing or self.ranks > 1:
             job = digest(list(cache_keys.values()))
-            together(lambda: self._add(mine, missing, features, failures, job))
+            together(lambda: self._add(mine, missing, features, failures, entries, job))
         if self.ranks > 1:
             features, keys, failures = self._gathered(len(images), features, keys, failures)
         for row, key in keys.items():
             image = images[row]
             if isinstance(image, Path):
                 self.keys[image] = key
-        return Encoded(torch.from_numpy(features), failures)
+        return features, failures
 
     def seconds_for(self, images: Images) -> tuple[float, float]:
         """Estimate the time that `images` take, and the share of them that is cached.
@@ -146,9 +213,10 @@ class FeatureEncoder(Encoder):
         began = time.perf_counter()
         keys = _content_keys(sample, {})
         reading = time.perf_counter() - began
-        features = np.zeros((len(sample), self.backbone.feature_dim), np.float32)
-        missing = list(self.cache.fill(self._cache_keys(sample, keys), features))
-        passes = self._passes()
+        entries = self._entries([self.extraction.features])
+        features = np.zeros((len(sample), entries.width), np.float32)
+        missing = list(self.cache.fill(self._cache_keys(sample, keys), features, entries))
+        passes = self._passes(entries)
         rows = missing[: passes.rows_per_pass]
         began = time.perf_counter()
         passes.run(rows, partial(self._read, sample, {}), store=lambda *_: None)
@@ -166,10 +234,16 @@ class FeatureEncoder(Encoder):
         rows = [row for row in keys if isinstance(images[row], Path) and images[row] in deep]
         return keys | {row: f"{keys[row]}-{ending}" for row in rows}
 
-    def _passes(self) -> Passes:
-        model = copy.deepcopy(self.backbone).eval().to(self.device)
-        model.model.to(getattr(torch, self.precision))
-        return Passes(model, self.device)
+    def _passes(self, entries: Entries) -> Passes:
+        last = entries.wanted[-1]
+        model = Extractor(
+            self.backbone,
+            self._taps_until(last),
+            stops_early=last != POOLED,
+            merging=self.extraction.merging,
+            dtype=getattr(torch, self.precision),
+        )
+        return Passes(model.to(self.device), self.device)
 
     def _add(
         self,
@@ -177,6 +251,7 @@ class FeatureEncoder(Encoder):
         keys: dict[int, str],
         features: np.ndarray,
         failures: dict[int, str],
+        entries: Entries,
         job: str,
     ) -> None:
         """Embed the rows in `keys`. Each batch is cached at once, so a kill loses no other.
@@ -186,17 +261,20 @@ class FeatureEncoder(Encoder):
         """
         if not keys:
             return
+        cache = self.cache
 
         def store(rows: list[int], batch: np.ndarray) -> None:
-            features[rows] = batch
-            self.cache.add({keys[row]: features[row] for row in rows})
+            packed = {row: entries.pack(outputs) for row, outputs in zip(rows, batch, strict=True)}
+            cache.add({keys[row]: entry for row, entry in packed.items()})
+            for row, entry in packed.items():
+                features[row] = entries.unpack(entry)  # It is rounded as a later run will find it.
 
-        lock = self.cache.file.parent / "locks" / f"{digest(self.cache.file.name, job)}.lock"
+        lock = cache.file.parent / "locks" / f"{digest(cache.file.name, job)}.lock"
         lock.parent.mkdir(parents=True, exist_ok=True)
         with waiting_for(lock, "embedding"):
-            rows = list(self.cache.fill(keys, features, only_own=True))
+            rows = list(cache.fill(keys, features, entries, only_own=True))
             if rows:
-                self._passes().run(rows, partial(self._read, images, failures), store)
+                self._passes(entries).run(rows, partial(self._read, images, failures), store)
 
     def _read(self, images: Images, failures: dict[int, str], row: int) -> np.ndarray | None:
         try:

@@ -14,8 +14,9 @@ from joblib import Parallel, delayed
 from torch import Tensor
 
 from byop_lightning.embedding.chunks import in_chunks
-from byop_lightning.embedding.pretrained import PretrainedBackbone
+from byop_lightning.embedding.extractor import Extractor
 from byop_lightning.utils.errors import InputError
+from byop_lightning.utils.extraction import NO_MERGING
 from byop_lightning.utils.hardware import worker_threads
 from byop_lightning.utils.progress import progress_bar
 
@@ -31,10 +32,12 @@ Store = Callable[[list[int], np.ndarray], None]
 class Passes:
     """Embeds rows with a `model` that lies on `device`."""
 
-    def __init__(self, model: PretrainedBackbone, device: torch.device) -> None:
+    def __init__(self, model: Extractor, device: torch.device) -> None:
         self.model = model
         self.device = device
         self.rows_per_pass = ROWS_PER_PASS[device.type]
+        if device.type == "cpu" and model.merging != NO_MERGING:
+            self.rows_per_pass *= 2  # With fewer tokens, more images fit the core's cache.
 
     def run(self, rows: Sequence[int], read: Read, store: Store) -> None:
         if self.device.type != "cpu":
@@ -86,7 +89,7 @@ class Passes:
             batch[place] = image
         with torch.inference_mode():
             inputs = torch.from_numpy(batch).to(self.device).permute(0, 3, 1, 2) / 255
-            return self.model(inputs)[: len(pixels)].float()
+            return self.model(inputs)[: len(pixels)]
 
 
 def _readable(

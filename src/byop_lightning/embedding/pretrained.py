@@ -85,13 +85,7 @@ class PretrainedBackbone(Backbone):
 
     def forward(self, images: Tensor) -> Tensor:
         """Map `images` [N, channels, height, width] to features [N, D]."""
-        if images.shape[-2:] != (self.side, self.side):
-            images = F.interpolate(images, (self.side, self.side), mode="bicubic", antialias=True)
-        if images.shape[1] == 3 and len(self.mean) == 1:
-            images = (images * images.new_tensor(_LUMINANCE)[:, None, None]).sum(1, keepdim=True)
-        elif images.shape[1] == 3 and self.order != [0, 1, 2]:
-            images = images[:, self.order]
-        pixels = self.standardize(images).to(next(self.model.parameters()).dtype)
+        pixels = self.pixels_of(images)
         if not hasattr(self.model, "config"):  # An image tower of open_clip's.
             features = self.model(pixels)
             return features[0] if isinstance(features, tuple) else features
@@ -102,6 +96,16 @@ class PretrainedBackbone(Backbone):
         if states.dim() == 4:
             return states.mean(dim=(2, 3))
         return states[:, 0] if self.has_class_token else states.mean(dim=1)
+
+    def pixels_of(self, images: Tensor) -> Tensor:
+        """Resize and standardise `images` [N, channels, height, width] for the model."""
+        if images.shape[-2:] != (self.side, self.side):
+            images = F.interpolate(images, (self.side, self.side), mode="bicubic", antialias=True)
+        if images.shape[1] == 3 and len(self.mean) == 1:
+            images = (images * images.new_tensor(_LUMINANCE)[:, None, None]).sum(1, keepdim=True)
+        elif images.shape[1] == 3 and self.order != [0, 1, 2]:
+            images = images[:, self.order]
+        return self.standardize(images).to(next(self.model.parameters()).dtype)
 
     def _patches_in_order(self, pixels: Tensor) -> dict[str, Tensor]:
         """Keep an MAE from shuffling its patches at random."""

@@ -58,6 +58,12 @@ class Listing:
         """The classes that have a labelled image, sorted."""
         return sorted(set(self.labels) - {"", JUNK_LABEL})
 
+    @property
+    def class_numbers(self) -> np.ndarray:
+        """Each image's place in `class_names`, or -1, [N]."""
+        numbers = {name: number for number, name in enumerate(self.class_names)}
+        return np.array([numbers.get(label, -1) for label in self.labels], int)
+
     def take(self, rows: Sequence[int] | np.ndarray) -> Self:
         """Return a listing of these rows."""
         if np.array_equal(rows, np.arange(len(self))):

@@ -2,15 +2,17 @@
 
 Format 1 has no fit of `ClassDiscovery`. Format 2 has one, and on own data also an `inventory` of
 the images, which `migrations.projects` reads. Format 3 leaves that to the project, and says how to
-build its module.
+build its module. Format 4 says which of a frozen model's outputs the run trains on.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from byop_lightning.migrations.configs import migrated
+from byop_lightning.utils.extraction import Extraction
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 Record = dict[str, Any]
 
 
@@ -30,6 +32,8 @@ def migrate_record(record: Record) -> None:
         if "result" in record:
             record["result"].setdefault("anchors", None)
             record["result"]["has_project"] = False
+    if record["format_version"] < 4:
+        record["extraction"] = asdict(Extraction())
 
 
 def _fit_of(verdict: dict[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,8 @@ ADDED_KEYS: dict[str, Any] = {
     "previous": None,
     "dry_run": False,
     "model.crop": False,
+    "model.features": "pooled",
+    "model.merging": "auto",
     "data.images": None,
     "data.path_column": None,
     "data.label_column": None,
@@ -26,7 +28,7 @@ ADDED_KEYS: dict[str, Any] = {
     "method.labeler.marginal": "floored",
     "stages.discovery.objective.labeler.marginal": "floored",
 }
-"""Each key that version 1 lacked, with the value under which a run behaves as it did then."""
+"""Each key that a release has added, with the value under which a run behaves as before it."""
 
 
 def migrated(config: dict[str, Any]) -> dict[str, Any]:

@@ -17,14 +17,15 @@ from typing import Any, Self
 import numpy as np
 
 from byop_lightning.io.images.levels import PixelRanges
+from byop_lightning.migrations.contents import FORMAT_VERSION, migrated
 from byop_lightning.project.catalog import Catalog, FirstGuesses
 from byop_lightning.project.history import Step
 from byop_lightning.project.state import Change
-from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.errors import InputError
+from byop_lightning.utils.extraction import Extraction
 from byop_lightning.utils.ownership import PROJECT
 from byop_lightning.utils.storage import replacing, write_text
 
-FORMAT_VERSION = 1
 Arrays = dict[str, np.ndarray]
 
 
@@ -37,6 +38,7 @@ class Model:
         weights_hash: A model with other weights is refused.
         framing: The fields of the `Framing` by which it sees a picture.
         crop: Whether that is its own pipeline's crop, which `model.crop` asks for.
+        extraction: Which of its outputs the first batch was given, and by which pass.
         is_in_checkpoint: Whether the run's checkpoint holds its weights.
     """
 
@@ -44,6 +46,7 @@ class Model:
     weights_hash: str
     framing: list[Any]
     crop: bool
+    extraction: Extraction
     is_in_checkpoint: bool = False
 
 
@@ -185,13 +188,10 @@ def load_contents(run: Path) -> tuple[Contents, Path]:
     """Read a project. Also return where its folder lay when it was saved."""
     file = project_file(run)
     with _reading(file):
-        record = json.loads(file.read_bytes())
-        require(
-            record["format_version"] <= FORMAT_VERSION,
-            f"{file} has format version {record['format_version']}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade byop-lightning.",
-        )
+        record = migrated(json.loads(file.read_bytes()), file)
         model = record["settings"]["model"]
+        if model:
+            model = Model(**model | {"extraction": Extraction(**model["extraction"])})
         columns = record["catalog"]
         arrays = {name: np.array(columns[name], int) for name in ("given", "batch")}
         batches = []
@@ -208,7 +208,7 @@ def load_contents(run: Path) -> tuple[Contents, Path]:
         contents = Contents(
             catalog=Catalog(**columns | arrays),
             batches=batches,
-            settings=Settings(**record["settings"] | {"model": model and Model(**model)}),
+            settings=Settings(**record["settings"] | {"model": model}),
             notes=Notes(**record["notes"]),
         )
         return contents, Path(record["folder"])

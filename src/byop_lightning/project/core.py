@@ -249,7 +249,13 @@ class ProjectCore:
         return refit.questions.tolist() if refit else []
 
     def embedder(self, **options: Any) -> Embedder:
-        return Embedder(self.folder, self.contents.settings, trust=self.trust, **options)
+        return Embedder(
+            self.folder,
+            self.contents.settings,
+            features=self.history.state.features,
+            trust=self.trust,
+            **options,
+        )
 
     # Refitting
 

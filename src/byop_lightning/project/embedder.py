@@ -15,23 +15,26 @@ from byop_lightning.io.images.framing import Framing
 from byop_lightning.project.contents import Model, Settings
 from byop_lightning.project.folder import RunFolder
 from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.extraction import POOLED, Extraction, describe_output
 from byop_lightning.utils.storage import absolute, cache_root, check_writable
 
 if TYPE_CHECKING:
-    from byop_lightning.embedding.encoders import Encoder
+    from byop_lightning.embedding.encoders import Encoder, FeatureEncoder
     from byop_lightning.embedding.pretrained import PretrainedBackbone
     from byop_lightning.runner.trained import TrainedRun
 
 log = logging.getLogger(__name__)
 
 
-def describe_model(backbone: "PretrainedBackbone") -> Model:
+def describe_model(encoder: "FeatureEncoder") -> Model:
     """Note what a project must know to use this model again."""
+    backbone = encoder.backbone
     return Model(
         name=backbone.name,
         weights_hash=backbone.weights_hash(),
         framing=list(backbone.framing),
         crop=backbone.crop,
+        extraction=encoder.extraction,
     )
 
 
@@ -39,6 +42,7 @@ class Embedder:
     """Loads a project's networks when they are first needed.
 
     Args:
+        features: The output that the project has chosen since it began, if it has.
         model: Where the pretrained model is now, if not where the project last saw it.
         accelerator: By default `cpu` if the run said so, and otherwise `auto`.
         cache_dir: By default the run's own, if this machine has it.
@@ -50,6 +54,7 @@ class Embedder:
         folder: RunFolder,
         settings: Settings,
         *,
+        features: str | None = None,
         model: str | Path | None = None,
         accelerator: str | None = None,
         cache_dir: str | Path | None = None,
@@ -58,6 +63,9 @@ class Embedder:
         self.folder = folder
         self.settings = settings
         self.trust = trust
+        self.extraction = settings.model.extraction if settings.model else Extraction()
+        if features:
+            self.extraction = replace(self.extraction, features=features, keeps_candidates=True)
         is_folder = model is not None and absolute(model).is_dir()
         self.model_name = model and str(absolute(model) if is_folder else model)
         require(
@@ -99,7 +107,7 @@ class Embedder:
             backbone.framing = Framing(*model.framing)
             encoder = FeatureEncoder(
                 backbone, self.cache_dir, self.accelerator, self.settings.precision
-            )
+            ).extracting(self.extraction)
         else:
             encoder = PixelEncoder(self.trained.side, self.trained.channels)
         encoder.ranges = self.settings.pixel_ranges
@@ -128,6 +136,11 @@ class Embedder:
         require(
             not self.settings.has_backbone,
             "This run trained on pixels. Give it images, not features.",
+        )
+        require(
+            self.extraction.features == POOLED,
+            f"This run's features are {describe_output(self.extraction.features)}, so give it the "
+            "images. A run that is to take the features of embed needs model.features=pooled.",
         )
         require(
             features.shape[1] == width,

@@ -3,6 +3,7 @@
 from typing import Any
 
 from byop_lightning.project.contents import Model, Settings
+from byop_lightning.utils.extraction import Extraction
 
 
 def settings_in(record: dict[str, Any]) -> Settings:
@@ -21,6 +22,7 @@ def settings_in(record: dict[str, Any]) -> Settings:
             weights_hash=hash_weights(result["frozen_weights"]),
             framing=list(preprocessing.framing(config["model"]["side"], config["model"]["crop"])),
             crop=config["model"]["crop"],
+            extraction=Extraction(**record["extraction"]),
             is_in_checkpoint=True,
         )
     return Settings.of_config(

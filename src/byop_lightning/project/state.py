@@ -15,6 +15,11 @@ Sample = dict[str, Any]
 """A check's random rows, and how the pool was labelled when they were drawn."""
 
 
+def brings_first_guesses(change: Change) -> bool:
+    """Whether an action has a `Batch` of its own: it adds images, or gives all new features."""
+    return "batch" in change or "features" in change
+
+
 class Group(NamedTuple):
     """A known class or a cluster."""
 
@@ -44,7 +49,8 @@ class State:
         check: The sample of the check that is under way, or was the last on this pool.
         checked: The true group of each of those rows, as far as the person has come.
         earlier_checks: The same two for each check before that one.
-        num_added: How many batches have been added to the images that the project began with.
+        num_added: How often since the start a batch has been added, or the features have changed.
+        features: The output of the model that has replaced the project's first, if one has.
     """
 
     groups: dict[int, Group] = field(default_factory=lambda: {JUNK: Group(JUNK_LABEL, None)})
@@ -64,13 +70,15 @@ class State:
     checked: dict[int, int] = field(default_factory=dict)
     earlier_checks: list[tuple[Sample, dict[int, int]]] = field(default_factory=list)
     num_added: int = 0
+    features: str | None = None
 
     def apply(self, change: Change) -> None:
-        if "batch" in change:
-            # The batch's first guesses take in the splits. A check was about a smaller pool.
+        if brings_first_guesses(change):
             self.num_added += 1
-            self.moved = {}
-            self._begin_check(None)
+            self.moved = {}  # The first guesses take in the splits.
+        if "batch" in change:
+            self._begin_check(None)  # A check was about a smaller pool.
+        self.features = change.get("features", self.features)
         for group, name, number in change.get("groups", ()):
             if group not in self.groups and number is None:
                 self.given_names.setdefault(name, group)

@@ -35,8 +35,7 @@ def run_discovery(job: Job) -> None:
 def _fit(embedded: Embedded, config: Config) -> ClassDiscovery:
     log.info("Looking for the classes.")
     listing = embedded.listing
-    numbers = {name: number for number, name in enumerate(listing.class_names)}
-    given = np.array([numbers.get(label, -1) for label in listing.labels])
+    given = listing.class_numbers
     model = ClassDiscovery(
         config["num_novel"],
         open_pool=config["open_pool"],

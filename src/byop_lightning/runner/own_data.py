@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from byop_lightning.config.instantiating import construct
-from byop_lightning.config.settings import OWN_DATA, Config
+from byop_lightning.config.settings import OWN_DATA, Config, without
 from byop_lightning.io import readers
 from byop_lightning.io.images.levels import PixelRanges
 from byop_lightning.io.listing import Listing
@@ -27,6 +27,7 @@ from byop_lightning.utils.storage import cache_root, check_writable, digest
 
 if TYPE_CHECKING:
     from byop_lightning.embedding.encoders import FeatureEncoder
+    from byop_lightning.embedding.pretrained import PretrainedBackbone
 
 _READERS = {
     "folder": readers.FolderReader,
@@ -95,27 +96,43 @@ def read_listing(job: Job) -> Listing:
 def load_encoder(config: Config) -> "FeatureEncoder":
     """Load the pretrained model on each rank."""
     from byop_lightning.embedding.encoders import FeatureEncoder
-    from byop_lightning.embedding.pretrained import PretrainedBackbone
+    from byop_lightning.project.extracting import unsettled
     from byop_lightning.utils.hardware import choose_embedding_device, choose_precision
 
     device = on_each_rank(lambda: choose_embedding_device(config["accelerator"]))
     # Other ranks may be on machines with other processors.
     precision = from_first_rank(lambda: choose_precision(config["precision"], device))
     on_each_rank(lambda: check_writable(cache_root(config["cache_dir"]), "cache_dir"))
-    backbone = on_each_rank(lambda: construct(PretrainedBackbone, **config["model"]))
-    return FeatureEncoder(
+    backbone = on_each_rank(lambda: load_backbone(config))
+    encoder = FeatureEncoder(
         backbone, config["cache_dir"], config["accelerator"], precision, is_shared=True
     )
+    return encoder.extracting(unsettled(config["model"]))
+
+
+def load_backbone(config: Config) -> "PretrainedBackbone":
+    from byop_lightning.embedding.pretrained import PretrainedBackbone
+
+    settings = without(config["model"], ["features", "merging"])
+    return construct(PretrainedBackbone, **settings)
 
 
 def embed_listing(listing: Listing, config: Config) -> Embedded:
     """Give the listing its features, unless it has them. An unreadable image is left out."""
     if listing.features is not None:
         return Embedded(listing=listing, keys=keys_of(listing, known={}), hardware=processor_name())
+    from byop_lightning.project.extracting import settle
     from byop_lightning.utils.hardware import describe
 
     encoder = load_encoder(config)
     encoder.measure(listing.images)
+    encoder = settle(
+        encoder,
+        config["model"],
+        images=listing.images,
+        labels=listing.class_numbers,
+        groups=listing.groups,
+    )
     features, failures = encoder(listing.images)  # type: ignore[arg-type]
     for row in sorted(failures):
         listing.skip(listing.ids[row], failures[row])
@@ -124,7 +141,7 @@ def embed_listing(listing: Listing, config: Config) -> Embedded:
     _check_pool(listing, config)
 
     keys = keys_of(listing, known=encoder.keys)
-    model = describe_model(encoder.backbone)
+    model = describe_model(encoder)
     require_alike(lambda: digest(keys, model.weights_hash), "their images")
     return Embedded(
         listing=listing,

@@ -1,6 +1,6 @@
 """All the parts of a run, each built from its config on request."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +22,7 @@ from byop_lightning.training.optimization import Optimization
 from byop_lightning.training.pretraining import PretrainingModule
 from byop_lightning.training.runtime import derive_seed
 from byop_lightning.utils.errors import require
+from byop_lightning.utils.extraction import Extraction
 
 
 def build_objective(config: Config, stage: str, facts: dict[str, Any]) -> Objective:
@@ -120,6 +121,7 @@ class Plan:
             "stage": stage,
             "data": self.identity,
             "pixel_ranges": self.data.encoder.ranges,
+            "extraction": asdict(getattr(self.data.encoder, "extraction", Extraction())),
             "facts": self.facts,
             "findings": self.findings,
         }

@@ -7,16 +7,16 @@ import torch
 from lightning.pytorch.callbacks import LearningRateMonitor
 from torch import Tensor
 
-from byop_lightning.config.instantiating import construct, instantiate, locate
+from byop_lightning.config.instantiating import instantiate, locate
 from byop_lightning.config.settings import (
     Config,
     is_frozen,
 )
 from byop_lightning.embedding.encoders import FeatureEncoder
-from byop_lightning.embedding.pretrained import PretrainedBackbone
 from byop_lightning.io.checkpoints import RECORD, objective_weights, read_checkpoint
 from byop_lightning.io.images.framing import Framing
 from byop_lightning.migrations.checkpoints import has_same_data, uses_own_filter
+from byop_lightning.project.extracting import settle, unsettled
 from byop_lightning.runner.input_checks import (
     check_images_exist,
     check_num_novel,
@@ -24,6 +24,7 @@ from byop_lightning.runner.input_checks import (
     require_alike,
 )
 from byop_lightning.runner.logs import make_loggers
+from byop_lightning.runner.own_data import load_backbone
 from byop_lightning.runner.plan import Plan
 from byop_lightning.runner.trainers import make_trainer
 from byop_lightning.training.data.long_tail import LongTailDataModule
@@ -33,6 +34,7 @@ from byop_lightning.training.methods.base import Objective
 from byop_lightning.training.methods.labelers import PartitionLabeler
 from byop_lightning.training.priors import OraclePriorCallback, find_labeler
 from byop_lightning.utils.errors import require
+from byop_lightning.utils.extraction import Extraction
 from byop_lightning.utils.hardware import (
     choose_device,
     choose_embedding_device,
@@ -87,6 +89,16 @@ def embed_data(plan: Plan) -> Plan:
     """Turn the images into features, or into pixels of one size, and complete the plan."""
     data = plan.data
     count = _wanted_count(plan.config, plan.data)
+    if isinstance(data.encoder, FeatureEncoder) and plan.record is None:
+        data.measure_pixels()
+        listing = data.listing.as_listing()
+        data.encoder = settle(
+            data.encoder,
+            plan.config["model"],
+            images=listing.images,
+            labels=listing.class_numbers,
+            groups=[data.groups_by_id.get(name, "") for name in listing.ids],
+        )
     data.setup()
     check_num_novel(count, len(data.truth))
     plan.facts |= {
@@ -137,12 +149,14 @@ def _list_data(
         check_writable(cache_root(config["cache_dir"]), "cache_dir")
         if choose_embedding_device(config["accelerator"]) != device:
             precision = config["precision"]  # An Apple GPU embeds, and resolves `auto` for itself.
-        model = construct(PretrainedBackbone, **config["model"])
+        model = load_backbone(config)
         if record and not uses_own_filter(record):
             model.framing = Framing(model.side)
-        data.encoder = FeatureEncoder(
+        encoder = FeatureEncoder(
             model, config["cache_dir"], config["accelerator"], precision, is_shared=True
         )
+        extraction = Extraction(**record["extraction"]) if record else unsettled(config["model"])
+        data.encoder = encoder.extracting(extraction)
     return data
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from byop_lightning.config.composing import DEFAULT_MODEL
-from byop_lightning.config.settings import Config
+from byop_lightning.config.settings import Config, is_given_features, without
 from byop_lightning.project.contents import Model
 from byop_lightning.project.embedder import Embedder
 from byop_lightning.project.project import Project
@@ -11,6 +11,7 @@ from byop_lightning.runner.finishing import check_folder, finish_untrained, main
 from byop_lightning.runner.job import Job
 from byop_lightning.runner.own_data import list_data
 from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.extraction import AUTO, Extraction
 from byop_lightning.utils.processor import processor_name
 
 
@@ -42,11 +43,13 @@ def run_next_batch(job: Job) -> None:
     embedder = Embedder(
         earlier.folder,
         settings,
+        features=earlier.history.state.features,
         model=_model_name(config, settings.model) if listing.features is None else None,
         accelerator=config["accelerator"],
         cache_dir=config["cache_dir"],
         trust=job.trusted_packages,
     )
+    _check_extraction(config, embedder.extraction)
     project.add_listing(listing, embedder, renames=True)
     project.current_labels()
 
@@ -60,7 +63,7 @@ def run_next_batch(job: Job) -> None:
 def _model_name(config: Config, model: Model | None) -> str | None:
     """Return the model that the command names, or None if it leaves that to the earlier run."""
     chosen = config["model"]
-    if model is None or chosen == DEFAULT_MODEL:
+    if model is None or without(chosen, ["features", "merging"]) == DEFAULT_MODEL:
         return None
     side = model.framing[0]
     require(
@@ -72,3 +75,14 @@ def _model_name(config: Config, model: Model | None) -> str | None:
         "The earlier run did not crop its images, and nor can this one. Leave model.crop out.",
     )
     return None if chosen["name"] == DEFAULT_MODEL["name"] else chosen["name"]
+
+
+def _check_extraction(config: Config, earlier: Extraction) -> None:
+    """Refuse settings that would give the new images other features than the earlier ones have."""
+    if is_given_features(config):
+        return
+    for key, kept in [("features", earlier.features), ("merging", earlier.merging)]:
+        require(
+            config["model"][key] in (AUTO, kept),
+            f"The earlier run has model.{key}={kept}, and so must this one. Leave model.{key} out.",
+        )

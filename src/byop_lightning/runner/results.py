@@ -102,7 +102,7 @@ def _project_of(job: Job, plan: Plan, found: FoundImages, record: dict[str, Any]
     data = plan.data
     settings = settings_in(record)
     if isinstance(data.encoder, FeatureEncoder) and settings.model is None:
-        settings.model = describe_model(data.encoder.backbone)
+        settings.model = describe_model(data.encoder)
     num_clusters = plan.facts["num_novel"]
     least_length = 0 if plan.fit and plan.fit.is_final else data.num_base + num_clusters
     cluster_sizes = np.bincount(found.choices, minlength=least_length)[data.num_base :]

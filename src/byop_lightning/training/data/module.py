@@ -119,12 +119,17 @@ class DiscoveryDataModule(LightningDataModule):
         std = sample.std(axis=(0, 2, 3)).clip(0.01)
         return mean.round(4).tolist(), std.round(4).tolist()
 
+    def measure_pixels(self) -> None:
+        """Choose the one range of brightness for deep pixels, unless that is done."""
+        catalog = self.listing
+        if self.shares_pixel_range and self.encoder.ranges is None:
+            self.encoder.measure([*catalog.labeled.images, *catalog.unlabeled.images])
+
     def setup(self, stage: str | None = None) -> None:
         if self._is_set_up:
             return
         catalog = self.listing
-        if self.shares_pixel_range:
-            self.encoder.measure([*catalog.labeled.images, *catalog.unlabeled.images])
+        self.measure_pixels()
         self.labeled, labeled_inputs = self._encode(catalog.labeled)
         self.unlabeled, unlabeled_inputs = self._encode(catalog.unlabeled)
         if len(unlabeled_inputs) < 2:
@@ -191,7 +196,7 @@ class DiscoveryDataModule(LightningDataModule):
         if self.listing.unlabeled.features is not None:
             return self.listing.unlabeled.features.shape[1]
         if isinstance(self.encoder, FeatureEncoder):
-            return self.encoder.backbone.feature_dim
+            return self.encoder.feature_dim
         return self.channels
 
     @property
