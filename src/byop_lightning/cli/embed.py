@@ -6,11 +6,15 @@ from functools import partial
 
 from byop_lightning.cli.console import exit_code_of, read_flag, read_pairs
 from byop_lightning.config.checks import check_values
+from byop_lightning.utils.errors import require
+from byop_lightning.utils.extraction import AUTO, NO_MERGING, POOLED, Extraction
 from byop_lightning.utils.storage import absolute
 
 _DEFAULTS = {
     "model.name": "facebook/dinov2-small",
     "model.side": "auto",
+    "model.features": POOLED,
+    "model.merging": NO_MERGING,
     "devices": "1",
     "accelerator": "auto",
     "precision": "auto",
@@ -22,7 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="python -m byop_lightning.embed",
         usage="%(prog)s images=DIR out=FILE.npy|.npz|.parquet [devices=N] [overwrite=true]\n"
         "       [model.name=NAME] [model.side=N] [model.crop=true] [accelerator=cpu]\n"
-        "       [precision=float32] [cache_dir=DIR]",
+        "       [model.features=center_8] [model.merging=light] [precision=float32]\n"
+        "       [cache_dir=DIR]",
         description=__doc__,
     )
     parser.add_argument("pairs", nargs="*", help=argparse.SUPPRESS)
@@ -42,7 +47,12 @@ def _embed(arguments: Sequence[str]) -> None:
     name = pairs["model.name"]
     name = str(absolute(name)) if absolute(name).is_dir() else name
     model = {"name": name, "side": side, "crop": read_flag(pairs, "model.crop", False)}
-    check_values(pairs | {"model": model, "devices": devices, "overwrite": False})
+    output = {"features": pairs["model.features"], "merging": pairs["model.merging"]}
+    check_values(pairs | {"model": model | output, "devices": devices, "overwrite": False})
+    require(
+        AUTO not in output.values(),
+        "Only a run settles model.features=auto and model.merging=auto. Give what it chose.",
+    )
 
     from byop_lightning.runner.embedding import embed_folder
     from byop_lightning.runner.ranks import joined, spawn_ranks
@@ -53,6 +63,7 @@ def _embed(arguments: Sequence[str]) -> None:
         absolute(pairs["images"]),
         absolute(pairs["out"]),
         model,
+        Extraction(features=output["features"], merging=output["merging"]),
         pairs.get("cache_dir"),
         pairs["accelerator"],
         pairs["precision"],

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import logging
+import shlex
 import sys
 import webbrowser
 from collections.abc import Sequence
@@ -17,13 +18,18 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_OF_CHOOSING = ("dry_run", "model.name", "accelerator", "cache_dir")
+_LEAST_ANSWERS = 50
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="python -m byop_lightning.review",
         usage="%(prog)s run=RUN_DIR [port=N] [browser=false] [images=DIR] [trust=PACKAGE]\n"
         "       %(prog)s run=RUN_DIR answers=TABLE.csv [data.encoding=NAME]\n"
-        "       %(prog)s run=RUN_DIR join=OTHER_RUN_DIR",
+        "       %(prog)s run=RUN_DIR join=OTHER_RUN_DIR\n"
+        "       %(prog)s run=RUN_DIR model.features=auto [dry_run=true] [model.name=DIR]\n"
+        "                [accelerator=cpu] [cache_dir=DIR]",
         description=__doc__,
     )
     parser.add_argument("pairs", nargs="*", help=argparse.SUPPRESS)
@@ -33,7 +39,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _review(arguments: Sequence[str]) -> None:
     optional = ["answers", "join", "data.encoding", "images", "port", "browser", "trust"]
-    pairs = read_pairs(arguments, ["run"], optional)
+    pairs = read_pairs(arguments, ["run"], [*optional, "model.features", *_OF_CHOOSING])
+    chooses = "model.features" in pairs
+    require(
+        pairs.get("model.features", "auto") == "auto",
+        "Here model.features can only be auto, which lets your answers choose.",
+    )
+    for key in _OF_CHOOSING:
+        require(chooses or key not in pairs, f"{key}= goes with model.features=auto.")
+    is_dry_run = bool(read_flag(pairs, "dry_run"))
+    require(
+        not (is_dry_run and pairs.keys() & {"answers", "join"}),
+        "answers= and join= have no dry run. Take them first, in a command of their own.",
+    )
     port = pairs.get("port", "0")
     opens_browser = bool(read_flag(pairs, "browser", default=sys.stdout.isatty()))
     require(port.isdecimal() and int(port) < 2**16, f"port must be up to 65535, not {port}.")
@@ -46,11 +64,31 @@ def _review(arguments: Sequence[str]) -> None:
         project.read_answers(pairs["answers"], encoding=pairs.get("data.encoding", "utf-8"))
     if "answers" in pairs or "join" in pairs:
         project.write_report()
-    else:
+    elif not chooses:
         _show_page(project, int(port), opens_browser)
+        _tell_of_choosing(project)
+    if chooses:
+        project.choose_features(
+            dry_run=is_dry_run,
+            model=pairs.get("model.name"),
+            accelerator=pairs.get("accelerator"),
+            cache_dir=pairs.get("cache_dir"),
+        )
     dataset = project.folder.path / "dataset.csv"
     if dataset.exists():
         log.info("The whole data set is in %s", dataset)
+
+
+def _tell_of_choosing(project: "Project") -> None:
+    """Point to choosing the features again, once the answers outnumber the labels that chose."""
+    labels = project.labels
+    is_worth_it = labels.is_confirmed.sum() > max(_LEAST_ANSWERS, (labels.sources == "given").sum())
+    if is_worth_it and project.contents.settings.model and not labels.state.features:
+        log.info(
+            "Your answers may show better features. To see: python -m byop_lightning.review "
+            "run=%s model.features=auto dry_run=true",
+            shlex.quote(str(project.folder.path)),
+        )
 
 
 def _show_page(project: "Project", port: int, opens_browser: bool) -> None:

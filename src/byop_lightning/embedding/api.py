@@ -11,6 +11,7 @@ from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.embedding.pretrained import PretrainedBackbone
 from byop_lightning.io.images.arrays import as_images, ids_of
 from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.extraction import MERGINGS, NO_MERGING, POOLED, Extraction, is_output_name
 from byop_lightning.utils.storage import absolute, cache_root, check_writable
 
 
@@ -20,6 +21,8 @@ def embed(
     model: str | Path = "facebook/dinov2-small",
     side: int | str = "auto",
     crop: bool = False,
+    features: str = POOLED,
+    merging: str = NO_MERGING,
     accelerator: str = "auto",
     precision: str = "auto",
     cache_dir: str | Path | None = None,
@@ -35,6 +38,8 @@ def embed(
         side: Each image is squeezed to a square of this many pixels a side. By default that is
             the model's own size.
         crop: Whether to crop as the model's own pipeline does, in place of squeezing.
+        features: `pooled` for the model's own output, or one from inside it, such as `center_8`.
+        merging: `none`, or for a quicker pass through DINOv2 `light` or `strong`.
         accelerator: `auto`, `cpu`, `cuda` or `mps`.
         precision: `auto`, `bfloat16` or `float32`.
         cache_dir: By default `$BYOP_CACHE`, or else `~/.cache/byop_lightning`.
@@ -57,11 +62,17 @@ def embed(
     for name, value, choices in [
         ("accelerator", accelerator, ["auto", "cpu", "cuda", "mps"]),
         ("precision", precision, ["auto", "bfloat16", "float32"]),
+        ("merging", merging, MERGINGS),
     ]:
         require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}.")
     require(
         side == "auto" or (isinstance(side, Integral) and int(side) > 0),
         f'side must be "auto" or a whole number above 0, not {side!r}.',
+    )
+    require(
+        is_output_name(features),
+        f"features must be pooled, or an output such as center_8, not {features!r}. To let labels "
+        "choose one, use discover.",
     )
     sources, _ = as_images(images, "images")
     for path in (each for each in sources if isinstance(each, Path)):
@@ -71,11 +82,12 @@ def embed(
     with torch.random.fork_rng(devices=[]):
         backbone = PretrainedBackbone(str(source), side, crop=crop)
     encoder = FeatureEncoder(backbone, cache_dir, accelerator, precision)
+    encoder = encoder.extracting(Extraction(features=features, merging=merging))
     encoder.measure(sources)
-    features, failures = encoder(sources)
+    rows, failures = encoder(sources)
     if failures:
         ids = ids_of(sources)
         lines = [f"{ids[row]}: {failures[row]}" for row in sorted(failures)]
         summary = f"{len(failures)} of the {len(sources)} images cannot be read. Leave them out."
         raise InputError("\n  ".join([summary, *lines]))
-    return features.numpy()
+    return rows.numpy()

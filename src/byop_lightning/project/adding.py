@@ -11,20 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from byop_lightning.clustering.estimator import ClassDiscovery
-from byop_lightning.clustering.groups import number_groups, shared_groups
-from byop_lightning.clustering.index import build_index
 from byop_lightning.clustering.inputs import unit_rows
 from byop_lightning.io.feature_files import holds_features
 from byop_lightning.io.images.decoding import UnreadableImage
 from byop_lightning.io.listing import Listing
 from byop_lightning.io.readers import ArrayReader, FeatureReader, FolderReader, TableReader
 from byop_lightning.io.tables.table import TABLE_SUFFIXES
-from byop_lightning.project.catalog import JUNK, Catalog, FirstGuesses
+from byop_lightning.project.catalog import JUNK, Catalog
 from byop_lightning.project.contents import Batch, Settings
 from byop_lightning.project.embedder import Embedder
 from byop_lightning.project.files import ImageFiles
 from byop_lightning.project.founding import keys_of, paths_of
+from byop_lightning.project.guessing import change_with_all_groups, first_guesses
 from byop_lightning.project.history import History, Step
 from byop_lightning.project.labels import Labels
 from byop_lightning.project.predicting import list_new
@@ -260,11 +258,7 @@ def next_batch(
     new = arrivals.new
     number = labels.latest_batch + 1
     state = labels.state
-    change: Change = {
-        "batch": number,
-        "groups": [[group, *each] for group, each in state.groups.items()],
-        "merged": [list(pair) for pair in state.merged.items()],
-    }
+    change = change_with_all_groups(history) | {"batch": number}
     given_labels = GivenLabels(history, change)
     new_given = np.array([given_labels.group_of(name) for name in new.labels], int)
     change["answers"] = labels_as_answers(arrivals, labels, given_labels)
@@ -273,40 +267,20 @@ def next_batch(
 
     all_features = spilling((len(features) + len(new), features.shape[1]), np.float32)
     np.concatenate([features, arrivals.features], out=all_features)
-    group = np.r_[labels.group, new_given]
     homes = state.homes(state.num_groups)
     # Merged clusters may look unlike each other, so each stays a class of its own in the fit.
     is_merged = homes[labels.first.closest] == labels.closest
-    closest = np.r_[np.where(is_merged, labels.first.closest, labels.closest), new_given]
-    confidence = np.r_[labels.confidence, np.ones(len(new))]
-    shot_with = np.array(labels.catalog.shot_with + new.groups, object)
-    is_open = group < 0
-    if is_open.any():
-        known = [x for x, _, cluster in change["groups"] if cluster is None]
-        is_used = is_open | ((group != JUNK) & (settings.open_pool | ~np.isin(group, known)))
-        # One row cannot be fitted, so then all are used.
-        rows = np.flatnonzero(is_used | (is_used.sum() < 2))
-        accelerator = "cpu" if settings.accelerator == "cpu" else "auto"
-        model = ClassDiscovery(granularity=settings.granularity, accelerator=accelerator)
-        model.fit(all_features[rows], closest[rows], shot_with[rows])
-        clusters = [history.new_group(None, change) for _ in range(model.num_novel_)]
-        found = is_open[rows]
-        closest[is_open] = np.array([*model.classes_, *clusters])[model.closest_labels_[found]]
-        group[is_open] = np.where(model.labels_[found] < 0, JUNK, closest[is_open])
-        confidence[is_open] = model.confidence_[found]
-
-    given = np.r_[homes[labels.catalog.given], new_given]
-    given[given == JUNK] = -1
-    numbers = shared_groups(number_groups(shot_with, len(shot_with)))
-    index = build_index(all_features, given, numbers, open_pool=settings.open_pool).neighbor_index
-    first = FirstGuesses(
-        group=group,
-        confidence=confidence,
-        closest=closest,
-        original=index.originals,
-        suspects=np.array(index.suspects(given), int).reshape(-1, 2),
+    arrays = first_guesses(
+        all_features,
+        group=np.r_[labels.group, new_given],
+        closest=np.r_[np.where(is_merged, labels.first.closest, labels.closest), new_given],
+        confidence=np.r_[labels.confidence, np.ones(len(new))],
+        given=np.r_[homes[labels.catalog.given], new_given],
+        shot_with=np.array(labels.catalog.shot_with + new.groups, object),
+        history=history,
+        change=change,
+        settings=settings,
     )
-    arrays = vars(first) | index.arrays()
     taken_ids = set(labels.catalog.ids)
     rows_added = Catalog(
         ids=[f"{name} (batch {number})" if name in taken_ids else name for name in new.ids],

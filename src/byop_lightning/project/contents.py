@@ -116,6 +116,8 @@ class Notes:
 class Batch:
     """Images that came in together. Its arrays are read when they are first needed.
 
+    One that `replaces_features` has no images of its own, and has new features for all so far.
+
     Attributes:
         size: How many images it has.
         change: The action that brought it in. It names every group that its arrays refer to.
@@ -138,7 +140,13 @@ class Batch:
         return FirstGuesses(**{each.name: self.arrays[each.name] for each in fields(FirstGuesses)})
 
     @property
+    def replaces_features(self) -> bool:
+        return "features" in self.change
+
+    @property
     def step(self) -> Step:
+        if self.replaces_features:
+            return Step(f"Choose the features {self.change['features']}", self.change)
         number = self.change.get("batch")
         return Step(f"Add batch {number}" if number else "Start", self.change)
 

@@ -19,13 +19,14 @@ import numpy as np
 from byop_lightning.io.images.framing import Framing
 from byop_lightning.io.listing import Listing
 from byop_lightning.project.actions import PAGE
-from byop_lightning.project.contents import Batch, Contents, load_contents, project_file
+from byop_lightning.project.contents import Batch, Contents, Notes, load_contents, project_file
 from byop_lightning.project.embedder import Embedder
 from byop_lightning.project.files import ImageFiles, find_by_content, follow_folder
 from byop_lightning.project.folder import RunFolder
 from byop_lightning.project.history import History, Step
 from byop_lightning.project.labels import Labels, Refit, labels_of
 from byop_lightning.project.outputs.results import Results, Writers, write_again
+from byop_lightning.project.state import brings_first_guesses
 from byop_lightning.project.store import DONE, UNDONE, Action, Store
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.ownership import REVIEW, REVIEW_TABLES, Ledger
@@ -309,7 +310,7 @@ class ProjectCore:
         """Take an action, within `changing`. It is on the disk when this returns."""
         self._start_saving()
         # Actions that come quicker than the refits share their followers.
-        if "batch" in step.change:
+        if brings_first_guesses(step.change):
             self._before = None
         elif self._before is None or not self.needs_refit:
             self._before = self.labels
@@ -374,6 +375,11 @@ class ProjectCore:
         else:
             step = adding.answers_only(arrivals, self.history, labels)
 
+        self.take_contents(contents, step)
+        return len(arrivals.new) > 0
+
+    def take_contents(self, contents: Contents, step: Step | None) -> None:
+        """Save new `contents`, and take the action that makes them count, within `changing`."""
         # The history says how many batches count, so it must exist before another is saved.
         self._start_saving()
         self.contents = contents
@@ -381,7 +387,6 @@ class ProjectCore:
         self._save_contents()
         if step:
             self.do(step)
-        return len(arrivals.new) > 0
 
     def find_images(self, place: Path) -> None:
         """Look for the images in `place`. A project that is saved already remembers where."""
@@ -464,7 +469,7 @@ class ProjectCore:
     def writers(self, results: Results, with_report: bool) -> Writers:
         """Return what writes the files that every run has."""
         settings = self.contents.settings
-        notes = self.contents.notes
+        notes = self._current_notes()
         writers = results.run_tables(settings.marks_doubts, notes.skipped)
         if with_report:
             from byop_lightning.project.outputs.report import write_report
@@ -478,6 +483,16 @@ class ProjectCore:
                 path, results, features=features, show=show, notes=notes
             )
         return writers
+
+    def _current_notes(self) -> Notes:
+        """Return the notes with today's features, and without what the run said of earlier ones."""
+        notes = self.contents.notes
+        if self.contents.settings.model is None:
+            return notes
+        extraction = self.embedder().extraction
+        facts = {"features": extraction.features, "merging": extraction.merging}
+        notes = replace(notes, settings=notes.settings | facts)
+        return replace(notes, count=None, warning=None) if self.history.state.features else notes
 
     @property
     def features(self) -> np.ndarray:

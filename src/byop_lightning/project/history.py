@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple, Self
 
 from byop_lightning.project.catalog import JUNK
-from byop_lightning.project.state import Change, State
+from byop_lightning.project.state import Change, State, brings_first_guesses
 from byop_lightning.project.store import DONE, DROPPED, UNDONE, Action, Store
 from byop_lightning.utils.labels import JUNK_LABEL, cluster_label, free_cluster_numbers
 
@@ -51,9 +51,9 @@ class History:
 
     @property
     def latest_batch(self) -> Action:
-        """The action that brought in the latest images, which may be the start."""
+        """The action that brought in the latest images or features, which may be the start."""
         done = self.done
-        return next((action for action in reversed(done) if "batch" in action.change), done[0])
+        return next((x for x in reversed(done) if brings_first_guesses(x.change)), done[0])
 
     @property
     def holds_work(self) -> bool:

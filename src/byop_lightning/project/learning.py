@@ -25,7 +25,8 @@ SPLIT_SAMPLE = 5000
 
 def features_of(batches: Sequence[Batch]) -> np.ndarray:
     """Join the features of `batches`, [N, D]. They are rounded as in the files, saved or not."""
-    parts = [batch.read_features() for batch in batches]
+    first = max((x for x, batch in enumerate(batches) if batch.replaces_features), default=0)
+    parts = [batch.read_features() for batch in batches[first:]]
     features = spilling((sum(map(len, parts)), parts[0].shape[1]), np.float32)
     start = 0
     for part in parts:
@@ -52,7 +53,7 @@ def refit(index: NeighborIndex, labels: Labels, *, num_questions: int, keeps_fir
     Args:
         keeps_first: Whether the first guesses stand, as nothing has been said since they were made.
     """
-    evidence = _evidence_of(labels)
+    evidence = evidence_of(labels)
     guesses = index.learner.guess(evidence, _beliefs_of(labels, evidence))
     is_answered = labels.answer >= 0
     is_open = ~is_answered & ~labels.is_among(labels.state.skipped)
@@ -76,7 +77,7 @@ def refit(index: NeighborIndex, labels: Labels, *, num_questions: int, keeps_fir
     )
 
 
-def _evidence_of(labels: Labels) -> Evidence:
+def evidence_of(labels: Labels) -> Evidence:
     state = labels.state
     homes = state.homes(state.num_groups)
     vouched = homes[[state.vouched.get(key, -1) for key in labels.catalog.keys]]

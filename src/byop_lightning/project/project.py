@@ -4,6 +4,7 @@ import logging
 import shlex
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -19,6 +20,7 @@ from byop_lightning.project.labels import Labels
 from byop_lightning.project.outputs import export, summaries, tables
 from byop_lightning.project.outputs.results import Results
 from byop_lightning.project.outputs.tables import Assignment
+from byop_lightning.project.state import brings_first_guesses
 from byop_lightning.project.store import Store
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.labels import is_missing
@@ -28,6 +30,8 @@ from byop_lightning.utils.text import normal_name
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from byop_lightning.project.rechoosing import FeatureAdvice
 
 log = logging.getLogger(__name__)
 
@@ -319,14 +323,14 @@ class Project(ProjectCore):
         """Take back the last action, which may be the adding of a batch, and say what it was."""
         with self.changing():
             action = self.step_back()
-            self.write_files(with_report="batch" in action.change)
+            self.write_files(with_report=brings_first_guesses(action.change))
         return action.summary
 
     def redo(self) -> str:
         """Take the action that was undone last again, and say what it was."""
         with self.changing():
             action = self.step_forward()
-            self.write_files(with_report="batch" in action.change)
+            self.write_files(with_report=brings_first_guesses(action.change))
         return action.summary
 
     def _act(self, make_step: Callable[[History, Labels], Step | None]) -> Labels:
@@ -337,6 +341,41 @@ class Project(ProjectCore):
                 self.do(step)
                 self.write_files(with_report=False)
         return self.labels
+
+    def choose_features(
+        self,
+        *,
+        dry_run: bool = False,
+        model: str | Path | None = None,
+        accelerator: str | None = None,
+        cache_dir: str | Path | None = None,
+    ) -> "FeatureAdvice":
+        """Let the labels and the answers choose among the model's outputs again, as one action.
+
+        It first logs what it expects to gain, and how long that takes. Names and answers stay, and
+        the other images are grouped afresh. If no output is clearly better, nothing changes.
+
+        Args:
+            dry_run: Whether to return the advice alone. The other arguments are those of `add`.
+        """
+        from byop_lightning.project.rechoosing import Rechooser
+
+        with self.changing():
+            embedder = self.embedder(model=model, accelerator=accelerator, cache_dir=cache_dir)
+            rechooser = Rechooser(self, embedder)
+            advice = rechooser.advise()
+            log.info("%s", advice.text)
+            if advice.features != advice.current and not dry_run:
+                batch = rechooser.batch_with(advice.features)
+                contents = replace(
+                    self.contents,
+                    catalog=self.labels.catalog,
+                    batches=[*self.batches, batch],
+                    settings=embedder.settings_now(),
+                )
+                self.take_contents(contents, batch.step)
+                self.write_files(with_report=True)
+        return advice
 
     # Checking
 
@@ -442,7 +481,7 @@ class Project(ProjectCore):
         state = labels.state
         settings = self.contents.settings
         # Heads know neither a person's answers nor later batches, and the neighbours do.
-        has_learnt_more = state.answers or state.excluded or state.moved or labels.latest_batch > 1
+        has_learnt_more = state.answers or state.excluded or state.moved or state.num_added
         asks_heads = settings.has_heads and not has_learnt_more
         has_voters = not asks_heads or (settings.marks_doubts and not settings.has_backbone)
         predictor = Predictor(

@@ -15,6 +15,7 @@ from byop_lightning.io.tables.writing import write_csv
 from byop_lightning.io.walking import PassedOver, existing_folder, find_images
 from byop_lightning.utils.blocks import blocks, rows_of
 from byop_lightning.utils.errors import require
+from byop_lightning.utils.extraction import Extraction
 from byop_lightning.utils.hardware import choose_embedding_device, choose_precision
 from byop_lightning.utils.ownership import run_that_owns
 from byop_lightning.utils.ranks import from_all_ranks, from_first_rank, on_each_rank
@@ -27,6 +28,7 @@ def embed_folder(
     folder: Path,
     out: Path,
     model: dict[str, Any],
+    extraction: Extraction,
     cache_dir: str | None,
     accelerator: str,
     precision: str,
@@ -42,6 +44,7 @@ def embed_folder(
     )
     backbone = on_each_rank(lambda: PretrainedBackbone(**model))
     encoder = FeatureEncoder(backbone, cache_dir, accelerator, shared_precision, is_shared=True)
+    encoder = encoder.extracting(extraction)
     encoder.measure(images)
     features, failures = encoder(images)
     ids = ids_of(images)

@@ -15,6 +15,7 @@ from byop_lightning.runner.job import Job
 from byop_lightning.runner.own_data import list_data, load_encoder
 from byop_lightning.runner.previous import open_previous
 from byop_lightning.utils.logs import hush_lightning
+from byop_lightning.utils.text import in_words
 
 if TYPE_CHECKING:
     from byop_lightning.embedding.encoders import FeatureEncoder
@@ -31,7 +32,7 @@ SECONDS_AT_LEAST = 5
 def preview(job: Job) -> None:
     """List the job's data and check its settings, and write nothing to its folder."""
     seconds = _preview_discovery(job) if trains_nothing(job.config) else _preview_training(job)
-    times = ", and ".join(f"{_in_words(each)} for {name}" for name, each in seconds.items())
+    times = ", and ".join(f"{in_words(each)} for {name}" for name, each in seconds.items())
     log.info("Estimated time on this machine: %s.", times)
     for key in job.ignored:
         log.warning("%s has no effect on this run.", key)
@@ -135,9 +136,3 @@ def _tell_unreadable(files: list[Path]) -> None:
             f"{len(files):,}",
             len(faults),
         )
-
-
-def _in_words(seconds: float) -> str:
-    if seconds < 120:
-        return f"{max(2, seconds):.0f} seconds"
-    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.0f} hours"

@@ -44,3 +44,10 @@ def counted(number: int, noun: str, plural: str = "s") -> str:
 def known_folder(name: str) -> str:
     """Name the folder that a run exports for a known class."""
     return safe_file_name(KNOWN_PREFIX + name)
+
+
+def in_words(seconds: float) -> str:
+    """Give a time in seconds, minutes or hours, as suits its length."""
+    if seconds < 120:
+        return f"{max(2, seconds):.0f} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.0f} hours"

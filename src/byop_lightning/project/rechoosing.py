@@ -1,0 +1,151 @@
+"""Choosing a project's features again, now that answers have added to its labels.
+
+Axes: N images, D features.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from byop_lightning.clustering.feature_choice import FeatureChoice
+from byop_lightning.clustering.inputs import unit_rows
+from byop_lightning.embedding.encoders import FeatureEncoder
+from byop_lightning.io.images.decoding import UnreadableImage
+from byop_lightning.project import learning
+from byop_lightning.project.actions import NUM_VOUCHED
+from byop_lightning.project.catalog import JUNK
+from byop_lightning.project.contents import Batch
+from byop_lightning.project.core import ProjectCore
+from byop_lightning.project.embedder import Embedder
+from byop_lightning.project.extracting import compare, describe_choice
+from byop_lightning.project.guessing import change_with_all_groups, first_guesses
+from byop_lightning.project.labels import Labels
+from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.progress import tracked
+from byop_lightning.utils.text import in_words
+
+SECONDS_PER_ROW = 1e-3
+SECONDS_AT_LEAST = 5
+"""The time of the fit and the files, on two cores."""
+
+
+class FeatureAdvice(NamedTuple):
+    """What choosing the features again would bring."""
+
+    features: str
+    """The output of the model that the labels and answers favour."""
+    current: str
+    """The one that the project has. If the two are the same, nothing would change."""
+    gain: float
+    """By how much the share of held-out labels that find their own class would rise, up to 1."""
+    seconds: float
+    """About how long the change takes on this machine."""
+    text: str
+    """All that in a few sentences."""
+
+
+class Rechooser:
+    """Compares the outputs of a project's model on its images, and makes the change."""
+
+    def __init__(self, project: ProjectCore, embedder: Embedder) -> None:
+        require(
+            project.contents.settings.model,
+            "Only a run in which a frozen model embedded the images has features to choose among. "
+            "This one was given its features, or has trained them.",
+        )
+        self.project = project
+        self.labels = project.current_labels()
+        self.images = _images_of(project)
+        assert isinstance(embedder.encoder, FeatureEncoder)
+        self.encoder = embedder.encoder
+
+    def advise(self) -> FeatureAdvice:
+        choice = self._compare()
+        text = f"The features stay {describe_choice(choice)}"
+        if choice.best == choice.current:
+            return FeatureAdvice(choice.best, choice.current, gain=0.0, seconds=0.0, text=text)
+        gain = choice.accuracy[choice.best] - choice.accuracy[choice.current]
+        seconds, _ = self._encoder_of(choice.best).seconds_for(self.images)
+        seconds += SECONDS_AT_LEAST + SECONDS_PER_ROW * len(self.images)
+        text = (
+            f"Better features are {describe_choice(choice)} The change takes about "
+            f"{in_words(seconds)}. Names and answers stay, and the other images are grouped afresh."
+        )
+        return FeatureAdvice(choice.best, choice.current, gain=gain, seconds=seconds, text=text)
+
+    def _compare(self) -> FeatureChoice:
+        labels = self.labels
+        classes = np.where(labels.answer == JUNK, -1, labels.answer)
+        groups = labels.catalog.shot_with
+        # Today's features put a ticked image on its page, so it would speak for them.
+        is_ticked = labels.is_among(labels.state.ticked)
+        choice = compare(self.encoder, self.images, np.where(is_ticked, -1, classes), groups)
+        if is_ticked.any() and not choice.precision:
+            return compare(self.encoder, self.images, classes, groups)
+        return choice
+
+    def _encoder_of(self, name: str) -> FeatureEncoder:
+        extraction = replace(self.encoder.extraction, features=name, keeps_candidates=True)
+        return self.encoder.extracting(extraction)
+
+    def batch_with(self, name: str) -> Batch:
+        """Embed every image as the output `name`, and guess all unsettled images afresh."""
+        labels = self.labels
+        history = self.project.history
+        inputs, failures = self._encoder_of(name)(self.images)
+        for row, reason in failures.items():
+            raise InputError(f"Cannot read {labels.catalog.ids[row]}: {reason}. Restore its file.")
+        features = unit_rows(inputs.numpy())
+
+        change = change_with_all_groups(history) | {"features": name}
+        group = self._settled_groups()
+        arrays = first_guesses(
+            features,
+            group=group,
+            closest=np.where(group == JUNK, labels.closest, group),
+            confidence=np.where(labels.answer >= 0, 1, labels.confidence),
+            given=labels.state.homes(labels.state.num_groups)[labels.catalog.given],
+            shot_with=np.array(labels.catalog.shot_with, object),
+            history=history,
+            change=change,
+            settings=self.project.contents.settings,
+        )
+        return Batch(
+            size=0, change=change, read_features=lambda: features, read_arrays=lambda: arrays
+        )
+
+    def _settled_groups(self) -> np.ndarray:
+        """Return the group of each image that a person has spoken for, or -1, [N].
+
+        A cluster that they named, merged or split, but in which they gave no answer, keeps its most
+        typical images.
+        """
+        labels = self.labels
+        group = learning.evidence_of(labels).labels.copy()
+        for cluster in _worked_on(labels) - set(group.tolist()):
+            members = np.flatnonzero((labels.group == cluster) & (group < 0))
+            group[self.project.by_typicality(members)[:NUM_VOUCHED]] = cluster
+        return group
+
+
+def _worked_on(labels: Labels) -> set[int]:
+    state = labels.state
+    named = [group for group, each in state.groups.items() if each.name is not None]
+    groups = [*named, *state.merged.values(), *state.moved.values()]
+    return {state.home(group) for group in groups} - {JUNK}
+
+
+def _images_of(project: ProjectCore) -> list[Any]:
+    """Return every image, and refuse if one is gone or has changed."""
+    files = project.files
+    images = []
+    for row in tracked(range(len(files.catalog)), "Reading", len(files.catalog), "image"):
+        try:
+            images.append(files.source(row))
+        except UnreadableImage as error:
+            raise InputError(
+                f"Other features need all the images, and {files.catalog.ids[row]} cannot be had: "
+                f"{error}. If they have moved, say where with images=DIR."
+            ) from error
+    return images
