@@ -9,6 +9,7 @@ os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["PYTHONPATH"] = str(Path(__file__).parent / "startup")
 
 import pytest
+from framed import save_deep_model
 from helpers import SHORT, paint_photos, run_command
 from hypothesis import settings
 from processes import take_shortcuts
@@ -61,6 +62,12 @@ def tiny_model(tmp_path_factory):
     )
     BitImageProcessor().save_pretrained(folder)
     return [f"model.name={folder}", "model.side=16"]
+
+
+@pytest.fixture(scope="session")
+def deep_model(tmp_path_factory):
+    """The folder of a random DINOv2 with six blocks, which sees 8 x 8 patches in 32 pixels."""
+    return save_deep_model(tmp_path_factory.mktemp("deep"))
 
 
 @pytest.fixture

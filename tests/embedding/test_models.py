@@ -12,6 +12,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from byop_lightning import InputError, PretrainedBackbone, embed
+from byop_lightning.embedding.encoders import FeatureEncoder
 
 SQUARE = {"height": 32, "width": 32}
 VIT = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
@@ -104,6 +105,18 @@ def assert_rebuilds():
     assert again.framing == first.framing
 
 
+def assert_has_inner_outputs():
+    """One pass gives them all, and a pass that stops early gives the same."""
+    images = [np.asarray(each) for each in pictures(32, 32)]
+    plain = FeatureEncoder(PretrainedBackbone("model"), "cache", precision="float32")
+    candidates, _ = plain.candidates(images)
+    np.testing.assert_array_equal(candidates["pooled"], plain(images).inputs)
+    name = next(name for name in candidates if name.startswith("center"))
+    alone = embed(images, model="model", features=name, precision="float32", cache_dir="other")
+    np.testing.assert_array_equal(alone, candidates[name])
+    np.testing.assert_allclose(np.linalg.norm(alone, axis=1), 1, atol=0.01)
+
+
 @pytest.mark.parametrize("family", TRANSFORMERS)
 def test_transformers(family):
     torch.manual_seed(0)
@@ -121,6 +134,7 @@ def test_transformers(family):
     assert_like(theirs(), pictures(90, 60), crop=True)
     assert_like(theirs(do_resize=False), pictures(32, 32))
     assert_rebuilds()
+    assert_has_inner_outputs()
 
 
 @pytest.mark.parametrize(
@@ -148,6 +162,7 @@ def test_timm(name, settings):
 
     assert_like(theirs, pictures(90, 60), crop=True)
     assert_rebuilds()
+    assert_has_inner_outputs()
 
 
 @pytest.mark.parametrize(
@@ -176,6 +191,7 @@ def test_open_clip(tower, resize_mode):
     assert_like(theirs, pictures(90, 60), crop=True)
     assert_like(theirs, pictures(32, 32))
     assert_rebuilds()
+    assert_has_inner_outputs()
 
 
 def test_pickled_weights_get_one_message_and_no_request_to_convert_them(monkeypatch):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from byop_lightning.clustering.groups import renumbered
+from byop_lightning.clustering.groups import folds_of, weights_of
 from byop_lightning.clustering.ridge import stratified_sample
 from byop_lightning.clustering.whitening import Whitening
 
@@ -19,8 +19,11 @@ MOST_UNLABELED = 300
 """The whitening needs some rows beside a few labels. These are embedded in full, so not many."""
 LEAST_JUDGED = 10
 """With fewer labels that have a classmate, a lead says too little about the other classes."""
+N_FOLDS = 20
+"""The jackknife leaves out so many parts of the labels in turn. A group stays in one."""
 CHANCE = 0.01
-"""How often, at most, labels should favour any of the candidates by luck alone."""
+"""How often a candidate that is only as good wins by luck. That costs little, and a worse one wins
+far less often, so this is not divided by the number of candidates."""
 LEAST_GAIN = 0.03
 """A smaller gain in average precision on the known classes may not hold for the new ones."""
 
@@ -70,22 +73,26 @@ def choose_features(
     rows = np.flatnonzero(labels >= 0)
     if not _can_judge(labels[rows], groups[rows]):
         return FeatureChoice(best=current, current=current, precision={}, accuracy={})
-    is_judged = _classmates(labels[rows], groups[rows]).any(axis=1)
-    judged_groups = renumbered(groups[rows][is_judged])
-    precisions = {}
+    folds = folds_of(labels, groups, N_FOLDS)[rows]
+    precision = {}
     accuracy = {}
+    without_fold = {}
     for name, features in candidates.items():
         if name == current or features.any(axis=1).all():  # A row of zeros has no direction.
             points = Whitening().fit_transform(features, groups=groups)[rows]
-            hits = _ranked_hits(points, labels[rows], groups[rows])[is_judged]
-            # The rows of a group are not independent, so each group counts once.
-            precisions[name] = _means_by_group(_average_precision(hits), judged_groups)
-            accuracy[name] = float(_means_by_group(hits[:, 0], judged_groups).mean())
+            ranking = _Ranking(points, labels[rows], groups[rows])
+            accuracy[name] = ranking.accuracy()
+            precision[name] = ranking.precision(np.ones(len(rows), bool))
+            without_fold[name] = np.array([ranking.precision(folds != x) for x in np.unique(folds)])
 
-    precision = {name: float(each.mean()) for name, each in precisions.items()}
-    chance = CHANCE / max(1, len(precisions) - 1)
-    better = [x for x in precisions if _is_clear(precisions[x] - precisions[current], chance)]
-    best = max(better, key=lambda name: precision[name], default=current)
+    # A row is both a query and an answer to the others, so a plain standard error is too small.
+    def is_clearly_better(name: str) -> bool:
+        gains = without_fold[name] - without_fold[current]
+        jackknife_error = gains.std() * np.sqrt(len(gains) - 1)
+        margin = stats.t.isf(CHANCE, len(gains) - 1) * jackknife_error
+        return precision[name] - precision[current] > max(LEAST_GAIN, margin)
+
+    best = max(filter(is_clearly_better, precision), key=precision.__getitem__, default=current)
     return FeatureChoice(best=best, current=current, precision=precision, accuracy=accuracy)
 
 
@@ -99,26 +106,34 @@ def _can_judge(labels: np.ndarray, groups: np.ndarray) -> bool:
     return len(judged_groups) >= LEAST_JUDGED and len(np.unique(labels)) > 1
 
 
-def _ranked_hits(points: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """For each row, mark its classmates among the others, from the nearest on, [L, L]."""
-    similarities = points @ points.T
-    similarities[groups[:, None] == groups] = -np.inf
-    # Among ties the strangers come first, so that features which are all alike earn nothing.
-    classmates = _classmates(labels, groups)
-    order = np.lexsort((classmates, -similarities), axis=1)
-    return np.take_along_axis(classmates, order, axis=1)
+class _Ranking:
+    """For each labelled row, the rows of the other groups from the nearest on.
 
+    Attributes:
+        order: Those rows, [L, L]. The row's own group comes last, and never counts.
+        hits: Which of them are of its class, [L, L].
+    """
 
-def _average_precision(hits: np.ndarray) -> np.ndarray:
-    precision_at_rank = hits.cumsum(axis=1) / np.arange(1, hits.shape[1] + 1)
-    return (precision_at_rank * hits).sum(axis=1) / hits.sum(axis=1)
+    def __init__(self, points: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> None:
+        similarities = points @ points.T
+        similarities[groups[:, None] == groups] = -np.inf
+        classmates = _classmates(labels, groups)
+        # Among ties the strangers come first, so that features which are all alike earn nothing.
+        self.order = np.lexsort((classmates, -similarities), axis=1)
+        self.hits = np.take_along_axis(classmates, self.order, axis=1)
+        self._weights = weights_of(groups)
 
+    def accuracy(self) -> float:
+        """Return the share of the rows with a classmate whose nearest row is one."""
+        return float(np.average(self.hits[:, 0], weights=self._weights * self.hits.any(axis=1)))
 
-def _means_by_group(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    return np.bincount(groups, values) / np.bincount(groups)
-
-
-def _is_clear(gains: np.ndarray, chance: float) -> bool:
-    """Whether the mean of the paired `gains` is large enough, and passes a one-sided t-test."""
-    error = gains.std(ddof=1) / np.sqrt(len(gains))
-    return gains.mean() > max(LEAST_GAIN, stats.t.isf(chance, len(gains) - 1) * error)
+    def precision(self, is_kept: np.ndarray) -> float:
+        """Return the mean average precision among the kept rows. Each group counts once."""
+        is_listed = is_kept[self.order]
+        hits = self.hits & is_listed
+        rows, places = np.nonzero(hits)
+        at_hits = hits.cumsum(axis=1)[rows, places] / is_listed.cumsum(axis=1)[rows, places]
+        num_hits = hits.sum(axis=1)
+        each = np.bincount(rows, at_hits, minlength=len(hits)) / num_hits.clip(1)
+        weights = self._weights * is_kept * (num_hits > 0)
+        return float(each @ weights / max(weights.sum(), 1e-12))

@@ -83,13 +83,15 @@ class Extractor(nn.Module):
         _outputs.set(outputs)
         with suppress(_ReadEnough):
             pooled = self.backbone(images)
-            outputs.append(pooled.float())
+            if not self.stops_early:
+                outputs.append(pooled.float())
         return outputs
 
     def _read(self, tap: Tap, block: nn.Module, inputs: Any, output: Any) -> None:
         features = tap.read(self.backbone.model, state_in(output), self._regions_of(tap))
         _outputs.get().append(features)
-        if self.stops_early and tap is self.taps[-1]:
+        # An export cannot follow an exception. It drops the blocks whose results go unused.
+        if self.stops_early and tap is self.taps[-1] and not torch.compiler.is_exporting():
             raise _ReadEnough
 
     def _merged_pass(self, images: Tensor) -> list[Tensor]:

@@ -43,8 +43,9 @@ def merge_tokens(
     directions = F.normalize(values, dim=-1)
     distances = 1 - directions @ directions.transpose(1, 2)
     worth = attention**ATTENTION_POWER * regions[..., 0] ** (1 - ATTENTION_POWER)
+    rank = worth.argsort(dim=1).argsort(dim=1)  # It breaks ties, or equal tokens would all be kept.
+    is_worth_no_more = rank[:, None, :] <= rank[:, :, None]
     # No distance exceeds 2, so adding it rules a token out, and is quicker than a mask.
-    is_worth_no_more = worth[:, None, :] <= worth[:, :, None]
     oddness = (distances + 2 * is_worth_no_more).amin(dim=2)
     kept = (worth * oddness.square()).topk(count, dim=1).indices
     to_kept = distances.gather(1, kept[:, :, None].expand(-1, -1, distances.shape[2]))

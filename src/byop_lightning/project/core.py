@@ -263,7 +263,9 @@ class ProjectCore:
     @property
     def is_as_first_guessed(self) -> bool:
         """Whether nobody has said anything since the latest images came in."""
-        return self.history.done[-1].id == self.history.latest_batch.id
+        last = self.history.done[-1]
+        # The first guesses on new features know of no rejection, so a refit follows them.
+        return last.id == self.history.latest_batch.id and "features" not in last.change
 
     @property
     def has_current_refit(self) -> bool:

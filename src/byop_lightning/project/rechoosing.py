@@ -38,7 +38,7 @@ class FeatureAdvice(NamedTuple):
     current: str
     """The one that the project has. If the two are the same, nothing would change."""
     gain: float
-    """By how much the share of held-out labels that find their own class would rise, up to 1."""
+    """By about how much the accuracy of the guesses would rise, from 0 to 1."""
     seconds: float
     """About how long the change takes on this machine."""
     text: str
@@ -65,14 +65,27 @@ class Rechooser:
         text = f"The features stay {describe_choice(choice)}"
         if choice.best == choice.current:
             return FeatureAdvice(choice.best, choice.current, gain=0.0, seconds=0.0, text=text)
-        gain = choice.accuracy[choice.best] - choice.accuracy[choice.current]
+        gain = self._expected_gain(choice)
         seconds, _ = self._encoder_of(choice.best).seconds_for(self.images)
         seconds += SECONDS_AT_LEAST + SECONDS_PER_ROW * len(self.images)
         text = (
-            f"Better features are {describe_choice(choice)} The change takes about "
-            f"{in_words(seconds)}. Names and answers stay, and the other images are grouped afresh."
+            f"Better features are {describe_choice(choice)} Expect about {100 * gain:.0f} points "
+            f"more of the guesses to be right, after about {in_words(seconds)}. Names and answers "
+            "stay, and the other images are grouped afresh."
         )
         return FeatureAdvice(choice.best, choice.current, gain=gain, seconds=seconds, text=text)
+
+    def _expected_gain(self, choice: FeatureChoice) -> float:
+        """Apply the share of mistakes that the labels lose to the mistakes among the guesses.
+
+        The labels' own gain would be too high, since questions are about the hardest images.
+        """
+        mistakes_now = 1 - choice.accuracy[choice.current]
+        mistakes_then = 1 - choice.accuracy[choice.best]
+        confidence = self.labels.confidence[self.labels.answer < 0]
+        if mistakes_then >= mistakes_now or len(confidence) == 0:
+            return 0.0
+        return float((1 - mistakes_then / mistakes_now) * (1 - confidence.mean()))
 
     def _compare(self) -> FeatureChoice:
         labels = self.labels
