@@ -41,8 +41,14 @@ bench-scale: $(READY)  ## Clustering beside its peers and at a million rows, on 
 	$(BIN)/python -m experiments.benchmarks.clustering $(POOLS)
 	$(BIN)/python -m experiments.benchmarks.scale $(POOLS)
 
-bench-embed: $(READY)  ## Images a second of embedding, beside a bare loop
-	$(BIN)/python -m experiments.benchmarks.embedding
+bench-embed: $(READY)  ## Images a second of embedding, beside a bare loop, on the folders in ARGS
+	$(BIN)/python -m experiments.benchmarks.embedding $(ARGS)
+
+bench-features: $(READY)  ## Accuracy by model and by features, on the real sets in POOLS and their IMAGES
+	$(BIN)/python -m experiments.pools.samples $(IMAGES)
+	for variant in default pooled; do $(BIN)/python -m experiments.pools.features $(POOLS) $(IMAGES) $$variant cifar100 fashion || exit; done
+	for variant in default pooled dinov2-base siglip2; do $(BIN)/python -m experiments.pools.features $(POOLS) $(IMAGES) $$variant || exit; done
+	$(BIN)/python -m experiments.pages
 
 bench-pools: $(READY)  ## Accuracy, a simulated review, checks and refits, on the real sets in the folder POOLS
 	$(BIN)/pip install --quiet --editable ".[peers]"
@@ -74,5 +80,5 @@ results: $(READY)  ## Record the runs in multirun, and write the tables in docs
 	$(BIN)/python -m experiments.record multirun
 	$(BIN)/python -m experiments.pages
 
-.PHONY: help install demo test test-lowest lint docs bench bench-scale bench-embed bench-pools sweep paper gpu-check results
+.PHONY: help install demo test test-lowest lint docs bench bench-scale bench-embed bench-features bench-pools sweep paper gpu-check results
 .PHONY: comparison ablation adjustment figures

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from experiments.tables import equations, methods, pools, review, rules
+from experiments.tables import equations, features, methods, pools, review, rules
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,6 +30,8 @@ TABLES: dict[str, Callable[..., str]] = {
     "pool_counts": pools.counts,
     "worth": pools.worth,
     "pool_seeds": pools.each_seed,
+    "features": features.gains,
+    "models": features.models,
     "review": review.accuracy,
     "review_actions": review.actions,
     "pool_checks": pools.checks,

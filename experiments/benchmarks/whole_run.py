@@ -1,9 +1,9 @@
-"""From a folder of images to a report in one command, and again with the features cached.
+"""From a folder of images to a report in one command: by default, and with the full pass.
 
 python -m experiments.benchmarks.whole_run PLANKTON_FOLDER WORK_FOLDER [cached]
 
 The images lie in a folder for each class. WORK_FOLDER keeps the cache, the tables and the runs.
-With `cached`, the first run is left out.
+With `cached`, the runs that embed are left out.
 """
 
 import os
@@ -63,9 +63,12 @@ def main(folder: Path, work: Path, is_cached: bool) -> None:
     settings = [f"data.file={work / 'labels.csv'}", f"data.unlabeled={folder}", "overwrite=true"]
     settings += [f"cache_dir={work}", f"hydra.run.dir={work / 'run'}"]
 
+    runs = {"The command": [], "With `model.features=pooled`": ["model.features=pooled"]}
+    runs = {} if is_cached else runs
+    runs["The command again, on cached features"] = []
     table = []
-    for name in ["The command", "The command again, on cached features"][is_cached:]:
-        measured = command("-m", "byop_lightning", "data=table", *settings)
+    for name, overrides in runs.items():
+        measured = command("-m", "byop_lightning", "data=table", *settings, *overrides)
         table.append([name, *measured, accuracy(work / "run", paths, split)])
     features = embed(paths, cache_dir=work)
     model = ClassDiscovery()

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from framed import KINDS, write_framed
 from helpers import STORED, contents, read_rows
-from reviewing import labels_of
+from reviewing import kind_of, labels_of
 
 from byop_lightning import Project, export, predict, predict_images
 
@@ -20,7 +21,7 @@ def photos_and_model(in_empty_folder):
     shutil.copytree(RELEASE / "model", "model")
 
 
-@pytest.mark.parametrize("name", [*REVIEWED, "project_1"])
+@pytest.mark.parametrize("name", [*REVIEWED, "project_1", "chosen_features/project_2"])
 def test_a_stored_review_opens_whole_and_stays_as_it_was(name):
     shutil.copytree(STORED / name, "run")
     before = contents("run")
@@ -107,3 +108,26 @@ def test_a_stored_run_predicts_as_its_release_did(name, images):
         assert (ours["fits_nothing"] == "1") == (theirs["fits_nothing"] == "1")
         assert ours["name"] == theirs["name"] or ours["fits_nothing"] == "1"
         assert float(ours["confidence"]) == pytest.approx(float(theirs["confidence"]), abs=0.02)
+
+
+def test_a_stored_project_keeps_the_features_that_it_chose_again():
+    shutil.copytree(STORED / "chosen_features", "stored")
+    project = Project.open("stored/project_2")
+    images = write_framed(Path("new"), dict.fromkeys(KINDS, 3), seed=5)
+    found = project.predict(images, model="stored/model")
+    assert [each.name for each in found] == [kind_of(each.id) for each in found]
+    assert project.undo() == "Choose the features center_5"
+    assert project.embedder().extraction.merging == "light"
+
+
+def test_a_stored_checkpoint_keeps_the_features_that_it_trained_on():
+    shutil.copytree(STORED / "chosen_features", "stored")
+    images = write_framed(Path("pool"), dict.fromkeys(KINDS, 14), seed=1)
+    found = predict_images("stored/checkpoint_4", images, model="stored/model")
+    rows = read_rows("stored/checkpoint_4/assignments.csv")
+    assert [each.cluster for each in found] == [int(row["cluster"]) for row in rows]
+
+
+def test_a_stored_project_of_format_1_stays_with_the_models_own_output():
+    shutil.copytree(STORED / "project_1", "run")
+    assert Project.open("run").embedder().extraction.is_plain

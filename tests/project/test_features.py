@@ -96,6 +96,12 @@ def test_a_run_that_trains_chooses_too(run, home):
     assert found == {x["id"]: int(x["cluster"]) for x in read_rows("run/assignments.csv")}
 
 
+def test_two_ranks_choose_and_embed_as_one_does(run):
+    assert run("model.merging=light", "cache_dir=one") == 0
+    assert run("model.merging=light", "cache_dir=two", "devices=2", folder="ranks") == 0
+    np.testing.assert_array_equal(Project.open("ranks").features, Project.open("run").features)
+
+
 def test_a_model_without_an_inside_is_pooled(run, monkeypatch):
     monkeypatch.setattr("byop_lightning.embedding.taps._block_names", lambda backbone: [])
     assert run() == 0
@@ -202,5 +208,5 @@ def test_patches_are_merged_only_where_a_trial_shows_no_harm(
 
 def test_a_shift_that_all_features_share_is_no_harm():
     full, noise = np.random.default_rng(0).normal(size=(2, 48, 200))
-    assert extracting.is_harmless(full, full + 0.3 + 0.1 * noise)
-    assert not extracting.is_harmless(full, full + 0.3 * noise)
+    assert extracting.change_between(full, full + 0.1 * noise) == pytest.approx(0.01, rel=0.1)
+    assert extracting.change_between(full, full + 0.1) < 0.001

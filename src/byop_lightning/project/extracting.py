@@ -100,21 +100,24 @@ def with_merging(
     sample = _trial_sample(images)
     full, failures = encoder(sample)
     readable = [row for row in range(len(sample)) if row not in failures]
+    if len(readable) < TRIAL_SIZE // 2:
+        return encoder
     for merging in MERGINGS[1:]:
         quicker = encoder.extracting(replace(encoder.extraction, merging=merging))
         merged = quicker(sample).inputs
-        if not is_harmless(full.numpy()[readable], merged.numpy()[readable]):
+        if change_between(full.numpy()[readable], merged.numpy()[readable]) > MOST_CHANGE:
             break
         encoder = quicker
     return encoder
 
 
-def is_harmless(full: np.ndarray, merged: np.ndarray) -> bool:
-    """Whether `merged` features [N, D] are near the `full` ones, but for a shift that all share."""
-    if len(full) < TRIAL_SIZE // 2:
-        return False
+def change_between(full: np.ndarray, merged: np.ndarray) -> float:
+    """Return the share of the variance of `full` features [N, D] that `merged` ones get wrong.
+
+    A shift that all of them share does not count, since it moves no image towards another.
+    """
     change = normalize(merged) - normalize(full)
-    return change.var(axis=0).sum() < MOST_CHANGE * normalize(full).var(axis=0).sum()
+    return float(change.var(axis=0).sum() / (normalize(full).var(axis=0).sum() + 1e-12))
 
 
 def _trial_sample(images: Sequence[Any]) -> list[Any]:
