@@ -30,6 +30,7 @@ ir: 10
 num_novel: null
 granularity: 1
 open_pool: false
+standalone: false
 pretrained: null
 previous: null
 logit_adjustment: fitted

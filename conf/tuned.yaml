@@ -6,6 +6,12 @@ tuned:
   features: pooled  # On own images. A frozen model lets the labels choose.
   byop:
     queue_size: null  # One epoch.
+    warmup_epochs: 5
+  simgcd:
+    lr: 0.1
+    epochs: ${recipe_epochs}
+    entropy_weight: 2
+    min_steps: 1
   rs:
     schedule: [rotation, pretraining, discovery]
     rotation_epochs: 2

@@ -1,4 +1,4 @@
 _target_: byop_lightning.PriorBootstrapCallback
 mu: ${mu}
 queue_size: ${tuned.byop.queue_size}
-warmup_epochs: 5
+warmup_epochs: ${tuned.byop.warmup_epochs}

@@ -20,3 +20,5 @@ stages:
     optimization: {warmup_epochs: 3, weight_decay: 3.0e-3}
 tuned:
   rs: {pretrain_epochs: 5}
+  # Prototypes that train alone need a high rate, or many of them never win an image.
+  simgcd: {lr: 3, epochs: 40, min_steps: 25}

@@ -10,6 +10,7 @@ from .runner.api import discover as discover
 from .runner.api import predict_images as predict_images
 from .runner.wandb_log import WandbLog as WandbLog
 from .training.data.benchmarks import BenchmarkDataModule as BenchmarkDataModule
+from .training.data.cub import CubDataModule as CubDataModule
 from .training.data.long_tail import LongTailDataModule as LongTailDataModule
 from .training.data.own import ArrayDataModule as ArrayDataModule
 from .training.data.own import FeatureDataModule as FeatureDataModule
@@ -33,6 +34,8 @@ from .training.methods.published_labelers import RelaxedLabeler as RelaxedLabele
 from .training.methods.rotation import RotationPretraining as RotationPretraining
 from .training.methods.rs import RS as RS
 from .training.methods.rs_plus import RSPlus as RSPlus
+from .training.methods.simgcd import MarginalTarget as MarginalTarget
+from .training.methods.simgcd import SimGCD as SimGCD
 from .training.methods.supervised import CosinePretraining as CosinePretraining
 from .training.methods.supervised import LinearPretraining as LinearPretraining
 from .training.methods.uno import UNO as UNO
@@ -40,6 +43,7 @@ from .training.module import DiscoveryModule as DiscoveryModule
 from .training.networks.backbones import CachedFeatures as CachedFeatures
 from .training.networks.backbones import ResNet18 as ResNet18
 from .training.networks.backbones import SmallConvNet as SmallConvNet
+from .training.networks.last_block import LastBlockBackbone as LastBlockBackbone
 from .training.optimization import Optimization as Optimization
 from .training.priors import OraclePriorCallback as OraclePriorCallback
 from .training.priors import PriorBootstrapCallback as PriorBootstrapCallback

@@ -38,6 +38,25 @@ def final_scores(choices: np.ndarray, truth: np.ndarray, num_base: int) -> dict[
         known = accuracies(hits, sizes, sizes)
         scores["traditional/known_final"] = known[""]
         scores["traditional/known_final_macro"] = known["_macro"]
+    is_open = is_known.any() or ((choices >= 0) & (choices < num_base)).any()
+    if is_open and (truth >= 0).any():
+        scores |= gcd_scores(choices, truth, num_base)
+    return scores
+
+
+def gcd_scores(choices: np.ndarray, truth: np.ndarray, num_base: int) -> dict[str, float]:
+    """Score an open pool under one matching of all its labels to all classes, known ones too.
+
+    The arguments are those of `final_scores`. A part without images is left out.
+    """
+    sizes = np.bincount(truth[truth >= 0])
+    confusion = confusion_of(truth, choices, (len(sizes), max(1, choices.max() + 1)))
+    hits = matched_hits(confusion, sizes)
+    whole = accuracies(hits, sizes, sizes)
+    scores = {"gcd/all": whole[""], "gcd/macro": whole["_macro"]}
+    for name, part in [("gcd/old", slice(num_base)), ("gcd/new", slice(num_base, None))]:
+        if sizes[part].sum():
+            scores[name] = float(hits[part].sum() / sizes[part].sum())
     return scores
 
 

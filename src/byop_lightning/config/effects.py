@@ -64,7 +64,7 @@ def _sections_read(config: Config) -> list[str]:
         sections.append("model")
     if trains_nothing(config):
         return sections
-    sections += ["trainer", "callbacks", "optimizer", "logit_adjustment"]
+    sections += ["trainer", "callbacks", "optimizer", "logit_adjustment", "standalone"]
     sections += [f"stages.{last}", "neighbor_views" if is_frozen(config) else "augment"]
     for stage in [] if config["pretrained"] else earlier:
         is_skipped = config["stages"][stage]["epochs"] == 0

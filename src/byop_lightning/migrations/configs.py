@@ -11,6 +11,7 @@ ADDED_KEYS: dict[str, Any] = {
     "granularity": 1,
     "previous": None,
     "dry_run": False,
+    "standalone": False,
     "model.crop": False,
     "model.features": "pooled",
     "model.merging": "auto",

@@ -121,7 +121,9 @@ def main_settings(config: Config, hardware: str, precision: str) -> dict[str, An
     choices = config["choices"]
     groups = ["experiment", "data"] if trains_nothing(config) else list(choices)
     settings = {group: choices[group] for group in groups if group != "logger" and choices[group]}
-    if choices["backbone"] in ("features", "pretrained") and not is_given_features(config):
+    if choices["backbone"] in ("features", "pretrained", "last_block") and not is_given_features(
+        config
+    ):
         settings["model"] = config["model"]["name"]
     for key in ("ir", "labeled", "unlabeled", "folder", "file", "labels"):
         if config["data"].get(key):

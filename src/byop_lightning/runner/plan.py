@@ -14,6 +14,7 @@ from byop_lightning.config.instantiating import construct, instantiate
 from byop_lightning.config.settings import Config, is_frozen
 from byop_lightning.embedding.backbone import Backbone
 from byop_lightning.training.data.batches import Batching, TrainBatches
+from byop_lightning.training.data.fixed_views import FixedViews
 from byop_lightning.training.data.module import DiscoveryDataModule
 from byop_lightning.training.data.views import ImageViews, NeighborViews
 from byop_lightning.training.methods.base import Objective
@@ -136,8 +137,29 @@ class Plan:
     def batching(self, stage: str) -> Batching:
         kind = NeighborViews if is_frozen(self.config) else ImageViews
         views = construct(kind, **self.view_settings(stage))
+        if self._fixes_views(stage):
+            views = FixedViews(
+                construct(ImageViews, **self.view_settings(stage) | {"num_views": 1}),
+                self.backbone,  # type: ignore[arg-type]
+                count=self.config["stages"][stage]["fixed_views"],
+                num_views=views.num_views,
+                seed=self.seed(stage, "views"),
+                precision=self.precision,
+            )
         settings = self.config["stages"][stage]["batching"]
         return construct(Batching, views, seed=self.seed(stage, "batches"), **settings)
+
+    def _fixes_views(self, stage: str) -> bool:
+        """Whether the frozen blocks run only once for each view. A GPU has no need of that."""
+        settings = self.config["stages"][stage]
+        if not settings.get("fixed_views") or self.device.type != "cpu":
+            return False
+        return settings["optimization"].get("last_stage_only", False) and self._takes_tokens
+
+    @cached_property
+    def _takes_tokens(self) -> bool:
+        with torch.random.fork_rng(devices=[]):
+            return getattr(self.backbone(), "takes_tokens", False)
 
     def prior(self) -> Callback | None:
         seed = self.seed(self.last_stage, "prior")

@@ -10,6 +10,7 @@ from torch import Tensor
 from byop_lightning.config.instantiating import instantiate, locate
 from byop_lightning.config.settings import (
     Config,
+    is_adaptive,
     is_frozen,
 )
 from byop_lightning.embedding.encoders import FeatureEncoder
@@ -55,6 +56,10 @@ def plan_run(
         checkpoint: Where an earlier attempt at this run would have left off.
     """
     device = choose_device(config["accelerator"])
+    require(
+        not (config["standalone"] and is_adaptive(config)),
+        "experiment=adaptive is ClassDiscovery, so it cannot run without it. Leave standalone out.",
+    )
     require(
         config["batch_size"] % world_size() == 0,
         f"batch_size is the total over {world_size()} ranks, so it must be a multiple of it.",

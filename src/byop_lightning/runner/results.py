@@ -136,6 +136,6 @@ def _results_of(plan: Plan, project: ProjectCore, outcome: Outcome, rows: list[R
         table_scores = final_scores(choices, data.truth, data.num_base)
     else:
         scores = results.comparison.scores() if results.comparison else {}
-        table_scores = {key: score for key, score in scores.items() if "_final" in key}
+        table_scores = {key: scores[key] for key in scores if "_final" in key or "gcd/" in key}
     results.trained_scores = outcome.scores | table_scores
     return results

@@ -18,6 +18,7 @@ MAIN_SCORES = (
     "traditional/novel",
     "traditional/novel_macro",
     "traditional/one_cluster",
+    *(f"gcd/{part}" for part in ("all", "old", "new", "macro")),
     "aware/base",
     "aware/novel",
     "agnostic/base",

@@ -95,6 +95,8 @@ class Training:
 
     def _needs_clustering(self, prior: Callback | None) -> bool:
         plan = self.plan
+        if plan.config["standalone"]:
+            return plan.facts["num_novel"] is None
         # A user's own images are also checked for junk, copies and wrong labels.
         is_wanted = isinstance(prior, GraphPriorCallback) or plan.data.test is None
         is_needed = plan.facts["num_novel"] is None or plan.open_pool
@@ -109,9 +111,12 @@ class Training:
             granularity=config["granularity"],
             accelerator=plan.device.type,
         )
-        return cluster_features(
-            plan.backbone(weights).to(plan.device), plan.data, model, is_adaptive(config)
-        )
+        backbone = plan.backbone(weights).to(plan.device)
+        found = cluster_features(backbone, plan.data, model, is_adaptive(config))
+        if not config["standalone"]:
+            return found
+        count = {key: found.findings[key] for key in ("count", "num_novel")}
+        return FeatureClusters(findings=count, clusters=None)
 
     def _fit(
         self, stage: str, weights: Weights | None, callbacks: list[Callback]

@@ -23,8 +23,8 @@ class FeatureClusters(NamedTuple):
 
     findings: dict[str, Any]
     """Plain data, which a checkpoint can hold. docs/formats.md lists its keys."""
-    clusters: np.ndarray
-    """The cluster of each image that is still unlabelled."""
+    clusters: np.ndarray | None
+    """The cluster of each image that is still unlabelled, unless only their count is wanted."""
 
 
 def cluster_features(
@@ -86,3 +86,10 @@ def with_direction(features: np.ndarray) -> np.ndarray:
     # A network can map an image to zeros, which have no direction. Such images are all alike.
     features[~features.any(axis=1)] = 1
     return features
+
+
+def open_pool_sizes(backbone: Backbone, data: DiscoveryDataModule, count: int) -> np.ndarray:
+    """Return how many unlabelled images each known class has, and then each of `count` clusters."""
+    model = ClassDiscovery(count, open_pool=True, accelerator=backbone.mean.device.type)
+    model.fit(features_of(backbone, data, np.arange(len(data.labels))), data.labels, data.groups)
+    return np.bincount(model.closest_labels_[data.labels < 0], minlength=data.num_base + count)

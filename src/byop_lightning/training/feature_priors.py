@@ -9,10 +9,10 @@ from byop_lightning.clustering.graph import one_hot
 from byop_lightning.clustering.kmeans import k_means
 from byop_lightning.clustering.neighbors import centered
 from byop_lightning.embedding.backbone import Backbone
-from byop_lightning.training.clustering import find_clusters
+from byop_lightning.training.clustering import find_clusters, open_pool_sizes
 from byop_lightning.training.data.module import DiscoveryDataModule
 from byop_lightning.training.features import extract_features
-from byop_lightning.training.methods.labelers import PartitionLabeler
+from byop_lightning.training.methods.labelers import PartitionLabeler, PseudoLabeler
 from byop_lightning.training.priors import data_of, find_labeler, shares
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.ranks import from_first_rank
@@ -43,8 +43,15 @@ class KMeansPriorCallback(Callback):
         assert isinstance(backbone, Backbone)
         if epoch % self.refresh_every or (epoch and not list(backbone.parameters())):
             return
-        data = data_of(trainer)
-        labeler = find_labeler(pl_module)
+        self._refresh(pl_module, backbone, data_of(trainer), find_labeler(pl_module))
+
+    def _refresh(
+        self,
+        module: LightningModule,
+        backbone: Backbone,
+        data: DiscoveryDataModule,
+        labeler: PseudoLabeler,
+    ) -> None:
         rows = np.flatnonzero(data.labels < 0)
         count = len(labeler.prior)
         clusters = from_first_rank(lambda: self.cluster(backbone, data, rows, count))
@@ -69,6 +76,22 @@ class GraphPriorCallback(KMeansPriorCallback):
         clusters = self.first_clusters
         self.first_clusters = None
         return find_clusters(backbone, data, count) if clusters is None else clusters
+
+    def _refresh(
+        self,
+        module: LightningModule,
+        backbone: Backbone,
+        data: DiscoveryDataModule,
+        labeler: PseudoLabeler,
+    ) -> None:
+        is_sorted = (data.labels[data.num_labeled :] >= 0).any()
+        if labeler.base_prior is None or is_sorted or not getattr(module, "open_pool", False):
+            super()._refresh(module, backbone, data, labeler)
+            return
+        # The method sorts the pool itself, so it gets the sizes of the known classes too.
+        sizes = from_first_rank(lambda: open_pool_sizes(backbone, data, len(labeler.prior)))
+        labeler.base_prior.copy_(shares(sizes[: data.num_base] + 1))
+        labeler.prior.copy_(shares(sizes[data.num_base :] + 1))
 
 
 def _renumbered(clusters: np.ndarray, earlier: np.ndarray, count: int) -> np.ndarray:

@@ -64,6 +64,7 @@ class Optimization:
             of these epochs.
         last_stage_only: Whether all of the backbone but its last stage stays fixed.
         optimizer: `"sgd"` or `"adamw"`.
+        decays_vectors: Whether weight decay also applies to biases and to the weights of norms.
     """
 
     lr: Any = None
@@ -76,6 +77,7 @@ class Optimization:
     decay: float = 0.1
     last_stage_only: bool = False
     optimizer: str = "sgd"
+    decays_vectors: bool = True
 
     def __post_init__(self) -> None:
         require(
@@ -101,10 +103,15 @@ class Optimization:
         """Make an optimiser with one group for the heads, and then one for the backbone."""
         backbone = [p for p in objective.backbone.parameters() if p.requires_grad]
         heads = [p for name, p in objective.named_parameters() if not name.startswith("backbone.")]
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": heads, "name": "heads"},
             {"params": backbone, "name": "backbone", "lr": self.lr * objective.backbone.lr_scale},
         ]
+        for group in [] if self.decays_vectors else groups.copy():
+            vectors = [each for each in group["params"] if each.dim() < 2]
+            group["params"] = [each for each in group["params"] if each.dim() >= 2]
+            name = f"{group['name']} without decay"
+            groups.append(group | {"params": vectors, "name": name, "weight_decay": 0.0})
         shared = {"lr": self.lr, "weight_decay": self.weight_decay, "fused": fused}
         if self.optimizer == "adamw":
             return torch.optim.AdamW(groups, betas=(self.momentum, 0.999), **shared)

@@ -125,9 +125,7 @@ class PriorEstimator(_PriorFromLogits):
         if trainer.current_epoch < self.warmup_epochs:
             return
         logits = _mean_logits(outputs["novel_logits"])
-        unlabeled = outputs.get("unlabeled")
-        if unlabeled is None:
-            unlabeled = torch.ones_like(logits[:, 0], dtype=torch.bool)
+        unlabeled, _ = _rows_of(outputs, like=logits[:, 0])
         if self._labeler.gathers:
             logits, unlabeled, _ = gather_ragged(logits, unlabeled)
         self._logits.append(logits[unlabeled])
@@ -163,6 +161,9 @@ class PriorBootstrapCallback(_PriorFromLogits):
     - `novel_logits`: [..., B, Cn]. Leading axes, such as views and heads, are averaged.
     - `unlabeled`: a mask, [B]. Without it, every row is unlabelled.
     - `base_logits`: [..., B, Cb], optional. With it, the base prior is estimated too.
+    - `looks_known`: a mask, [B], optional. It marks the unlabelled rows that are taken for known
+      classes. The base prior then counts those in place of the labelled rows, and the novel one
+      leaves them out.
 
     The queues see the batches of all ranks. They and the averages are saved in checkpoints.
 
@@ -211,26 +212,23 @@ class PriorBootstrapCallback(_PriorFromLogits):
         predictions = torch.stack(
             [_mean_logits(each).argmax(-1) for each in logits.values()], dim=-1
         )
-        unlabeled = outputs.get("unlabeled")
-        if unlabeled is None:
-            unlabeled = torch.ones_like(predictions[:, 0], dtype=torch.bool)
-        labeled = ~unlabeled
+        is_novel, is_base = _rows_of(outputs, like=predictions[:, 0])
         if self._labeler.gathers:
-            joined, real, _ = gather_ragged(
-                torch.cat([predictions, unlabeled[:, None]], dim=-1), torch.ones_like(unlabeled)
-            )
-            predictions = joined[:, :-1]
-            unlabeled = joined[:, -1].bool()
-            labeled = real & ~unlabeled
+            marked = torch.cat([predictions, is_base[:, None]], dim=-1)
+            marked, is_novel, _ = gather_ragged(marked, is_novel)
+            predictions = marked[:, :-1]
+            is_base = marked[:, -1].bool()
 
         may_move = trainer.current_epoch >= self.warmup_epochs and self._has_stepped(trainer)
         for name, column in zip(logits, predictions.split(1, dim=-1), strict=True):
             if name not in self._estimates:
                 estimate = PriorEstimate(logits[name].shape[-1], self.queue_sizes[name])
                 self._estimates[name] = estimate.to(predictions.device)
-            rows = unlabeled if name == "novel" else labeled
+            rows = is_novel if name == "novel" else is_base
             self._estimate(name).update(column, rows, self.mu, may_move)
         self._labeler.prior.copy_(self._estimate("novel").prior)
+        if self._labeler.base_prior is not None and self.base_prior is not None:
+            self._labeler.base_prior.copy_(self.base_prior)
         # Not at the epoch's end: a checkpoint may be written before that hook runs.
         if trainer.is_last_batch:
             for name in self._estimates:
@@ -251,6 +249,17 @@ class PriorBootstrapCallback(_PriorFromLogits):
             size = len(tensors["queue.slots"]) - 1 if state["is_sized"] else None
             self._estimates[name] = PriorEstimate(len(tensors["prior"]), size)
             self._estimates[name].load_state_dict(tensors)
+
+
+def _rows_of(outputs: Mapping[str, Any], like: Tensor) -> tuple[Tensor, Tensor]:
+    """Mark the rows of a step that count for the novel prior, and those for the base prior, [B]."""
+    unlabeled = outputs.get("unlabeled")
+    if unlabeled is None:
+        unlabeled = torch.ones_like(like, dtype=torch.bool)
+    looks_known = outputs.get("looks_known")
+    if looks_known is None:
+        return unlabeled, ~unlabeled
+    return unlabeled & ~looks_known, looks_known
 
 
 def _mean_logits(logits: Tensor) -> Tensor:

@@ -14,10 +14,13 @@ class EpochSums:
         self._sums: dict[str, Tensor] = {}
 
     def add(self, step: Mapping[str, Tensor], temperature: float) -> None:
-        values = {"loss": step["total"], "unlabeled": step["unlabeled"].sum()}
+        is_novel = step["unlabeled"]
+        if "looks_known" in step:
+            is_novel = is_novel & ~step["looks_known"]
+        values = {"loss": step["total"], "unlabeled": is_novel.sum()}
         if "novel_logits" in step:
             logits = step["novel_logits"]
-            rows = step["unlabeled"].float()
+            rows = is_novel.float()
             logits = logits[0] if logits.dim() > 2 else logits  # The first view.
             logits = logits.reshape(-1, *logits.shape[-2:])  # [H, B, Cn], also without heads.
             beliefs = (logits.transpose(1, 2) / temperature).softmax(dim=1)

@@ -24,6 +24,7 @@ _COLUMNS = {
     "_adjusted": "Adjusted",
 }
 _ROWS = (
+    *(f"gcd/{part}" for part in ("all", "old", "new", "macro")),
     "traditional/novel",
     "traditional/novel_final",
     "traditional/known_final",

@@ -33,6 +33,8 @@ class Batching:
         labeled_only: Leave the unlabelled images out.
         max_labeled_share: If set, an epoch draws only so many of the labelled images that they
             make up at most this share of it.
+        labeled_share: If set, images are drawn with replacement, so that on average this share of
+            a batch is labelled.
         min_steps: An epoch passes over the images again until it has this many steps.
     """
 
@@ -42,6 +44,7 @@ class Batching:
     labeled_only: bool = False
     max_labeled_share: float | None = None
     min_steps: int = 1
+    labeled_share: float | None = None
 
 
 def as_batch(batch: Any, needs_labels: bool) -> Batch:
@@ -98,6 +101,12 @@ class TrainBatches:
             most = math.ceil(len(self.unlabeled) * share / (1 - share))
             self.labeled_per_pass = min(self.labeled_per_pass, most)
         count = self.labeled_per_pass + len(self.unlabeled)
+        self.unlabeled_share = len(self.unlabeled) / max(1, count)
+        share = batching.labeled_share
+        self.is_weighted = share is not None and 0 < self.unlabeled_share < 1
+        if share is not None and self.is_weighted:
+            require(0 < share < 1, f"labeled_share must lie between 0 and 1, not {share}.")
+            self.unlabeled_share = 1 - share
         ranks = world_size()
         self.batch_size = min(batching.batch_size, count) // ranks * ranks
         require(
@@ -117,12 +126,21 @@ class TrainBatches:
         for step in range(len(self)):
             place = step % self.steps_per_pass
             if place == 0:
-                labeled = random.permutation(self.labeled)[: self.labeled_per_pass]
-                order = random.permutation(np.concatenate([labeled, self.unlabeled]))
+                order = self._draw_pass(random)
             index = order[place * self.batch_size : (place + 1) * self.batch_size][own]
             noise = random.random((views.num_views, self.batch_size, views.noise_width), np.float32)
             made = views(self.inputs, index, noise[:, own])
             yield Batch(made, on_device(self.labels[index], made), on_device(index, made))
+
+    def _draw_pass(self, random: np.random.Generator) -> np.ndarray:
+        """Return the images of one pass over the data, in their order."""
+        if self.is_weighted:
+            count = self.steps_per_pass * self.batch_size
+            is_unlabeled = random.random(count) < self.unlabeled_share
+            unlabeled = random.choice(self.unlabeled, count)
+            return np.where(is_unlabeled, unlabeled, random.choice(self.labeled, count))
+        labeled = random.permutation(self.labeled)[: self.labeled_per_pass]
+        return random.permutation(np.concatenate([labeled, self.unlabeled]))
 
 
 class EvalBatches:

@@ -42,6 +42,7 @@ class LongTailDataModule(DiscoveryDataModule):
         test_size: How many test images of each class to keep, if not all.
         num_base: How many classes are base classes, from the first by name. By default half.
         novel_classes: The names of the novel classes, in place of `num_base`.
+        novel_ir: The ratio among the novel classes, if it differs from `ir`.
         cache_dir: Where decoded images are kept.
         **kwargs: The `side` in pixels to which images are resized, `batch_size` and `seed`.
     """
@@ -56,6 +57,7 @@ class LongTailDataModule(DiscoveryDataModule):
         num_base: int | None = None,
         novel_classes: Sequence[Any] | None = None,
         cache_dir: str | Path | None = None,
+        novel_ir: float | None = None,
         **kwargs: Any,
     ) -> None:
         require(
@@ -70,8 +72,10 @@ class LongTailDataModule(DiscoveryDataModule):
             num_base is None or novel_classes is None,
             "Give data.num_base or data.novel_classes, but not both.",
         )
+        require(novel_ir is None or novel_ir >= 1, f"novel_ir must be at least 1, not {novel_ir}.")
         super().__init__(**kwargs)
-        self.ir = ir
+        self.ir = (ir or 1) if novel_ir else ir
+        self.novel_ir = novel_ir or self.ir
         self.head_size = head_size
         self.profile = profile
         self.known_in_pool = known_in_pool
@@ -147,8 +151,8 @@ class LongTailDataModule(DiscoveryDataModule):
     ) -> dict[str, int]:
         def sizes_at(head_size: int) -> dict[str, int]:
             sizes: dict[str, int] = {}
-            for names in (base, novel):
-                part = class_sizes(len(names), head_size, self.ir or 1, self.profile)
+            for names, ratio in [(base, self.ir), (novel, self.novel_ir)]:
+                part = class_sizes(len(names), head_size, ratio or 1, self.profile)
                 sizes.update(zip(names, part, strict=True))
             return sizes
 
@@ -171,9 +175,10 @@ class LongTailDataModule(DiscoveryDataModule):
         return sizes
 
     def _check_smallest(self, head_size: int) -> None:
+        ratio = max(self.ir or 1, self.novel_ir or 1)
         require(
-            self.ir is None or int(head_size * (1 / self.ir)) >= 1,
-            f"At ir={self.ir}, with {head_size} images in the largest class, the smallest would "
+            self.ir is None or int(head_size * (1 / ratio)) >= 1,
+            f"At ir={ratio}, with {head_size} images in the largest class, the smallest would "
             "get none. Lower ir, or raise data.head_size.",
         )
 

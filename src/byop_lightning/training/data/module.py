@@ -235,8 +235,7 @@ class DiscoveryDataModule(LightningDataModule):
     def unlabeled_per_batch(self) -> int:
         """How many unlabelled images a training batch holds on average, over all ranks."""
         batches = TrainBatches(self.inputs, self.labels, self.batching, epoch=lambda: 0)
-        count = len(batches.unlabeled)
-        return round(batches.batch_size * count / (count + batches.labeled_per_pass))
+        return round(batches.batch_size * batches.unlabeled_share)
 
     def as_listing(self) -> Listing:
         """List the labelled and the unlabelled images that `setup` could read."""

@@ -54,6 +54,7 @@ class ImageViews(Views):
         padding: The crop shifts the image by up to this many pixels.
         reflect: Fill the gap with the mirrored image, not with black.
         min_area: If set, half of the crops are resized crops of at least this share of the area.
+        crop_share: If set, every crop is a square with this share of the side, in place of those.
         flip: Mirror half of the images.
         jitter_odds: The probability of colour jitter.
         jitter: Its strength in brightness, contrast, saturation and hue.
@@ -72,11 +73,13 @@ class ImageViews(Views):
         jitter_odds: float = 0.5,
         jitter: tuple[float, float, float, float] = (0.3, 0.3, 0.15, 0.1),
         grey_odds: float = 0.1,
+        crop_share: float | None = None,
     ) -> None:
         super().__init__(num_views)
         self.padding = padding
         self.reflect = reflect
         self.min_area = min_area
+        self.crop_share = crop_share
         self.flip = flip
         self.jitter_odds = jitter_odds
         self.jitter = np.array(jitter)
@@ -90,7 +93,11 @@ class ImageViews(Views):
 
         side = images.shape[-1]
         grids = self._shifted_grids(corner, side)
-        if self.min_area is not None:
+        if self.crop_share is not None:
+            size = self.crop_share * side
+            within = np.clip((np.arange(side) + 0.5) * self.crop_share - 0.5, 0, size - 1)
+            grids = corner[..., None] * (side - size) + within
+        elif self.min_area is not None:
             crops = self._resized_grids(corner, attempts, side, self.min_area)
             grids = np.where(resized[:, None, None] < 0.5, crops, grids)
         rows = grids[:, 0]

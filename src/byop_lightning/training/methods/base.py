@@ -26,6 +26,8 @@ class Loss(NamedTuple):
     """[V, H, B, Cn], for the prior."""
     base_logits: Tensor | None = None
     """[V, B, Cb], for the prior."""
+    looks_known: Tensor | None = None
+    """[B]. The unlabelled images that a method which sorts an open pool takes for known ones."""
 
 
 class Prediction(NamedTuple):

@@ -22,6 +22,7 @@ class PseudoLabeler(Rebuildable, nn.Module):
 
     Attributes:
         prior: The share of each novel class, [Cn]. A callback may overwrite it in place.
+        base_prior: That of each known class, [Cb], in a labeler that has a use for it.
         progress: The share of training that is done. `DiscoveryModule` keeps it up to date.
         gathers: Whether to join the batches of all ranks. `DiscoveryModule` turns it off, because
             it has joined them already.
@@ -30,6 +31,7 @@ class PseudoLabeler(Rebuildable, nn.Module):
     """
 
     prior: Tensor
+    base_prior: Tensor | None
     progress: Tensor
     deals_by_rank = True
 
@@ -37,6 +39,7 @@ class PseudoLabeler(Rebuildable, nn.Module):
         super().__init__()
         require(num_novel >= 1, f"num_novel must be at least 1, not {num_novel}.")
         self.register_buffer("prior", torch.full((num_novel,), 1 / num_novel))
+        self.register_buffer("base_prior", None)
         self.register_buffer("progress", torch.zeros(()))
         self.gathers = True
 

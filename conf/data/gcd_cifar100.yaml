@@ -1,0 +1,19 @@
+# @package _global_
+# CIFAR-100 under the GCD protocol: half of the images of its first 80 classes have labels.
+defaults:
+  - override /recipe: last_block
+
+ir: 1
+open_pool: true
+data:
+  _target_: byop_lightning.BenchmarkDataModule
+  name: cifar100_20
+  ir: ${ir}
+  novel_ir: null
+  head_size: null
+  profile: exponential
+  known_in_pool: 0.5
+  test_size: null
+  root: null
+tuned:
+  simgcd: {entropy_weight: 4}
