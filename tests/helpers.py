@@ -19,7 +19,7 @@ from byop_lightning.utils.logs import hush_lightning
 ROOT = Path(__file__).parents[1]
 STORED = ROOT / "tests" / "stored"
 PAPER_EXPERIMENTS = ["uno", "uno_byop", "comex", "comex_byop"]
-EXPERIMENTS = [*PAPER_EXPERIMENTS, "rs", "rs_plus", "ncl", "adaptive"]
+EXPERIMENTS = [*PAPER_EXPERIMENTS, "rs", "rs_plus", "ncl", "adaptive", "simgcd_byop"]
 SMALL = [
     "data.head_size=30",
     "data.test_size=10",
@@ -45,6 +45,7 @@ def short(experiment):
         "comex": ["method.queue_size=10"],
         "byop": ["prior.warmup_epochs=0", "prior.queue_size=10"],
         "adaptive": ["prior.refresh_every=3", "num_novel=auto", "open_pool=true"],
+        "simgcd": ["open_pool=true", "data.known_in_pool=0.3"],
         "rs": ["rotation_epochs=1"],
         "ncl": ["rotation_epochs=1", "method.queue_size=60"],
     }

@@ -20,6 +20,7 @@ from helpers import (
 from processes import fork_command, wait_for
 
 from byop_lightning import InputError
+from byop_lightning.config.composing import compose
 from byop_lightning.io.checkpoints import RECORD, read_checkpoint
 from byop_lightning.migrations.checkpoints import FORMAT_VERSION
 from byop_lightning.training.monitor import Monitor
@@ -57,8 +58,9 @@ def test_a_resumed_run_equals_an_uninterrupted_one(experiment, tmp_path):
         return train(plan, Path("run"), monitor)
 
     for stop in [("pretraining", 1), ("discovery", 0), ("discovery", 2), ("discovery", 5)]:
-        with pytest.raises(Crash):
-            attempt(crash_in(*stop))
+        if stop[0] in compose(overrides)["schedule"]:
+            with pytest.raises(Crash):
+                attempt(crash_in(*stop))
     assert_same_weights(attempt(resumed_log), whole)
     assert resumed_log.rows == whole_log.rows
     assert attempt(Monitor()).outcome.scores == whole.outcome.scores

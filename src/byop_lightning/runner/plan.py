@@ -154,7 +154,10 @@ class Plan:
         settings = self.config["stages"][stage]
         if not settings.get("fixed_views") or self.device.type != "cpu":
             return False
-        return settings["optimization"].get("last_stage_only", False) and self._takes_tokens
+        # The frozen blocks must be those of the model as it is loaded.
+        stages = [self.config["stages"][each]["optimization"] for each in self.schedule]
+        are_frozen = all(each.get("last_stage_only") for each in stages)
+        return are_frozen and not self.config["pretrained"] and self._takes_tokens
 
     @cached_property
     def _takes_tokens(self) -> bool:
