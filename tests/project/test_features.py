@@ -185,12 +185,13 @@ def squares_run(_squares, in_empty_folder):
 @pytest.mark.parametrize(
     ("most_change", "settings", "count", "expected"),
     [
-        (9, {}, 60, "strong"),
-        (1e-12, {}, 60, "none"),
-        (9, {}, 49, "none"),
-        (9, {"features": "pooled"}, 60, "none"),
-        (9, {"merging": "none"}, 60, "none"),
-        (1e-12, {"merging": "light"}, 10, "light"),
+        ((9, 9), {}, 60, "strong"),
+        ((9, 0), {}, 60, "light"),
+        ((0, 9), {}, 60, "none"),
+        ((9, 9), {}, 49, "none"),
+        ((9, 9), {"features": "pooled"}, 60, "none"),
+        ((9, 9), {"merging": "none"}, 60, "none"),
+        ((0, 0), {"merging": "light"}, 10, "light"),
     ],
 )
 def test_patches_are_merged_only_where_a_trial_shows_no_harm(
@@ -198,7 +199,9 @@ def test_patches_are_merged_only_where_a_trial_shows_no_harm(
 ):
     monkeypatch.setattr(extracting, "LEAST_IMAGES", 50)
     monkeypatch.setattr(extracting, "LEAST_GRID", 8)
-    monkeypatch.setattr(extracting, "MOST_CHANGE", most_change)
+    monkeypatch.setattr(
+        extracting, "MOST_CHANGE", {"light": most_change[0], "strong": most_change[1]}
+    )
     random = np.random.default_rng(0)
     images = [framed("red", random) for _ in range(count)]
     encoder = FeatureEncoder(PretrainedBackbone(str(deep_model)), None, "cpu", "float32")

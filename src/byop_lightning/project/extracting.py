@@ -25,7 +25,6 @@ from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.embedding.extractor import can_merge
 from byop_lightning.utils.extraction import (
     AUTO,
-    MERGINGS,
     NO_MERGING,
     POOLED,
     Extraction,
@@ -38,8 +37,10 @@ log = logging.getLogger(__name__)
 
 TRIAL_SIZE = 48
 """So many images go through each pass, to see how far merging moves their features."""
-MOST_CHANGE = 0.04
-"""The share of the features' variance that merging may change. About 0.05 costs a point."""
+MOST_CHANGE = {"light": 0.02, "strong": 0.04}
+"""The share of the features' variance that each pass may change. They are tried in this order.
+Only where much of each image is blank does the first change so little, and there both cost nothing.
+Where it changes 0.03, it costs a point or more."""
 LEAST_IMAGES = 1000
 """On fewer images, the trial would take much of the time that merging saves."""
 LEAST_GRID = 16
@@ -102,10 +103,10 @@ def with_merging(
     readable = [row for row in range(len(sample)) if row not in failures]
     if len(readable) < TRIAL_SIZE // 2:
         return encoder
-    for merging in MERGINGS[1:]:
+    for merging, most_change in MOST_CHANGE.items():
         quicker = encoder.extracting(replace(encoder.extraction, merging=merging))
         merged = quicker(sample).inputs
-        if change_between(full.numpy()[readable], merged.numpy()[readable]) > MOST_CHANGE:
+        if change_between(full.numpy()[readable], merged.numpy()[readable]) > most_change:
             break
         encoder = quicker
     return encoder
