@@ -45,9 +45,10 @@ bench-embed: $(READY)  ## Images a second of embedding, beside a bare loop, on t
 	$(BIN)/python -m experiments.benchmarks.embedding $(ARGS)
 
 bench-features: $(READY)  ## Accuracy by model and by features, on the real sets in POOLS and their IMAGES
+	$(BIN)/python -m experiments.benchmarks.models
 	$(BIN)/python -m experiments.pools.samples $(IMAGES)
-	for variant in default pooled; do $(BIN)/python -m experiments.pools.features $(POOLS) $(IMAGES) $$variant cifar100 fashion || exit; done
-	for variant in default pooled dinov2-base siglip2; do $(BIN)/python -m experiments.pools.features $(POOLS) $(IMAGES) $$variant || exit; done
+	for variant in default pooled; do $(BIN)/python -m experiments.pools.features $(POOLS) $(IMAGES) $$variant birds plankton grocery signs trash cifar100 fashion || exit; done
+	for variant in default dinov2-base siglip2; do $(BIN)/python -m experiments.pools.features $(POOLS) $(IMAGES) $$variant birds plankton_third grocery signs trash || exit; done
 	$(BIN)/python -m experiments.pages
 
 bench-pools: $(READY)  ## Accuracy, a simulated review, checks and refits, on the real sets in the folder POOLS
@@ -60,6 +61,10 @@ bench-pools: $(READY)  ## Accuracy, a simulated review, checks and refits, on th
 	$(BIN)/python -m experiments.pools.latency $(POOLS)
 	$(BIN)/python -m experiments.pools.checks $(POOLS)
 	$(BIN)/python -m experiments.pools.refits $(POOLS)
+	$(BIN)/python -m experiments.pages
+
+leaderboard: $(READY)  ## Every method alone on the real sets in POOLS, and on CIFAR-100. Run it again to go on
+	OMP_NUM_THREADS=1 $(BIN)/python -m experiments.leaderboard $(POOLS)
 	$(BIN)/python -m experiments.pages
 
 sweep: $(READY)  ## Run experiments/sweeps/NAME.txt, with more settings in ARGS
@@ -81,4 +86,4 @@ results: $(READY)  ## Record the runs in multirun, and write the tables in docs
 	$(BIN)/python -m experiments.pages
 
 .PHONY: help install demo test test-lowest lint docs bench bench-scale bench-embed bench-features bench-pools sweep paper gpu-check results
-.PHONY: comparison ablation adjustment figures
+.PHONY: leaderboard comparison ablation adjustment figures

@@ -31,6 +31,7 @@ nav:
   - Background:
       - architecture.md
       - method.md
+      - gcd.md
       - adaptive.md
       - pools.md
       - rule.md

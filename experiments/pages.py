@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from experiments.tables import equations, features, methods, pools, review, rules
+from experiments.tables import equations, features, leaderboard, methods, pools, review, rules
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -32,6 +32,8 @@ TABLES: dict[str, Callable[..., str]] = {
     "pool_seeds": pools.each_seed,
     "features": features.gains,
     "models": features.models,
+    "leaderboard": leaderboard.board,
+    "entropy_weights": leaderboard.weights,
     "review": review.accuracy,
     "review_actions": review.actions,
     "pool_checks": pools.checks,

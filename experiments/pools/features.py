@@ -29,6 +29,8 @@ from experiments.record import RESULTS
 FILE = RESULTS / "features.json"
 UNTUNED_SETS = ("cifar100", "fashion")
 """experiments/pools/samples.py writes their images."""
+THINNED = "plankton_third"
+"""Every third image of that pool. It stands in where the large models are compared."""
 VARIANTS = {
     "default": [],
     "pooled": ["model.features=pooled"],
@@ -41,6 +43,8 @@ AMOUNTS = ("usual", "few")
 
 def images_of(pools: Path, images: Path, name: str) -> list[Path]:
     """List a set's images. Where it has a list of files, their endings may have changed since."""
+    if name == THINNED:
+        return images_of(pools, images, "plankton")[::3]
     found = sorted((images / name).absolute().glob("*/[!.]*"))
     if name not in ALL_SETS:
         return found

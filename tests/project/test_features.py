@@ -75,6 +75,12 @@ def test_the_labels_choose_and_later_images_follow(run, home, capsys):
     assert features_of(Project.open("next")) == features_of(project)
 
 
+def test_a_dry_run_finds_what_a_shorter_pass_has_cached(run, capsys):
+    assert run("cache_dir=cache", "model.features=center_3", "model.merging=strong") == 0
+    assert run("cache_dir=cache", "dry_run=true", folder="again") == 0
+    assert "About 100% of the images are in the cache" in capsys.readouterr().out
+
+
 def test_pooled_is_what_embed_gives(run, deep_model):
     assert run("model.features=pooled") == 0
     project = Project.open("run")

@@ -209,13 +209,12 @@ class FeatureEncoder(Encoder):
 
         It embeds one batch at most, and stores nothing.
         """
-        sample = images[:: 1 + len(images) // 200]
+        sample = _sample_of(images)
         began = time.perf_counter()
         keys = _content_keys(sample, {})
         reading = time.perf_counter() - began
+        missing = self._missing(sample, keys)
         entries = self._entries([self.extraction.features])
-        features = np.zeros((len(sample), entries.width), np.float32)
-        missing = list(self.cache.fill(self._cache_keys(sample, keys), features, entries))
         passes = self._passes(entries)
         rows = missing[: passes.rows_per_pass]
         began = time.perf_counter()
@@ -224,6 +223,17 @@ class FeatureEncoder(Encoder):
         threads = worker_threads() if self.device.type == "cpu" else 1
         seconds = (reading + each * len(missing) / threads) * len(images) / len(sample)
         return seconds, 1 - len(missing) / max(1, len(keys))
+
+    def cached_share(self, images: Images) -> float:
+        """Estimate the share of `images` whose features are in the cache."""
+        sample = _sample_of(images)
+        keys = _content_keys(sample, {})
+        return 1 - len(self._missing(sample, keys)) / max(1, len(keys))
+
+    def _missing(self, images: Images, keys: dict[int, str]) -> list[int]:
+        entries = self._entries([self.extraction.features])
+        features = np.zeros((len(images), entries.width), np.float32)
+        return list(self.cache.fill(self._cache_keys(images, keys), features, entries))
 
     def _cache_keys(self, images: Images, keys: dict[int, str]) -> dict[int, str]:
         """Add the range to the key of each deep image, since its feature depends on both."""
@@ -298,6 +308,10 @@ class FeatureEncoder(Encoder):
             keys |= {first + row * ranks: key for row, key in own_keys.items()}
             failures |= {first + row * ranks: reason for row, reason in own_failures.items()}
         return features, keys, failures
+
+
+def _sample_of(images: Images) -> Images:
+    return images[:: 1 + len(images) // 200]
 
 
 def _content_keys(images: Images, failures: dict[int, str]) -> dict[int, str]:

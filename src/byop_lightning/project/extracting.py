@@ -25,6 +25,7 @@ from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.embedding.extractor import can_merge
 from byop_lightning.utils.extraction import (
     AUTO,
+    MERGINGS,
     NO_MERGING,
     POOLED,
     Extraction,
@@ -110,6 +111,19 @@ def with_merging(
             break
         encoder = quicker
     return encoder
+
+
+def likely_encoder(encoder: FeatureEncoder, images: Sequence[Any]) -> FeatureEncoder:
+    """Guess, with no trial, what a run will settle on: what an earlier one left in the cache."""
+    extraction = encoder.extraction
+    if not extraction.keeps_candidates:
+        return encoder
+    mergings = MERGINGS if can_merge(encoder.backbone) else [NO_MERGING]
+    earlier = [
+        encoder.extracting(replace(extraction, features=encoder.outputs[0], merging=merging))
+        for merging in mergings
+    ]
+    return next((each for each in earlier if each.cached_share(images) > 0.5), encoder)
 
 
 def change_between(full: np.ndarray, merged: np.ndarray) -> float:

@@ -91,7 +91,9 @@ def _tell_contents(listing: Listing) -> None:
 
 
 def _embedding_seconds(encoder: "FeatureEncoder", images: list) -> float:
-    seconds, cached_share = encoder.seconds_for(images)
+    from byop_lightning.project.extracting import likely_encoder
+
+    seconds, cached_share = likely_encoder(encoder, images).seconds_for(images)
     log.info(
         "The model sees %d pixels a side. About %.0f%% of the images are in the cache.",
         encoder.backbone.side,
