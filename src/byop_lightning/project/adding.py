@@ -261,8 +261,8 @@ def next_batch(
     change = change_with_all_groups(history) | {"batch": number}
     given_labels = GivenLabels(history, change)
     new_given = np.array([given_labels.group_of(name) for name in new.labels], int)
-    change["answers"] = labels_as_answers(arrivals, labels, given_labels)
-    change["answers"] += [[arrivals.keys[row], JUNK] for row in np.flatnonzero(new_given == JUNK)]
+    junk = [[arrivals.keys[row], JUNK] for row in np.flatnonzero(new_given == JUNK)]
+    change["answers"] = [*labels_as_answers(arrivals, labels, given_labels), *junk]
     new_given[new_given == JUNK] = -1
 
     all_features = spilling((len(features) + len(new), features.shape[1]), np.float32)
