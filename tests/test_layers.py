@@ -88,7 +88,7 @@ def test_no_imports_go_round():
 def test_every_library_that_is_imported_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    wanted = project["dependencies"] + extras["dashboard"] + extras["heic"]
+    wanted = project["dependencies"] + extras["dashboard"] + extras["heic"] + extras["onnx"]
     declared = {canonicalize_name(Requirement(each).name) for each in wanted}
     packages = {name.partition(".")[0] for names in IMPORTS.values() for name in names}
     homes = packages_distributions()

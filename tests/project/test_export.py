@@ -43,7 +43,7 @@ def test_torchvision_reads_the_folders(named):
 
 def test_an_image_that_torchvision_would_pass_over_becomes_png():
     Image.new("RGB", (5, 3), "red").save("a.gif")
-    item = layouts.Item("a.gif", Path("a.gif").absolute(), "con", "given", 1)
+    item = layouts.Item(0, "a.gif", Path("a.gif").absolute(), "con", "given", 1, own={})
     layouts.write_folders(Path("out"), [item, item], links=False)
     assert [(image.size, label) for image, label in ImageFolder("out")] == [((5, 3), 0)] * 2
 

@@ -58,3 +58,17 @@ def read_flag(pairs: dict[str, str], key: str, default: bool | None = None) -> b
         pairs[key].lower() in ("true", "false"), f"{key} must be true or false, not {pairs[key]}."
     )
     return pairs[key].lower() == "true"
+
+
+def read_share(pairs: dict[str, str], key: str) -> float | None:
+    """Read a share such as 0.2 or 20%."""
+    if key not in pairs:
+        return None
+    typed = pairs[key]
+    refusal = f"{key} must be a share between 0 and 1, such as 0.9, not {typed}."
+    try:
+        share = float(typed.removesuffix("%")) / (100 if typed.endswith("%") else 1)
+    except ValueError as error:
+        raise InputError(refusal) from error
+    require(0 < share < 1, refusal)
+    return share

@@ -4,12 +4,17 @@ import argparse
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from byop_lightning.cli.console import exit_code_of, read_flag, read_pairs
+from byop_lightning.cli.console import exit_code_of, read_flag, read_pairs, read_share
 from byop_lightning.project.folder import RunFolder
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.ownership import holds_run, run_that_owns
 from byop_lightning.utils.storage import absolute, check_writable
+
+if TYPE_CHECKING:
+    from byop_lightning.project.forecast import Threshold
+    from byop_lightning.project.outputs.tables import Assignment
 
 log = logging.getLogger(__name__)
 _HEADER = b"id,cluster,known_class,confidence"
@@ -19,8 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="python -m byop_lightning.predict",
         usage="%(prog)s run=RUN_DIR images=DIR|FEATURES.npy out=FILE.csv [open_pool=true]\n"
-        "       [overwrite=true] [model.name=DIR] [accelerator=cpu] [cache_dir=DIR]\n"
-        "       [trust=PACKAGE]",
+        "       [precision=0.95] [overwrite=true] [model.name=DIR] [accelerator=cpu]\n"
+        "       [cache_dir=DIR] [trust=PACKAGE]",
         description=__doc__,
     )
     parser.add_argument("pairs", nargs="*", help=argparse.SUPPRESS)
@@ -30,7 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _predict(arguments: Sequence[str]) -> None:
     optional = ["open_pool", "overwrite", "trust", "model.name", "accelerator", "cache_dir"]
-    pairs = read_pairs(arguments, ["run", "images", "out"], optional)
+    pairs = read_pairs(arguments, ["run", "images", "out"], [*optional, "precision"])
+    precision = read_share(pairs, "precision")
     open_pool = read_flag(pairs, "open_pool")
     overwrite = read_flag(pairs, "overwrite")
     out = absolute(pairs["out"])
@@ -38,19 +44,50 @@ def _predict(arguments: Sequence[str]) -> None:
 
     from byop_lightning.project.outputs.summaries import counts_text
     from byop_lightning.project.outputs.tables import write_assignments
-    from byop_lightning.runner.api import predict_images
+    from byop_lightning.project.project import Project
+    from byop_lightning.runner.api import predict_images, record_without_images
 
-    rows = predict_images(
-        pairs["run"],
-        pairs["images"],
-        open_pool=open_pool,
-        trust=pairs.get("trust"),
-        model=pairs.get("model.name"),
-        accelerator=pairs.get("accelerator"),
-        cache_dir=pairs.get("cache_dir"),
+    options: dict[str, Any] = {
+        "open_pool": open_pool,
+        "model": pairs.get("model.name"),
+        "accelerator": pairs.get("accelerator"),
+        "cache_dir": pairs.get("cache_dir"),
+    }
+    forecaster = None
+    if record_without_images(RunFolder(absolute(pairs["run"]))):
+        require(precision is None, "precision= needs a run that has been reviewed.")
+        rows = predict_images(pairs["run"], pairs["images"], trust=pairs.get("trust"), **options)
+    else:
+        project = Project.open(pairs["run"], trust=pairs.get("trust"))
+        forecaster = project.forecaster(open_pool) if precision or not project.asks_heads else None
+        rows = project.predict(pairs["images"], **options)
+
+    threshold = forecaster.threshold(precision) if forecaster and precision else None
+    write_assignments(out, rows, threshold.confidence if threshold else None)
+    log.info("%s\n", counts_text(rows))
+    if forecaster:
+        log.info("%s", forecaster.describe())
+    if threshold and precision:
+        _tell_threshold(precision, threshold, rows)
+    log.info("Wrote %d rows to %s", len(rows), out)
+
+
+def _tell_threshold(precision: float, threshold: "Threshold", rows: "list[Assignment]") -> None:
+    if threshold.confidence > 1:
+        log.warning(
+            "No confidence promises a precision of %g%%, so every row has needs_review=1. Ask for "
+            "less, or answer more questions.",
+            100 * precision,
+        )
+        return
+    log.info(
+        "A precision of %g%% takes a confidence of %s, which usually leaves %s to a person. Here "
+        "that is %s, which have needs_review=1.",
+        100 * precision,
+        threshold.confidence,
+        f"{threshold.left_to_person:.0%}",
+        f"{sum(row.confidence < threshold.confidence for row in rows) / len(rows):.0%}",
     )
-    write_assignments(out, rows)
-    log.info("%s\n\nWrote %d rows to %s", counts_text(rows), len(rows), out)
 
 
 def _check_out(out: Path, run: Path, overwrite: bool) -> None:

@@ -24,6 +24,8 @@ class Votes(NamedTuple):
     """How far each row lies from the fitted ones, [M]."""
     is_unseen: np.ndarray
     """Whether the row is of a kind never seen, or is a copy of junk, [M]."""
+    is_copy: np.ndarray
+    """Whether it is a copy or a near-copy of a fitted row, and so has that row's result, [M]."""
 
 
 @dataclass(kw_only=True)
@@ -68,12 +70,13 @@ class LabeledRows:
 
         candidates = index.features if is_eligible.all() else index.features[is_eligible]
         closest, similarity = search(candidates, 1, features)
-        copies = np.flatnonzero(1 - similarity < index.copy_radius)
+        is_copy = 1 - similarity[:, 0] < index.copy_radius
+        copies = np.flatnonzero(is_copy)
         twins = np.flatnonzero(is_eligible)[closest[copies, 0]]
         shares[copies] = np.arange(self.num_labels) == self.labels[twins, None]
         confidence[copies] = self.confidence[twins]
         is_unseen[copies] = self.is_junk[twins]
-        return Votes(shares.clip(max=1), confidence.clip(max=1), novelty, is_unseen)
+        return Votes(shares.clip(max=1), confidence.clip(max=1), novelty, is_unseen, is_copy)
 
 
 def tally(

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -244,15 +245,30 @@ class FeatureEncoder(Encoder):
         rows = [row for row in keys if isinstance(images[row], Path) and images[row] in deep]
         return keys | {row: f"{keys[row]}-{ending}" for row in rows}
 
-    def _passes(self, entries: Entries) -> Passes:
+    def network(self) -> tuple[Extractor, slice]:
+        """Return the pass in float32, and where the chosen output lies among those it gives."""
+        entries = self._entries([self.extraction.features])
+        before = takewhile(lambda name: name != self.extraction.features, entries.widths)
+        start = sum(entries.widths[name] for name in before)
+        return self._extractor(entries, torch.float32), slice(start, start + entries.width)
+
+    def in_float32(self) -> Self:
+        encoder = copy.copy(self)
+        encoder.precision = "float32"
+        return encoder
+
+    def _extractor(self, entries: Entries, dtype: torch.dtype) -> Extractor:
         last = entries.wanted[-1]
-        model = Extractor(
+        return Extractor(
             self.backbone,
             self._taps_until(last),
             stops_early=last != POOLED,
             merging=self.extraction.merging,
-            dtype=getattr(torch, self.precision),
+            dtype=dtype,
         )
+
+    def _passes(self, entries: Entries) -> Passes:
+        model = self._extractor(entries, getattr(torch, self.precision))
         return Passes(model.to(self.device), self.device)
 
     def _add(

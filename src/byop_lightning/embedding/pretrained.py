@@ -14,7 +14,7 @@ from byop_lightning.embedding.weights import hash_weights
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import digest
 
-_LUMINANCE = (0.299, 0.587, 0.114)
+LUMINANCE = (0.299, 0.587, 0.114)
 
 
 class PretrainedBackbone(Backbone):
@@ -102,7 +102,7 @@ class PretrainedBackbone(Backbone):
         if images.shape[-2:] != (self.side, self.side):
             images = F.interpolate(images, (self.side, self.side), mode="bicubic", antialias=True)
         if images.shape[1] == 3 and len(self.mean) == 1:
-            images = (images * images.new_tensor(_LUMINANCE)[:, None, None]).sum(1, keepdim=True)
+            images = (images * images.new_tensor(LUMINANCE)[:, None, None]).sum(1, keepdim=True)
         elif images.shape[1] == 3 and self.order != [0, 1, 2]:
             images = images[:, self.order]
         return self.standardize(images).to(next(self.model.parameters()).dtype)

@@ -121,7 +121,7 @@ def _from_parquet(file: Path) -> tuple[list[np.ndarray], Table]:
     for name in vectors:
         if name not in names:
             log.info("Passed over %s in %s.", name, file)
-    return parts, Table.of_columns(file, read_parquet(file, left_out={*names, *vectors}))
+    return parts, Table.of_columns(file, *read_parquet(file, left_out={*names, *vectors}))
 
 
 def _choose(file: Path, names: list[str]) -> str:

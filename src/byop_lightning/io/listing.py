@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from byop_lightning.io.images.decoding import ImageSource
+from byop_lightning.io.own_columns import OwnColumns
 from byop_lightning.io.walking import PassedOver
 from byop_lightning.utils.blocks import rows_of
 from byop_lightning.utils.labels import JUNK_LABEL
@@ -28,6 +29,7 @@ class Listing:
         labels: Its class, or an empty string. `(junk)` says that it belongs to no class.
         truth: The class by which an unlabelled image is scored, or an empty string.
         groups: The burst, patient or visit that it belongs to, or an empty string.
+        columns: What else the user's table and the files say about it.
         features: The embeddings, if the user gave them, [N, D].
         skipped: The reason for each file that is left out.
         passed_over: What lay among the images, and was not taken for one.
@@ -38,12 +40,15 @@ class Listing:
     labels: list[str]
     truth: list[str]
     groups: list[str] = field(default_factory=list)
+    columns: OwnColumns = field(default_factory=lambda: OwnColumns(size=0))
     features: np.ndarray | None = None
     skipped: dict[str, str] = field(default_factory=dict)
     passed_over: PassedOver = field(default_factory=PassedOver)
 
     def __post_init__(self) -> None:
         self.groups = self.groups or [""] * len(self.ids)
+        if not self.columns.cells:
+            self.columns = OwnColumns(size=len(self.ids))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -75,6 +80,7 @@ class Listing:
             labels=[self.labels[row] for row in rows],
             truth=[self.truth[row] for row in rows],
             groups=[self.groups[row] for row in rows],
+            columns=self.columns.take(rows),
             features=None if self.features is None else rows_of(self.features, rows),
         )
 

@@ -23,6 +23,10 @@ class Unpacked(NamedTuple):
     """Each image's path in the table, with its row before it where that is needed."""
 
 
+def unpacking_folder(cache_dir: str | Path | None) -> Path:
+    return cache_root(cache_dir).absolute() / "unpacked"
+
+
 def unpack_images(file: Path, cache_dir: str | Path | None) -> Unpacked | None:
     """Write the images that `file` holds into the cache. Return None if it holds none."""
     if file.suffix.lower() != ".parquet":
@@ -30,7 +34,7 @@ def unpack_images(file: Path, cache_dir: str | Path | None) -> Unpacked | None:
     import pyarrow
     from pyarrow import parquet
 
-    root = cache_root(cache_dir).absolute() / "unpacked"
+    root = unpacking_folder(cache_dir)
     files = []
     names: list[str] = []
     try:

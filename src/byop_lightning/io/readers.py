@@ -6,7 +6,7 @@ images come first. The data modules of the same names document the arguments.
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,11 +14,13 @@ from typing import Any
 
 from byop_lightning.io.class_folders import classes_by_folder
 from byop_lightning.io.feature_files import read_features
+from byop_lightning.io.file_facts import add_folders
 from byop_lightning.io.grouping import check_groups, compiled, groups_in_paths, tell_groups
 from byop_lightning.io.images.arrays import as_images, ids_of
 from byop_lightning.io.images.decoding import ImageSource, UnreadableImage, content_key, is_image
 from byop_lightning.io.listing import Listing
-from byop_lightning.io.packed import unpack_images
+from byop_lightning.io.own_columns import OwnColumns
+from byop_lightning.io.packed import unpack_images, unpacking_folder
 from byop_lightning.io.tables.columns import TableSettings
 from byop_lightning.io.tables.entries import Entry, read_entries
 from byop_lightning.io.tables.joining import check_distinct, describe_own, join_table
@@ -61,6 +63,8 @@ class Reader:
         finally:
             self.passed_over.tell()
         listing.passed_over = self.passed_over
+        hidden = unpacking_folder(self.cache_dir)
+        add_folders(listing.columns, listing.images, roots=self._roots(), hidden=hidden)
         listing.labels = [printable(label) for label in listing.labels]
         listing.warn_of_odd_classes()
         if pattern:
@@ -76,22 +80,31 @@ class Reader:
     def _list(self) -> Listing:
         raise NotImplementedError
 
+    def _roots(self) -> list[Path | None]:
+        """Return the folders from which those of the images are named."""
+        return []
+
 
 @dataclass(kw_only=True)
 class _FileReader(Reader):
-    """A reader of files, which may be given tables."""
+    """A reader of files, which may be given tables. See `TableSettings` for those."""
 
     truth: str | Path | None = None
     images: str | Path | None = None
     path_column: str | int | None = None
     label_column: str | int | None = None
     encoding: str = "utf-8"
+    not_labels: Collection[str] = ()
 
     def __post_init__(self) -> None:
         self.truth_file = absolute(self.truth) if self.truth else None
         self.image_folder = existing_folder(self.images, "data.images") if self.images else None
         self.settings = TableSettings(
-            self.path_column, self.label_column, self.encoding, self.group_column
+            path_column=self.path_column,
+            label_column=self.label_column,
+            encoding=self.encoding,
+            group_column=self.group_column,
+            not_labels=self.not_labels,
         )
 
     def _listing_of(self, labels: dict[Path, str]) -> Listing:
@@ -102,7 +115,7 @@ class _FileReader(Reader):
             finder = Finder(self.image_folder or self.truth_file.parent, lambda: pool)
             entries = read_entries(self.truth_file, finder, self.settings, self.cache_dir)
             self.settings.check_used()
-            truth = _truth_of(pool, entries, self.truth_file)
+            truth = _truth_of(pool, entries.rows, self.truth_file)
         self.settings.check_used()
         _check_one_label_each([(path, label) for path, label in labels.items() if label])
         return Listing(
@@ -125,6 +138,9 @@ class FolderReader(_FileReader):
         require(self.unlabeled or not self.needs_pool, "data=folder needs data.unlabeled=DIR.")
         self.pool_folder = _folder_or_none(self.unlabeled, "data.unlabeled")
         self.labeled_folder = _folder_or_none(self.labeled, "data.labeled")
+
+    def _roots(self) -> list[Path | None]:
+        return [self.pool_folder, self.labeled_folder]
 
     def _list(self) -> Listing:
         labels: dict[Path, str] = {}
@@ -168,11 +184,14 @@ class TableReader(_FileReader):
         require(self.file, "data=table needs data.file=FILE.csv.")
         self.pool_folder = _folder_or_none(self.unlabeled, "data.unlabeled")
 
+    def _roots(self) -> list[Path | None]:
+        return [self.pool_folder, self.image_folder or absolute(self.file).parent]
+
     def _list(self) -> Listing:
         file = absolute(self.file)
         root = self.image_folder or file.parent
         finder = Finder(root, lambda: find_images(root, is_strict=False))
-        entries = read_entries(file, finder, self.settings, self.cache_dir)
+        entries, columns = read_entries(file, finder, self.settings, self.cache_dir)
         labels: dict[Path, str] = {}
         for entry in entries:
             earlier = labels.setdefault(entry.path, entry.label)
@@ -201,6 +220,8 @@ class TableReader(_FileReader):
         listing = self._listing_of({path: labels[path] for path in order})
         groups = {entry.path: entry.group for entry in entries}
         listing.groups = [groups.get(path, "") for path in order]
+        positions = {entry.path: position for position, entry in enumerate(entries)}
+        listing.columns = columns.take([positions.get(path) for path in order])
         listing.ids = [names.get(path, name) for path, name in zip(order, listing.ids, strict=True)]
         return listing
 
@@ -216,6 +237,9 @@ class FeatureReader(_FileReader):
         super().__post_init__()
         require(self.file, "data=features needs data.file=FILE, which is .npy, .npz or .parquet.")
 
+    def _roots(self) -> list[Path | None]:
+        return [self.image_folder or absolute(self.labels or self.file).parent]
+
     def _list(self) -> Listing:
         from byop_lightning.clustering.inputs import check_rows, check_width
 
@@ -227,6 +251,7 @@ class FeatureReader(_FileReader):
         ids = own.ids
         labels = own.labels or blank
         groups = own.groups or blank
+        columns = own.others if own.others.cells else OwnColumns(size=size)
         typed_paths = list(own.paths or blank)
         packed = unpack_images(file, self.cache_dir)
         folder = self.image_folder or file.parent
@@ -237,13 +262,14 @@ class FeatureReader(_FileReader):
             table = join_table(label_file, source.table, size, self.settings)
             if table.labels and own.labels:
                 log.info("The labels of %s replace those of %s.", label_file, file)
-            if not (table.labels or own.labels):
+            if not (table.labels or own.labels or self.settings.has_no_labels):
                 log.warning(
                     "%s has no column label, so no row is labelled. data.label_column names one.",
                     label_file,
                 )
             labels = table.labels or labels
             groups = table.groups or groups
+            columns.fill(range(size), table.others, replaces=True)
             if table.ids:
                 ids = [theirs or ours for theirs, ours in zip(table.ids, ids or blank, strict=True)]
             folder = self.image_folder or label_file.parent
@@ -282,6 +308,7 @@ class FeatureReader(_FileReader):
             labels=labels,
             truth=truth,
             groups=groups,
+            columns=columns,
             features=source.features,
         )
 

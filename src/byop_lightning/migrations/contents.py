@@ -7,7 +7,7 @@ from typing import Any
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.extraction import Extraction
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def migrated(record: dict[str, Any], file: Path) -> dict[str, Any]:
@@ -21,4 +21,7 @@ def migrated(record: dict[str, Any], file: Path) -> dict[str, Any]:
     model = record["settings"]["model"]
     if version == 1 and model:
         model["extraction"] = asdict(Extraction())
+    if version <= 2:
+        record["catalog"]["columns"] = {"size": len(record["catalog"]["ids"])}
+        record["sides"] = {}
     return record

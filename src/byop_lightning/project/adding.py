@@ -13,8 +13,10 @@ import numpy as np
 
 from byop_lightning.clustering.inputs import unit_rows
 from byop_lightning.io.feature_files import holds_features
+from byop_lightning.io.file_facts import with_times
 from byop_lightning.io.images.decoding import UnreadableImage
 from byop_lightning.io.listing import Listing
+from byop_lightning.io.own_columns import FOLDER
 from byop_lightning.io.readers import ArrayReader, FeatureReader, FolderReader, TableReader
 from byop_lightning.io.tables.table import TABLE_SUFFIXES
 from byop_lightning.project.catalog import JUNK, Catalog
@@ -221,8 +223,9 @@ def answers_only(arrivals: Arrivals, history: History, labels: Labels) -> Step |
 
 
 def update_known(catalog: Catalog, arrivals: Arrivals, files: ImageFiles, renames: bool) -> None:
-    """Note the truth about the earlier images among `arrivals`, and where any lost one lies now."""
+    """Note what `arrivals` say about earlier images, and where any lost one lies now."""
     known = arrivals.known
+    _update_columns(catalog, known, arrivals.known_rows)
     other_ids = set(catalog.ids) - {catalog.ids[row] for row in arrivals.known_rows}
     for position, (row, path) in enumerate(zip(arrivals.known_rows, paths_of(known), strict=True)):
         catalog.truth[row] = known.truth[position] or catalog.truth[row]
@@ -230,6 +233,25 @@ def update_known(catalog: Catalog, arrivals: Arrivals, files: ImageFiles, rename
             catalog.ids[row] = known.ids[position]
         if path and path != catalog.paths[row] and (renames or _is_lost(files, row)):
             catalog.paths[row] = path
+
+
+def _update_columns(catalog: Catalog, known: Listing, rows: list[int]) -> None:
+    """Fill the empty cells of the earlier images. A table that lists the same id corrects them."""
+    listed = with_times(known.columns, known.images)
+    catalog.columns.fill(rows, listed)
+    # A folder is named from wherever the batch starts, so another name for it is no correction.
+    listed.cells.pop(FOLDER, None)
+    same = [place for place, row in enumerate(rows) if catalog.ids[row] == known.ids[place]]
+    same_rows = [rows[place] for place in same]
+    num_corrected = catalog.columns.fill(same_rows, listed.take(same), replaces=True)
+    if num_corrected:
+        log.info("The table corrects %s of earlier images.", counted(num_corrected, "cell"))
+    num_kept = catalog.columns.fill(rows, listed)
+    if num_kept:
+        log.warning(
+            "Copies of earlier images have other values in %s. The first ones stay.",
+            counted(num_kept, "cell"),
+        )
 
 
 def _is_lost(files: ImageFiles, row: int) -> bool:
@@ -290,6 +312,7 @@ def next_batch(
         given=new_given,
         batch=np.full(len(new), number),
         shot_with=new.groups,
+        columns=with_times(new.columns, new.images),
     )
     batch = Batch(
         size=len(new),

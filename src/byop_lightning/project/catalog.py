@@ -5,11 +5,12 @@ A group is a class or a cluster. It goes by an id that never changes, whatever i
 Axes: N images, S suspects.
 """
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
+from byop_lightning.io.own_columns import OwnColumns
 from byop_lightning.utils.text import normal_name
 
 JUNK = 0
@@ -28,6 +29,7 @@ class Catalog:
         given: The group of the label that it came with, or -1, [N].
         batch: The number of the batch that it came in, from 1, [N].
         shot_with: What `data.group_column` or `data.group_pattern` gave it, or an empty string.
+        columns: The user's own columns, and the file's folder and time of capture.
     """
 
     ids: list[str]
@@ -36,6 +38,7 @@ class Catalog:
     truth: list[str]
     given: np.ndarray
     batch: np.ndarray
+    columns: OwnColumns
     shot_with: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -60,7 +63,8 @@ class Catalog:
 
     def head(self, size: int) -> Self:
         """Return a copy of the first `size` rows."""
-        return type(self)(**{x.name: getattr(self, x.name)[:size] for x in fields(self)})
+        ours = {name: values[:size] for name, values in vars(self).items() if name != "columns"}
+        return type(self)(**ours, columns=self.columns.head(size))
 
     def followed_by(self, other: Self) -> Self:
         return type(self)(
@@ -71,6 +75,7 @@ class Catalog:
             given=np.r_[self.given, other.given],
             batch=np.r_[self.batch, other.batch],
             shot_with=self.shot_with + other.shot_with,
+            columns=self.columns.followed_by(other.columns),
         )
 
 

@@ -17,6 +17,7 @@ from typing import Any, Self
 import numpy as np
 
 from byop_lightning.io.images.levels import PixelRanges
+from byop_lightning.io.own_columns import OwnColumns
 from byop_lightning.migrations.contents import FORMAT_VERSION, migrated
 from byop_lightning.project.catalog import Catalog, FirstGuesses
 from byop_lightning.project.history import Step
@@ -157,6 +158,7 @@ class Contents:
 
     Attributes:
         catalog: Every image, also those of a batch whose adding has been undone.
+        sides: Whether an export has put an image into `train` or into `val`, by its key.
         read_pixels: Gives an image for each of the first rows, where those are not files.
     """
 
@@ -164,6 +166,7 @@ class Contents:
     batches: list[Batch]
     settings: Settings
     notes: Notes = field(default_factory=Notes)
+    sides: dict[str, str] = field(default_factory=dict)
     read_pixels: Callable[[], Sequence[Any]] | None = None
 
     def save(self, run: Path) -> None:
@@ -176,14 +179,19 @@ class Contents:
                 with replacing(arrays_file) as draft:
                     np.savez(draft, **batch.arrays)  # type: ignore[arg-type]
                 batch.is_saved = True
-        columns = vars(self.catalog).items()
+        catalog = vars(self.catalog) | {
+            "given": self.catalog.given.tolist(),
+            "batch": self.catalog.batch.tolist(),
+            "columns": vars(self.catalog.columns),
+        }
         record = {
             "format_version": FORMAT_VERSION,
             "folder": str(run),
             "settings": asdict(self.settings),
             "notes": asdict(self.notes),
             "batches": [{"size": batch.size, "change": batch.change} for batch in self.batches],
-            "catalog": {name: x if isinstance(x, list) else x.tolist() for name, x in columns},
+            "catalog": catalog,
+            "sides": self.sides,
         }
         write_text(project_file(run), json.dumps(record))
 
@@ -200,8 +208,9 @@ def load_contents(run: Path) -> tuple[Contents, Path]:
         model = record["settings"]["model"]
         if model:
             model = Model(**model | {"extraction": Extraction(**model["extraction"])})
-        columns = record["catalog"]
-        arrays = {name: np.array(columns[name], int) for name in ("given", "batch")}
+        catalog = record["catalog"]
+        catalog |= {name: np.array(catalog[name], int) for name in ("given", "batch")}
+        catalog["columns"] = OwnColumns(**catalog["columns"])
         batches = []
         for position, entry in enumerate(record["batches"]):
             features_file, arrays_file = _batch_files(run, position)
@@ -214,10 +223,11 @@ def load_contents(run: Path) -> tuple[Contents, Path]:
             )
             batches.append(batch)
         contents = Contents(
-            catalog=Catalog(**columns | arrays),
+            catalog=Catalog(**catalog),
             batches=batches,
             settings=Settings(**record["settings"] | {"model": model}),
             notes=Notes(**record["notes"]),
+            sides=record["sides"],
         )
         return contents, Path(record["folder"])
 

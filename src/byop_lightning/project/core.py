@@ -7,7 +7,7 @@ Axes: N images, D features.
 
 import logging
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +19,7 @@ import numpy as np
 from byop_lightning.io.images.framing import Framing
 from byop_lightning.io.listing import Listing
 from byop_lightning.project.actions import PAGE
+from byop_lightning.project.catalog import JUNK
 from byop_lightning.project.contents import Batch, Contents, Notes, load_contents, project_file
 from byop_lightning.project.embedder import Embedder
 from byop_lightning.project.files import ImageFiles, find_by_content, follow_folder
@@ -36,6 +37,7 @@ from byop_lightning.utils.text import counted
 if TYPE_CHECKING:
     from byop_lightning.clustering.index import NeighborIndex
     from byop_lightning.project import learning
+    from byop_lightning.project.forecast import Forecaster
 else:
     # It imports scikit-learn, which takes longer than all else that opening a project needs.
     learning = lazy_loader.load("byop_lightning.project.learning", suppress_warning=True)
@@ -76,6 +78,7 @@ class ProjectCore:
         self._labels: Labels | None = None
         self._before: Labels | None = None
         self._indexed: tuple[Batch, NeighborIndex] | None = None
+        self._forecast: tuple[object, Forecaster] | None = None
 
     # Reading
 
@@ -257,6 +260,51 @@ class ProjectCore:
             trust=self.trust,
             **options,
         )
+
+    # Predicting
+
+    @property
+    def asks_heads(self) -> bool:
+        """Whether trained heads predict. They know neither a person's answers nor later batches."""
+        state = self.history.state
+        has_learnt_more = state.answers or state.excluded or state.moved or state.num_added
+        return self.contents.settings.has_heads and not has_learnt_more
+
+    def forecaster(self, open_pool: bool | None = None) -> "Forecaster":
+        """Return the classifier of the labels as they are now. See `predict` for `open_pool`."""
+        from byop_lightning.project.forecast import Forecaster
+
+        require(
+            not self.asks_heads,
+            "This run's trained heads predict, and nothing says how well. Answer some questions in "
+            "a review first.",
+        )
+        labels = self.current_labels()
+        is_allowed = self.allowed_groups(open_pool)
+        key = (labels.action_id, is_allowed.tolist())
+        if self._forecast is None or self._forecast[0] != key:
+            self._forecast = (key, Forecaster(self.index, labels, is_allowed))
+        return self._forecast[1]
+
+    def drift(self) -> str | None:
+        """Say how the latest batch is unlike the earlier ones, if it is."""
+        if self.labels.latest_batch == 1:
+            return None
+        from byop_lightning.project.drift import drift_of
+
+        return drift_of(self.labels, self.features)
+
+    def allowed_groups(self, open_pool: bool | None) -> np.ndarray:
+        """Mark the groups that a new image may be given, by their id."""
+        labels = self.labels
+        state = labels.state
+        is_open = self.contents.settings.open_pool
+        is_allowed = np.full(state.num_groups, is_open if open_pool is None else open_pool)
+        is_allowed[list(filter(state.is_cluster, state.groups))] = True
+        if not is_open:  # A person may have found known classes in it all the same.
+            is_allowed[labels.group[labels.catalog.pool]] = True
+        is_allowed[JUNK] = False
+        return is_allowed | ~is_allowed[labels.group].any()
 
     # Refitting
 
@@ -445,7 +493,7 @@ class ProjectCore:
             self._stamp = _stamp_of(project_file(self.folder.path))
             self._found_files = {}
 
-    def write_files(self, with_report: bool) -> None:
+    def write_files(self, with_report: bool, by: Sequence[str] = ()) -> None:
         """Bring the tables and the scores up to date, within `changing`."""
         results = Results(labels=self.current_labels())
         if with_report and self._would_blank_report():
@@ -453,7 +501,7 @@ class ProjectCore:
             with_report = False
         if self.has_saved_actions and self.refit:
             self._store.save("refit", self.refit._asdict())
-        writers = self.writers(results, with_report) | results.project_tables()
+        writers = self.writers(results, with_report, by) | results.project_tables()
         if any("checked" in action.change for action in self.history.actions):
             writers |= results.checks_table()
         if results.comparison:
@@ -468,7 +516,7 @@ class ProjectCore:
         has_report = (self.folder.path / "report.html").exists()
         return has_report and bool(is_latest[missing].sum() > is_latest.sum() / 2)
 
-    def writers(self, results: Results, with_report: bool) -> Writers:
+    def writers(self, results: Results, with_report: bool, by: Sequence[str] = ()) -> Writers:
         """Return what writes the files that every run has."""
         settings = self.contents.settings
         notes = self._current_notes()
@@ -481,8 +529,19 @@ class ProjectCore:
                 self.files, Framing(*settings.model.framing) if settings.model else None
             )
             features = self.features
+            drift = self.drift()
+            has_classes = (results.labels.group != JUNK).any()
+            has_outlook = self.history.holds_work and has_classes and not self.asks_heads
+            outlook = self.forecaster().describe() if has_outlook else None
             writers["report.html"] = lambda path: write_report(
-                path, results, features=features, show=show, notes=notes
+                path,
+                results,
+                features=features,
+                show=show,
+                notes=notes,
+                by=by,
+                outlook=outlook,
+                drift=drift,
             )
         return writers
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -117,6 +117,15 @@ class Embedder:
         """Encode `images`, and give the reason for each that could not be read."""
         inputs, failures = self.encoder(images)
         return inputs.numpy(), failures
+
+    @property
+    def is_rounded(self) -> bool:
+        """Whether `inputs` come from a model that computes in half precision."""
+        return getattr(self.encoder, "precision", "float32") != "float32"
+
+    def exact_inputs(self, images: Sequence[Any]) -> np.ndarray:
+        """Encode `images` that could be read once more, in float32."""
+        return cast("FeatureEncoder", self.encoder).in_float32()(images).inputs.numpy()
 
     def features(self, inputs: np.ndarray) -> np.ndarray:
         """Turn what `inputs` gave into features, [N, D]."""

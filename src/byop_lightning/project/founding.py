@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from byop_lightning.io.file_facts import with_times
 from byop_lightning.io.images.decoding import UnreadableImage, content_key
 from byop_lightning.io.listing import Listing
 from byop_lightning.project.catalog import JUNK, Catalog, FirstGuesses
@@ -89,6 +90,7 @@ def first_contents(
         given=np.where(is_labeled, groups, -1),
         batch=np.ones(size, int),
         shot_with=listing.groups,
+        columns=with_times(listing.columns, listing.images),
     )
     batch = Batch(
         size=size, change=change, read_features=found.read_features, read_arrays=lambda: arrays

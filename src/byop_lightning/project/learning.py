@@ -4,13 +4,14 @@ Axes: N images, D features, G groups by their id.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from sklearn.preprocessing import normalize
 
 from byop_lightning.clustering.evidence import HANDED_ON, Beliefs, Evidence, Kind
 from byop_lightning.clustering.graph import one_hot
-from byop_lightning.clustering.groups import number_groups, shared_groups
+from byop_lightning.clustering.groups import number_groups, renumbered, shared_groups
 from byop_lightning.clustering.index import NeighborIndex, build_index
 from byop_lightning.clustering.kmeans import k_means
 from byop_lightning.project.catalog import JUNK, Catalog
@@ -19,6 +20,7 @@ from byop_lightning.project.labels import Labels, Refit
 from byop_lightning.utils.blocks import blocks, spilling
 from byop_lightning.utils.errors import require
 
+RETEST_FOLDS = 5
 SPLIT_SAMPLE = 5000
 """The k-means of a split sees at most about so many images."""
 
@@ -75,6 +77,34 @@ def refit(index: NeighborIndex, labels: Labels, *, num_questions: int, keeps_fir
         questions=questions,
         slips=guesses.slips,
     )
+
+
+def retest_questions(index: NeighborIndex, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
+    """Guess the answered questions again, a fold at a time and without that fold's answers.
+
+    Returns:
+        The confidence in each such guess, and whether it is right.
+    """
+    is_question = labels.is_confirmed & labels.is_among(labels.state.asked) & (labels.answer > JUNK)
+    # An answer from before the latest batch has gone into the first guesses.
+    rows = np.flatnonzero(is_question & (labels.first.confidence < 1))
+    groups = number_groups(labels.catalog.shot_with, len(labels.catalog))
+    folds = renumbered(groups[rows]) % RETEST_FOLDS
+    confidence = np.zeros(len(rows))
+    is_right = np.zeros(len(rows), bool)
+    for fold in np.unique(folds):
+        hidden = rows[folds == fold]
+        is_hidden = np.isin(labels.first.original, labels.first.original[hidden])
+        without = replace(
+            labels,
+            answer=np.where(is_hidden, -1, labels.answer),
+            is_confirmed=labels.is_confirmed & ~is_hidden,
+        )
+        evidence = evidence_of(without)
+        guesses = index.learner.guess(evidence, _beliefs_of(without, evidence))
+        confidence[folds == fold] = guesses.confidence[hidden]
+        is_right[folds == fold] = guesses.choices[hidden, 0] == labels.answer[hidden]
+    return confidence, is_right
 
 
 def evidence_of(labels: Labels) -> Evidence:

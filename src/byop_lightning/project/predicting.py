@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
+from byop_lightning.clustering.calibration import best_and_lead
 from byop_lightning.clustering.index import NeighborIndex
 from byop_lightning.clustering.inputs import check_rows, unit_rows, untensored
 from byop_lightning.clustering.voting import LabeledRows
@@ -24,6 +25,7 @@ from byop_lightning.io.tables.joining import describe_own
 from byop_lightning.io.walking import PassedOver, find_images
 from byop_lightning.project.catalog import JUNK
 from byop_lightning.project.embedder import Embedder
+from byop_lightning.project.forecast import Forecaster
 from byop_lightning.project.labels import Labels
 from byop_lightning.project.outputs.tables import Assignment, assign
 from byop_lightning.project.state import State
@@ -33,6 +35,9 @@ from byop_lightning.utils.progress import progress_bar
 from byop_lightning.utils.storage import absolute
 
 log = logging.getLogger(__name__)
+
+CLOSE_CALL = 0.03
+"""An image whose best class leads by less is embedded again in float32."""
 
 
 def voters_of(index: NeighborIndex, labels: Labels) -> LabeledRows:
@@ -51,12 +56,14 @@ def voters_of(index: NeighborIndex, labels: Labels) -> LabeledRows:
 
 @dataclass(kw_only=True)
 class Predictor:
-    """Chooses a group for each new image: by a vote of its neighbours, or by trained heads.
+    """Chooses a group for each new image: by a classifier, by trained heads, or by a vote.
 
     Attributes:
         anchors: The id of the image that stands for each cluster, by its group.
-        voters: The images that vote. Beside heads, they only mark what fits nothing.
+        voters: The project's images. They mark what fits nothing, and hand their label to a copy.
+            Only a run whose images are not at hand lets them choose.
         asks_heads: Whether the run's trained heads choose.
+        forecaster: The classifier that chooses otherwise.
     """
 
     embedder: Embedder
@@ -64,6 +71,7 @@ class Predictor:
     anchors: dict[int, str]
     voters: LabeledRows | None
     asks_heads: bool
+    forecaster: Forecaster | None = None
 
     def predict(self, listing: Listing, open_pool: bool | None) -> list[Assignment]:
         """Label the `listing`. An image that cannot be read is logged and left out."""
@@ -96,7 +104,14 @@ class Predictor:
         for row in sorted(failures):
             log.warning("Skipped %s: %s", ids[row], failures[row])
         rows = [row for row in range(len(ids)) if row not in failures]
-        return [ids[row] for row in rows], inputs[rows]
+        inputs = inputs[rows]
+        if rows and self.forecaster and self.embedder.is_rounded:
+            # Half precision could tip these, and an exported model computes in float32.
+            _, leads = best_and_lead(self.forecaster.scores(unit_rows(inputs)))
+            close = np.flatnonzero(leads < CLOSE_CALL)
+            if len(close):
+                inputs[close] = self.embedder.exact_inputs([images[rows[x]] for x in close])
+        return [ids[row] for row in rows], inputs
 
     def _assign(self, ids: list[str], inputs: np.ndarray, open_pool: bool) -> list[Assignment]:
         fits_nothing = None
@@ -125,6 +140,8 @@ class Predictor:
         """Return each image's closest group, the confidence in it, and whether it fits nothing."""
         is_allowed = np.full(voters.num_labels, open_pool)
         is_allowed[list(filter(self.state.is_cluster, self.state.groups))] = True
+        if self.forecaster:
+            is_allowed[self.forecaster.groups] = True
         if not is_allowed[voters.labels[voters.is_voter]].any():
             is_allowed[:] = True  # The pool is closed, but it has no cluster.
         is_allowed[JUNK] = True
@@ -134,7 +151,12 @@ class Predictor:
         if is_junk.any():
             is_allowed[JUNK] = False
             groups[is_junk] = voters.vote(features[is_junk], is_allowed).shares.argmax(axis=1)
-        return groups, votes.confidence, votes.is_unseen | is_junk
+        confidence = votes.confidence
+        if self.forecaster:
+            scores = self.forecaster.scores(features)
+            groups = np.where(votes.is_copy, groups, self.forecaster.groups[scores.argmax(axis=1)])
+            confidence = np.where(votes.is_copy, confidence, self.forecaster.calibration(scores))
+        return groups, confidence, votes.is_unseen | is_junk
 
 
 def list_new(images: Any, cache_dir: str | Path | None) -> Listing:

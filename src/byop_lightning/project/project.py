@@ -2,7 +2,7 @@
 
 import logging
 import shlex
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +12,7 @@ import numpy as np
 
 from byop_lightning.io.images.decoding import UnreadableImage
 from byop_lightning.project import actions
+from byop_lightning.project.breakdown import fields_in
 from byop_lightning.project.check import Interval, estimates_of
 from byop_lightning.project.core import ProjectCore
 from byop_lightning.project.folder import RunFolder
@@ -31,6 +32,7 @@ from byop_lightning.utils.text import normal_name
 if TYPE_CHECKING:
     import pandas as pd
 
+    from byop_lightning.project.forecast import Threshold
     from byop_lightning.project.rechoosing import FeatureAdvice
 
 log = logging.getLogger(__name__)
@@ -129,17 +131,27 @@ class Project(ProjectCore):
     # Looking
 
     def table(self) -> "pd.DataFrame":
-        """Return a row for each image, with the columns of `dataset.csv`."""
-        import pandas as pd
-
-        frame = pd.DataFrame(tables.dataset_columns(self.current_labels()))
+        """Return a row for each image, with the columns of `dataset.csv`. Yours come last."""
+        labels = self.current_labels()
+        frame = tables.data_frame(tables.label_columns(labels), labels.catalog.columns)
         return frame.astype({"cluster": "Int64"})
 
-    def counts(self) -> "pd.DataFrame":
-        """Return each label's unlabelled images, in all and by batch, as in `counts.csv`."""
+    def counts(self, by: str | Sequence[str] | None = None) -> "pd.DataFrame":
+        """Return each label's unlabelled images, in all and by batch, as in `counts.csv`.
+
+        Args:
+            by: Columns of `table()`, or periods such as `week`. With them, there is a row for each
+                mix of a label and their values. It counts all `images`, the labelled ones too, and
+                says how many of them are `guessed`.
+        """
         import pandas as pd
 
-        return pd.DataFrame(tables.counts_columns(self.current_labels()))
+        labels = self.current_labels()
+        if by is None:
+            return pd.DataFrame(tables.counts_columns(labels))
+        fields = fields_in(by, labels.catalog)
+        frame = tables.data_frame(*tables.counts_by(labels, fields))
+        return frame[["label", *fields, "images", "guessed"]]
 
     def scores(self) -> dict[str, float]:
         """Score the labels as they are now against the run's `data.truth`, if it had one."""
@@ -451,6 +463,7 @@ class Project(ProjectCore):
                 labels=labels,
                 truth=truth,
                 cache_dir=embedder.cache_dir,
+                not_labels=list(self.labels.catalog.columns.cells),
                 **self.contents.settings.with_groups(table_options),
             )
             size_before = len(self.labels.catalog)
@@ -460,6 +473,9 @@ class Project(ProjectCore):
         if not has_new_images:
             return Added(num_images=0, new_classes=[])
         log.info("\n%s", summaries.batch_text(now))
+        drift = self.drift()
+        if drift:
+            log.warning("%s", drift)
         new_classes = [now.names[group] for group in now.new_clusters]
         return Added(num_images=len(now.catalog) - size_before, new_classes=new_classes)
 
@@ -478,20 +494,33 @@ class Project(ProjectCore):
         embedder = self.embedder(model=model, accelerator=accelerator, cache_dir=cache_dir)
         listing = list_new(images, embedder.cache_dir)
         labels = self.current_labels()
-        state = labels.state
         settings = self.contents.settings
-        # Heads know neither a person's answers nor later batches, and the neighbours do.
-        has_learnt_more = state.answers or state.excluded or state.moved or state.num_added
-        asks_heads = settings.has_heads and not has_learnt_more
+        asks_heads = self.asks_heads
         has_voters = not asks_heads or (settings.marks_doubts and not settings.has_backbone)
         predictor = Predictor(
             embedder=embedder,
-            state=state,
+            state=labels.state,
             anchors=tables.cluster_anchors(labels),
             voters=voters_of(self.index, labels) if has_voters else None,
             asks_heads=asks_heads,
+            forecaster=None if asks_heads else self.forecaster(open_pool),
         )
         return predictor.predict(listing, open_pool)
+
+    def expected_accuracy(self) -> Interval:
+        """Estimate the share of new images that `predict` gets right, with a 95% interval.
+
+        It holds for images like the project's own, from other groups. Unlike a check, which is
+        about today's labels, it needs no sample.
+        """
+        return self.forecaster().accuracy
+
+    def threshold(self, precision: float) -> "Threshold":
+        """Return the `confidence` from which a share `precision` of the predictions is right.
+
+        Its other field, `left_to_person`, is the expected share of new images below it.
+        """
+        return self.forecaster().threshold(precision)
 
     # Writing
 
@@ -503,36 +532,60 @@ class Project(ProjectCore):
         guessed: bool = True,
         links: bool = False,
         skip_missing: bool = False,
+        split: float | None = None,
+        by: str | Sequence[str] | None = None,
+        model: str | Path | None = None,
     ) -> Path:
-        """Write the images with their labels for other tools, and return `out`.
+        """Write the images with their labels, their counts or a classifier, and return `out`.
 
         An image whose file has changed since it was labelled is named in a warning, and left out.
 
         Args:
             out: A path that does not exist yet.
-            format: `folders`, `csv`, `fiftyone` or `label_studio`.
+            format: `folders`, `csv`, `counts`, `fiftyone`, `label_studio` or `model`.
             guessed: Whether to include the images whose label nobody has given or confirmed.
             links: Whether to link the images, in place of copying them.
             skip_missing: Whether to leave out images whose file is gone, in place of refusing.
+            split: With it, the folders lie in `train` and `val`. It is the share of each class's
+                given and confirmed images that goes to `val`. The project remembers the sides.
+            by: The columns by which `counts` are divided.
+            model: Where the pretrained model is now, if it has moved.
         """
-        path = absolute(out)
-        export.check_out(path, format, links)
-        labels = self.current_labels()
-        export.export_dataset(
-            labels,
-            self.files,
-            path,
-            kind=format,
+        request = export.Request(
+            out=absolute(out),
+            format=format,
             guessed=guessed,
             links=links,
             skip_missing=skip_missing,
+            split=split,
+            by=by,
         )
-        return path
+        request.check()
+        require(model is None or format == "model", "model.name goes with format=model.")
+        if format == "model":
+            from byop_lightning.project.outputs.model_export import export_model
 
-    def write_report(self) -> Path:
-        """Bring `report.html` up to date, which takes a few seconds, and return its path."""
+            export_model(self, self.embedder(model=model, accelerator="cpu"), request.out)
+        elif split is not None:
+            from byop_lightning.project.outputs.split_export import export_split
+
+            with self.changing():
+                export_split(self, request)
+        else:
+            export.export_dataset(self.current_labels(), self.files, request)
+        return request.out
+
+    def write_report(self, by: str | Sequence[str] = ()) -> Path:
+        """Bring `report.html` up to date, which takes a few seconds, and return its path.
+
+        Args:
+            by: The columns of its first grid of counts. By default it chooses them itself.
+        """
         with self.changing():
-            self.write_files(with_report=True)
+            fields = fields_in(by, self.labels.catalog)
+            if fields:
+                self.counts(fields)  # It refuses a wrong name before any file is touched.
+            self.write_files(with_report=True, by=fields)
         return self.folder.path / "report.html"
 
 

@@ -18,7 +18,15 @@ from byop_lightning.review.session import Session
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.ownership import EXPORTS
 
-_SUFFIXES = {"folders": "", "fiftyone": "", "csv": ".csv", "label_studio": ".json"}
+_SUFFIXES = {
+    "folders": "",
+    "fiftyone": "",
+    "csv": ".csv",
+    "label_studio": ".json",
+    "split": "",
+    "model": "",
+}
+VALIDATION_SHARE = 0.2
 
 
 def _answer(
@@ -127,17 +135,21 @@ def action_routes(session: Session) -> Blueprint:
         arguments = _arguments()
         kind = str(arguments.get("format"))
         require(kind in _SUFFIXES, f"There is no format {kind}.")
+        names = (f"export-{number}{_SUFFIXES[kind]}" for number in itertools.count(1))
+        folder = session.project.folder.path / EXPORTS
+        out = next(folder / x for x in names if not any(folder.glob(f"{x.partition('.')[0]}*")))
+        guessed = bool(arguments.get("guessed", True))
         with session.looking() as project:
+            if kind == "split":
+                project.export(out, "folders", guessed=guessed, split=VALIDATION_SHARE)
+            elif kind == "model":
+                project.export(out, "model")
             labels = project.current_labels()
             files = project.files
-        names = (f"export-{number}{_SUFFIXES[kind]}" for number in itertools.count(1))
-        folder = project.folder.path / EXPORTS
-        out = next(folder / x for x in names if not any(folder.glob(f"{x.partition('.')[0]}*")))
-        export.check_out(out, kind, links=False)
-        guessed = bool(arguments.get("guessed", True))
-        export.export_dataset(
-            labels, files, out, kind=kind, guessed=guessed, links=False, skip_missing=False
-        )
+        if kind not in ("split", "model"):  # These need no lock, so the page goes on meanwhile.
+            wanted = export.Request(out=out, format=kind, guessed=guessed)
+            wanted.check()
+            export.export_dataset(labels, files, wanted)
         return {"path": str(out)}
 
     @routes.post("/api/finish")

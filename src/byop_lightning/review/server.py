@@ -107,8 +107,11 @@ def _files(session: Session) -> Blueprint:
     @routes.get("/api/names/<int:row>")
     def name_of(row: int) -> views.View:
         with session.looking() as project:
-            ids = project.labels.catalog.ids
-        return {"id": ids[row]} if row < len(ids) else abort(404)
+            catalog = project.labels.catalog
+        if row >= len(catalog):
+            abort(404)
+        cells = [[name, cells[row]] for name, cells in catalog.columns.cells.items() if cells[row]]
+        return {"id": catalog.ids[row], "cells": cells}
 
     return routes
 
@@ -124,16 +127,36 @@ def _screens(session: Session) -> Blueprint:
 
         routes.add_url_rule(f"/api/{rule}", endpoint=rule, view_func=screen)
 
+    def add_filtered(rule: str, view: Callable[..., views.View]) -> None:
+        def where() -> views.Where:
+            pairs = zip(request.args.getlist("field"), request.args.getlist("value"), strict=False)
+            return dict(pairs)
+
+        add(rule, lambda project, **arguments: view(project, where=where(), **arguments))
+
+    def text() -> str:
+        return request.args.get("text", "")
+
     add("status", lambda project: views.status(project, session.trouble))
-    for view in (views.overview, views.merges, views.check, views.slips, views.batch):
+    for view in (views.merges, views.check, views.batch, views.fields):
         add(view.__name__, view)
-    add("groups/<int:group>", views.members)
-    add("groups/<int:group>/latest", partial(views.members, only_latest=True))
+    add("values", lambda project: views.values(project, request.args["of"], text()))
     add("groups/<int:group>/split/<int(min=2, max=9):count>", views.split_preview)
     add("question", lambda project: views.question(project, request.args.get("row", type=int)))
-    add("lists/followed", lambda project: views.listed(project, project.following_rows()))
-    add("lists/search", lambda project: views.search(project, request.args.get("text", "")))
-    add("lists/like/<int:row>", views.like)
     add("lists/rows", lambda project: views.listed(project, request.args.getlist("row", int)))
-    add("lists/checked", views.checked)
+    add_filtered("overview", views.overview)
+    add_filtered("slips", views.slips)
+    add_filtered("groups/<int:group>", views.members)
+    add_filtered("groups/<int:group>/latest", partial(views.members, only_latest=True))
+    add_filtered("lists/followed", views.followed)
+    add_filtered("lists/search", lambda project, where: views.search(project, text(), where))
+    add_filtered("lists/like/<int:row>", views.like)
+    add_filtered("lists/checked", views.checked)
+
+    @routes.get("/api/outlook")
+    def outlook() -> views.View:
+        with session.looking() as project:
+            forecaster = project.forecaster()
+        return {"text": forecaster.describe()}  # Outside the lock, as it takes seconds.
+
     return routes

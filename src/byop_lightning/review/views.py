@@ -5,14 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from byop_lightning.io.own_columns import FOLDER
+from byop_lightning.project.breakdown import Breakdown
 from byop_lightning.project.catalog import JUNK
 from byop_lightning.project.check import Estimates, all_estimates, answers_in, estimates_of
 from byop_lightning.project.outputs.summaries import headline
 from byop_lightning.project.project import Project
 from byop_lightning.project.store import Action
 from byop_lightning.utils.errors import require
+from byop_lightning.utils.text import normal_name
 
 View = dict[str, Any]
+Where = dict[str, str] | None
+"""The page's filter: the cell that an image must have in each of some fields."""
+MOST_VALUES = 60
 NUM_EXAMPLES = 6
 EXAMPLE_SAMPLE = 300
 """A card's examples are the most typical among about so many of its images."""
@@ -53,11 +59,40 @@ def status(project: Project, trouble: str) -> View:
     }
 
 
-def overview(project: Project) -> View:
+def fields(project: Project) -> View:
+    """List what the images can be filtered by."""
+    breakdown = Breakdown(project.labels.catalog)
+    names = []
+    for name in breakdown.columns.cells:
+        names.append(name)
+        if name in breakdown.time_columns:
+            names += [f"{name}:{period}" for period in ("day", "week", "month", "hour")]
+        if name == FOLDER and any("/" in cell for cell in breakdown.cells(FOLDER)):
+            names += [f"{FOLDER}:1", f"{FOLDER}:2"]
+    return {"fields": names}
+
+
+def values(project: Project, field: str, text: str) -> View:
+    """List the values of a `field` that hold `text`, with their numbers of images."""
+    cells, numbers = Breakdown(project.labels.catalog).numbered(field)
+    sizes = zip(cells, np.bincount(numbers).tolist(), strict=True)
+    wanted = normal_name(text).casefold().strip()
+    found = [(cell, size) for cell, size in sizes if wanted in cell.casefold()]
+    found.sort(key=lambda entry: entry[0].casefold() != wanted or not wanted)
+    return {"values": found[:MOST_VALUES], "count": len(found)}
+
+
+def _only(project: Project, rows: Any, where: Where) -> np.ndarray:
+    """Keep those of the `rows` that pass the filter."""
+    rows = np.array(rows, int)
+    return rows[Breakdown(project.labels.catalog).matching(where)[rows]] if where else rows
+
+
+def overview(project: Project, where: Where = None) -> View:
     labels = project.labels
-    order = np.argsort(labels.group, kind="stable")
+    order = _only(project, np.argsort(labels.group, kind="stable"), where)
     groups, starts = np.unique(labels.group[order], return_index=True)
-    members = zip(groups.tolist(), np.split(order, starts[1:]), strict=True)
+    members = zip(groups.tolist(), np.split(order, starts)[1:], strict=True)
     cards = [_card(project, group, rows) for group, rows in members]
     return {
         "headline": headline(labels),
@@ -66,12 +101,13 @@ def overview(project: Project) -> View:
     }
 
 
-def members(project: Project, group: int, only_latest: bool = False) -> View:
+def members(project: Project, group: int, only_latest: bool = False, where: Where = None) -> View:
     """List a group's images from the most typical. The page keeps that order while it is open."""
     labels = project.labels
     require(group in labels.state.groups, "That cluster is gone, since its making was undone.")
     group = labels.state.home(group)
     rows = project.by_typicality(np.flatnonzero(labels.group == group))
+    rows = _only(project, rows, where)
     card = _card(project, group, rows)
     if only_latest:
         rows = rows[labels.catalog.batch[rows] == labels.latest_batch]
@@ -108,10 +144,12 @@ def question(project: Project, wanted: int | None) -> View:
     return {"row": row, "name": labels.catalog.ids[row], "choices": choices_shown}
 
 
-def slips(project: Project) -> View:
+def slips(project: Project, where: Where = None) -> View:
     """List the labels that look wrong. Each has a card for its own group and for the likelier."""
     labels = project.labels
     doubted = project.doubted()
+    shown = set(_only(project, [row for row, _ in doubted], where).tolist())
+    doubted = [(row, likelier) for row, likelier in doubted if row in shown]
     entries = [
         {
             "row": row,
@@ -135,6 +173,7 @@ def batch(project: Project) -> View:
     groups = sorted(np.flatnonzero(latest + earlier).tolist(), key=lambda group: -changes[group])
     return {
         "headline": headline(labels),
+        "drift": project.drift(),
         "new": [_card(project, group) for group in labels.new_clusters],
         "totals": [int(latest.sum()), int(earlier.sum())],
         "counts": [[x, labels.names[x], int(latest[x]), int(earlier[x])] for x in groups],
@@ -165,25 +204,33 @@ def check(project: Project) -> View:
     }
 
 
-def search(project: Project, text: str) -> View:
-    return listed(project, project.labels.catalog.search(text))
+def search(project: Project, text: str, where: Where = None) -> View:
+    return listed(project, project.labels.catalog.search(text), where)
 
 
-def like(project: Project, row: int) -> View:
-    require(row < len(project.labels.catalog), "There is no such image.")
-    return listed(project, [row, *project.rows_like(row, NUM_SIMILAR - 1)])
+def like(project: Project, row: int, where: Where = None) -> View:
+    size = len(project.labels.catalog)
+    require(row < size, "There is no such image.")
+    others = _only(project, project.rows_like(row, size), where)
+    return listed(project, [row, *others[: NUM_SIMILAR - 1]])
 
 
-def checked(project: Project) -> View:
+def followed(project: Project, where: Where = None) -> View:
+    return listed(project, project.following_rows(), where)
+
+
+def checked(project: Project, where: Where = None) -> View:
     """List the answers of the check by class, so that a slip stands out."""
     labels = project.labels
     rows = answers_in(labels, labels.state.checked)
-    return listed(project, sorted(rows, key=lambda row: labels.names[labels.group[row]].casefold()))
+    by_class = sorted(rows, key=lambda row: labels.names[labels.group[row]].casefold())
+    return listed(project, by_class, where)
 
 
-def listed(project: Project, rows: Sequence[int] | np.ndarray) -> View:
+def listed(project: Project, rows: Sequence[int] | np.ndarray, where: Where = None) -> View:
     """Describe images of any groups, each with its label."""
     labels = project.labels
+    rows = _only(project, rows, where) if where else rows
     images = [
         {
             "row": int(row),

@@ -75,7 +75,7 @@ def predict_images(
 
     folder = RunFolder(absolute(run))
     options: dict[str, Any] = {"model": model, "accelerator": accelerator, "cache_dir": cache_dir}
-    record = _record_without_images(folder)
+    record = record_without_images(folder)
     if record is None:
         return Project.open(run, trust=trust).predict(images, open_pool=open_pool, **options)
     from byop_lightning.runner.trained import predictor_in_checkpoint
@@ -84,7 +84,7 @@ def predict_images(
     return predictor.predict(list_new(images, predictor.embedder.cache_dir), open_pool)
 
 
-def _record_without_images(folder: RunFolder) -> dict[str, Any] | None:
+def record_without_images(folder: RunFolder) -> dict[str, Any] | None:
     """Return the record of a run whose checkpoint is all that it has to predict from."""
     if (folder.path / PROJECT).exists() or folder.holds_review or not folder.checkpoint.is_file():
         return None

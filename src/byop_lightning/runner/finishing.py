@@ -106,7 +106,7 @@ def _tell_result(project: ProjectCore, results: Results) -> None:
     labels = results.labels
     parts = [summaries.score_text(results.scores)] if results.scores else []
     if labels.latest_batch > 1:
-        parts.append(summaries.batch_text(labels))
+        parts += filter(None, [summaries.batch_text(labels), project.drift()])
     elif not results.scores:
         parts.append(f"{summaries.headline(labels)}.\n\n{summaries.sizes_text(labels)}")
     doubts = summaries.doubts_text(labels) if project.contents.settings.marks_doubts else ""

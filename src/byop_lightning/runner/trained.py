@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from byop_lightning.clustering.fit_result import FitResult
 from byop_lightning.clustering.inputs import unit_rows
@@ -24,7 +25,7 @@ from byop_lightning.embedding.backbone import check_fit
 from byop_lightning.io.checkpoints import RECORD, objective_weights, read_checkpoint
 from byop_lightning.io.listing import Listing
 from byop_lightning.io.tables.table import read_table
-from byop_lightning.project.catalog import Catalog
+from byop_lightning.project.catalog import JUNK, Catalog
 from byop_lightning.project.embedder import Embedder
 from byop_lightning.project.folder import RunFolder
 from byop_lightning.project.founding import FoundImages, first_groups, keys_of
@@ -97,6 +98,40 @@ class TrainedRun:
             logits.append((prediction.base if has_no_cluster else final)[batch.index >= 0])
         confidence, columns = torch.cat(logits).softmax(dim=-1).cpu().max(dim=-1)
         return np.array(self.result["numbering"])[columns.numpy()], confidence.double().numpy()
+
+    def heads(self, state: State, open_pool: bool) -> tuple[nn.Module, np.ndarray]:
+        """Return `choose` as a network for an export, and the group of each of its outputs."""
+        groups = state.homes(state.num_groups)[np.array(self.result["numbering"]) + 1]
+        if self.result["anchors"] == []:
+            groups = groups[: self.method.num_base]
+        elif not open_pool:
+            groups[: self.method.num_base] = -1
+        kept = np.unique(groups[groups > JUNK])
+        is_member = torch.from_numpy(groups[:, None] == kept)
+        return _Heads(self.method, self.result["head"], open_pool, is_member), kept
+
+
+class _Heads(nn.Module):
+    """Gives each group the probability of its likeliest column. See `TrainedRun.choose`.
+
+    Args:
+        is_member: Whether each of the first columns belongs to each group, [columns, groups].
+    """
+
+    def __init__(self, method: Method, head: int, open_pool: bool, is_member: Tensor) -> None:
+        super().__init__()
+        self.method = method
+        self.head = head
+        self.open_pool = open_pool
+        self.is_member = nn.Buffer(is_member.float())
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        method = self.method
+        prediction = method.predict(method(inputs[None]))
+        logits = final_logits(prediction, self.head, method.num_base, self.open_pool)
+        if len(self.is_member) == method.num_base:
+            logits = prediction.base
+        return (logits.softmax(dim=1)[:, :, None] * self.is_member).amax(dim=1)
 
 
 def predictor_in_checkpoint(folder: RunFolder, record: dict[str, Any], **options: Any) -> Predictor:

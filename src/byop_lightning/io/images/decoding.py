@@ -3,13 +3,15 @@
 import hashlib
 import io
 import logging
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from byop_lightning.io.images import formats
 from byop_lightning.io.images.framing import Framing
@@ -82,6 +84,22 @@ def as_picture(
             image.draft(None, (side, side))
         _warn_of_stack(image, source)
         return upright(_loaded(image, source, side, ranges), ranges).convert(mode)
+
+
+def time_of_capture(path: Path) -> str:
+    """Return the camera's time, as `2026-03-31 18:05:00`, or an empty string if it gave none."""
+    try:
+        with _opened(path) as image:
+            exif = Image.Image.getexif(image)  # PNG's own method would decode all pixels.
+            camera = exif.get_ifd(ExifTags.IFD.Exif)
+            stamp = (
+                camera.get(ExifTags.Base.DateTimeOriginal)
+                or camera.get(ExifTags.Base.DateTimeDigitized)
+                or exif.get(ExifTags.Base.DateTime)
+            )
+            return str(datetime(*map(int, re.findall(r"\d+", stamp or "")[:6])))  # type: ignore[arg-type]
+    except UnreadableImage:  # That includes a stamp that is blank, or all zeros.
+        return ""
 
 
 def deep_type(path: Path) -> str | None:

@@ -136,8 +136,10 @@ def read_workbook(file: Path, rate: Rating) -> Cells:
     return _cells_of(sheets[best])
 
 
-def read_parquet(file: Path, left_out: Collection[str] = ()) -> dict[str, list[str]]:
-    """Read the columns of single values, but for those that are `left_out`.
+def read_parquet(
+    file: Path, left_out: Collection[str] = ()
+) -> tuple[dict[str, list[str]], set[str]]:
+    """Read the columns of single values but those `left_out`, and name the ones that hold text.
 
     Hugging Face's images are given by their path, and its classes by their names.
     """
@@ -160,6 +162,7 @@ def read_parquet(file: Path, left_out: Collection[str] = ()) -> dict[str, list[s
         raise InputError(f"{file} is damaged, or is no Parquet file. Save it again.") from error
 
     columns = {}
+    text_columns = set()
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pyarrow.types.is_unsigned_integer(column.type) and not column.null_count:
             cells = texts_of(name, column.to_numpy())
@@ -167,12 +170,16 @@ def read_parquet(file: Path, left_out: Collection[str] = ()) -> dict[str, list[s
             cells = [_text(value) for value in column.to_pylist()]
         known = class_names.get(name, {})
         columns[name.removesuffix(".path")] = [known.get(cell, cell) for cell in cells]
-    return columns
+        if any(isinstance(value, str) for value in column.drop_null()[:1].to_pylist()):
+            text_columns.add(name)
+    return columns, text_columns
 
 
 def texts_of(name: str, values: np.ndarray) -> list[str]:
     """Write a NumPy column as text. A column of labels keeps its -1 in an unsigned type."""
     is_labels = plain(name) in LABEL_NAMES
+    if values.dtype.kind == "M":  # In nanoseconds, a time would become a number.
+        values = values.astype("datetime64[us]")
     return [_text(value) for value in (label_values(values) if is_labels else values.tolist())]
 
 

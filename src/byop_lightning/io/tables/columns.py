@@ -1,7 +1,7 @@
 """Telling which columns of a table hold the paths and the labels."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -42,6 +42,7 @@ KNOWN_NAMES = {
     "image_path",
     "img_file_name",
 }
+NO_COLUMN = "none"
 COUNTER_NAMES = ("", "index", "unnamed:_0", "__index_level_0__")
 _SPLIT_NAMES = ("split", "set", "subset", "fold", "is_valid", "usage")
 _NUMBER = re.compile(r"[-+\d.,:/ ]*")
@@ -59,12 +60,16 @@ class TableSettings:
     """What the user says about a run's tables. A column's setting holds for each that has it.
 
     A column is given by its name, or by its number from 1. Commas join several.
+
+    Attributes:
+        not_labels: The names of columns that an earlier batch has shown to hold something else.
     """
 
     path_column: str | int | None = None
     label_column: str | int | None = None
     encoding: str = "utf-8"
     group_column: str | int | None = None
+    not_labels: Collection[str] = ()
     _headers: dict[Path, list[str]] = field(default_factory=dict)
 
     @property
@@ -74,6 +79,10 @@ class TableSettings:
         )
         names = {plain(name) for text in given for name in (text, *text.strip("[]").split(","))}
         return {name for name in names if not name.isdigit()}
+
+    @property
+    def has_no_labels(self) -> bool:
+        return plain(str(self.label_column or "")) == NO_COLUMN
 
     def columns(self, key: str, file: Path, header: list[str]) -> list[int]:
         """Return the places of the columns that the setting `key` names, if `header` has them."""
@@ -95,6 +104,8 @@ class TableSettings:
         tables = list(self._headers.items())
         for key in ("path_column", "label_column", "group_column"):
             value = getattr(self, key)
+            if key == "label_column" and self.has_no_labels:
+                continue
             if value and not any(self.columns(key, *x) for x in tables):
                 if not tables:
                     raise InputError(f"data.{key} is about a table, and there is none. Remove it.")
@@ -188,7 +199,7 @@ def label_columns(
     )
     if len(left) == 1 and is_text:
         return left
-    setting = "the right one as data.label_column"
+    setting = f"the right one as data.label_column, or data.label_column={NO_COLUMN}"
     raise unclear(file, header, "does not say where its labels are", setting)
 
 

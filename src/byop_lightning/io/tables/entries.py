@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 from typing import NamedTuple
 
+from byop_lightning.io.own_columns import OwnColumns
 from byop_lightning.io.packed import unpack_images
 from byop_lightning.io.tables.columns import (
     LABEL_NAMES,
@@ -12,9 +13,11 @@ from byop_lightning.io.tables.columns import (
     label_columns,
     naming_columns,
     path_column,
+    plain,
     titles,
 )
 from byop_lightning.io.tables.locating import Finder
+from byop_lightning.io.tables.others import other_columns
 from byop_lightning.io.tables.table import Table, read_table
 from byop_lightning.utils.errors import InputError, require
 
@@ -37,9 +40,16 @@ class Entry(NamedTuple):
     """The image's name in the table, if the table holds the image itself."""
 
 
+class Entries(NamedTuple):
+    """The rows of a table of images, and its other columns in their order."""
+
+    rows: list[Entry]
+    columns: OwnColumns
+
+
 def read_entries(
     file: Path, finder: Finder, settings: TableSettings, cache_dir: str | Path | None = None
-) -> list[Entry]:
+) -> Entries:
     """Read each row's image and label. Images within the table are unpacked into the cache."""
     table = read_table(
         file,
@@ -52,16 +62,19 @@ def read_entries(
     group_columns = settings.columns("group_column", file, table.header)
     if packed:
         named = [place for place, name in enumerate(table.header) if name == packed.column]
-        labels = table.labels(_label_columns(table, named, settings))
+        label_places = _label_columns(table, named, settings)
+        labels = table.labels(label_places)
         groups = table.groups(group_columns)
-        return list(map(Entry, packed.files, labels, table.lines, groups, packed.names))
+        entries = list(map(Entry, packed.files, labels, table.lines, groups, packed.names))
+        return Entries(entries, other_columns(table, taken=named + label_places))
 
     table = table.without_empty_rows()
     require(table.lines, f"{file} lists no images. Give it a row for each.")
     paths = settings.columns("path_column", file, table.header) or _path_columns(
         table, finder, settings
     )
-    labels = table.labels(_label_columns(table, paths, settings))
+    label_places = _label_columns(table, paths, settings)
+    labels = table.labels(label_places)
     cells = {}
     rows = zip(table.lines, labels, zip(*map(table.column, paths), strict=True), strict=True)
     for line, label, parts in rows:
@@ -72,7 +85,10 @@ def read_entries(
     label_at = dict(zip(table.lines, labels, strict=True))
     group_at = dict(zip(table.lines, table.groups(group_columns), strict=True))
     paths_at = finder.locate(cells, file)
-    return [Entry(path, label_at[line], line, group_at[line]) for line, path in paths_at.items()]
+    entries = [Entry(path, label_at[line], line, group_at[line]) for line, path in paths_at.items()]
+    columns = other_columns(table, taken=[paths[-1], *label_places])
+    position_at = {line: position for position, line in enumerate(table.lines)}
+    return Entries(entries, columns.take([position_at[line] for line in paths_at]))
 
 
 def _sample_of(table: Table) -> list[list[str]]:
@@ -108,7 +124,10 @@ def _label_columns(table: Table, paths: list[int], settings: TableSettings) -> l
     header = table.header
     places = settings.columns("label_column", table.file, header)
     taken = paths + settings.columns("group_column", table.file, header)
-    places = places or label_columns(table.file, header, taken, table.frame.to_numpy().tolist())
+    not_labels = set(map(plain, settings.not_labels))
+    taken += [place for place, name in enumerate(table.names) if name in not_labels]
+    if not (places or settings.has_no_labels):
+        places = label_columns(table.file, header, taken, table.frame.to_numpy().tolist())
     if [table.names[place] for place in paths + places] != ["path", "label"]:
         log.info(
             "Columns of %s: %s for the images, and %s for the labels.",

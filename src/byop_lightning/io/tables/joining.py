@@ -7,12 +7,14 @@ from functools import cached_property
 from pathlib import Path, PurePath
 
 from byop_lightning.io.images.formats import has_image_suffix
+from byop_lightning.io.own_columns import OwnColumns
 from byop_lightning.io.tables.columns import (
     COUNTER_NAMES,
     LABEL_NAMES,
     TableSettings,
     titles,
 )
+from byop_lightning.io.tables.others import other_columns
 from byop_lightning.io.tables.table import Table, read_table
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.text import normal_name
@@ -30,6 +32,7 @@ DESCRIBING_NAMES = {"row", *_ID_NAMES, *_PATH_NAMES, *_OWN_LABEL_NAMES, *LABEL_N
 class Described:
     """What a table says about each row of features. A column that it lacks is None."""
 
+    others: OwnColumns
     ids: list[str] | None = None
     paths: list[str] | None = None
     labels: list[str] | None = None
@@ -47,10 +50,6 @@ def describe_own(table: Table, settings: TableSettings) -> Described:
     groups = (
         settings.columns("group_column", table.file, table.header) if settings.group_column else []
     )
-    used = (ids, paths, labels, *groups)
-    unused = [place for place in range(len(table.header)) if place not in used]
-    if unused:
-        log.info("Passed over these parts of %s: %s.", table.file, titles(table.header, unused))
     return _described(table, ids=ids, paths=paths, labels=labels, groups=groups)
 
 
@@ -72,7 +71,9 @@ def join_table(file: Path, own: Table, size: int, settings: TableSettings) -> De
     require(table.without_empty_rows().lines, f"{file} has no rows. Give it one for each label.")
     ids = table.find("id", _ID_NAMES)
     paths = chosen_paths[0] if chosen_paths else _path_place(table)
-    labels = chosen_labels[0] if chosen_labels else _label_place(table)
+    labels = chosen_labels[0] if chosen_labels else None
+    if not (chosen_labels or settings.has_no_labels):
+        labels = _label_place(table)
 
     others = [place for place in range(len(table.header)) if place != labels]
     rows = _rows_by_number(table, size)
@@ -89,7 +90,9 @@ def join_table(file: Path, own: Table, size: int, settings: TableSettings) -> De
 
     groups = settings.columns("group_column", file, table.header)
     found = _described(table, ids=ids, paths=paths, labels=labels, groups=groups)
+    position_of = {row: position for position, row in rows.items()}
     return Described(
+        others=found.others.take([position_of.get(row) for row in range(size)]),
         ids=in_order(found.ids),
         paths=in_order(found.paths),
         labels=in_order(found.labels),
@@ -106,11 +109,16 @@ def _described(
     table: Table, *, ids: int | None, paths: int | None, labels: int | None, groups: list[int]
 ) -> Described:
     return Described(
+        others=other_columns(table, taken=[ids, paths, labels, *_row_places(table)]),
         ids=None if ids is None else table.column(ids),
         paths=None if paths is None else _names_in(table, paths),
         labels=None if labels is None else table.labels([labels]),
         groups=table.groups(groups) if groups else None,
     )
+
+
+def _row_places(table: Table) -> list[int]:
+    return [place for place, name in enumerate(table.names) if name == "row"]
 
 
 def _names_in(table: Table, place: int) -> list[str]:

@@ -37,19 +37,28 @@ class Table:
         header: The columns' names as typed. They are empty if the file has no header.
         frame: The cells as text. Columns go by their place, and rows by their line in the file.
         delimiter: What lies between the cells of a text file.
+        text_columns: The names of the columns that a file with types holds as text.
     """
 
     file: Path
     header: list[str]
     frame: pd.DataFrame
     delimiter: str | None = None
+    text_columns: Collection[str] = ()
 
     @classmethod
-    def of_columns(cls, file: Path, columns: Mapping[str, Sequence[str]]) -> Self:
+    def of_columns(
+        cls, file: Path, columns: Mapping[str, Sequence[str]], text_columns: Collection[str] = ()
+    ) -> Self:
         """Make a table of `columns` by their names. Its first row counts as line 2."""
         require(len({*map(len, columns.values())}) < 2, f"The arrays of {file} differ in length.")
         frame = pd.DataFrame(dict(enumerate(columns.values())), dtype=object)
-        return cls(file=file, header=list(columns), frame=frame.set_axis(frame.index + 2))
+        return cls(
+            file=file,
+            header=list(columns),
+            frame=frame.set_axis(frame.index + 2),
+            text_columns=text_columns,
+        )
 
     @property
     def names(self) -> list[str]:
@@ -157,7 +166,7 @@ def read_table(
     suffix = file.suffix.lower()
     known = KNOWN_NAMES | set(names)
     if suffix == ".parquet":
-        table = Table.of_columns(file, cell_readers.read_parquet(file))
+        table = Table.of_columns(file, *cell_readers.read_parquet(file))
     elif suffix in (".npy", ".npz"):
         table = table_of_arrays(file, read_numpy(file, lone_name="label"))
     elif suffix in WORKBOOK_SUFFIXES:
@@ -177,7 +186,8 @@ def table_of_arrays(file: Path, arrays: Mapping[str, np.ndarray]) -> Table:
         for name, array in arrays.items()
         if array.ndim == 1
     }
-    return Table.of_columns(file, columns)
+    text_columns = {name for name, array in arrays.items() if array.dtype.kind in "US"}
+    return Table.of_columns(file, columns, text_columns)
 
 
 def _count_known(row: list[str], known: set[str]) -> int:

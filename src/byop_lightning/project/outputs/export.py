@@ -5,17 +5,31 @@ import logging
 import os
 import shlex
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from byop_lightning.io.images.decoding import ImageSource, UnreadableImage
+from byop_lightning.io.own_columns import FOLDER
+from byop_lightning.project.breakdown import fields_in
 from byop_lightning.project.catalog import JUNK
 from byop_lightning.project.files import ChangedImage, ImageFiles
 from byop_lightning.project.labels import Labels
 from byop_lightning.project.outputs import layouts
-from byop_lightning.project.outputs.tables import dataset_columns, write_columns
+from byop_lightning.project.outputs.tables import (
+    Columns,
+    as_written,
+    counts_by,
+    counts_columns,
+    dataset_columns,
+    manifest_columns,
+    write_columns,
+)
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.ownership import EXPORT, Ledger, run_that_owns
 from byop_lightning.utils.progress import tracked
@@ -24,47 +38,111 @@ from byop_lightning.utils.text import counted, known_folder
 
 log = logging.getLogger(__name__)
 
-FORMATS = ("folders", "csv", "fiftyone", "label_studio")
+FORMATS = ("folders", "csv", "counts", "fiftyone", "label_studio", "model")
 MOST_NAMED = 20
 
 
-def check_out(out: Path, kind: str, links: bool) -> None:
-    """Refuse an export that cannot be made, or that would replace anything."""
-    require(kind in FORMATS, f"format must be {', '.join(FORMATS)}, not {kind}.")
-    makes_folder = kind in ("folders", "fiftyone")
-    require(makes_folder or not links, f"links=true has no meaning with format={kind}.")
-    is_empty = makes_folder and not out.is_symlink() and out.is_dir() and not any(out.iterdir())
-    require(is_empty or not os.path.lexists(out), f"{out} exists. Choose another out.")
-    require(not run_that_owns(out), f"{out} belongs to a run. Choose another out.")
-    check_writable(out.parent, "out")
+@dataclass(kw_only=True)
+class Request:
+    """An export that is asked for. Its fields are the arguments of `Project.export`."""
+
+    out: Path
+    format: str
+    guessed: bool = True
+    links: bool = False
+    skip_missing: bool = False
+    split: float | None = None
+    by: str | Sequence[str] | None = None
+
+    @property
+    def manifest(self) -> Path:
+        """Where the columns of plain folders go. Programs take all within those for a class."""
+        return self.out.with_name(f"{self.out.name}-manifest.csv")
+
+    def check(self) -> None:
+        """Refuse an export that cannot be made, or that would replace anything."""
+        out = self.out
+        kind = self.format
+        require(kind in FORMATS, f"format must be {', '.join(FORMATS)}, not {kind}.")
+        fits = {
+            "links=true": not self.links or kind in ("folders", "fiftyone"),
+            "guessed=false": self.guessed or kind not in ("counts", "model"),
+            "split": self.split is None or kind == "folders",
+            "by": self.by is None or kind == "counts",
+        }
+        for option, is_fitting in fits.items():
+            require(is_fitting, f"{option} has no meaning with format={kind}.")
+        require(
+            self.split is None or 0 < self.split < 1,
+            f"split is the share for validation, such as 0.2, and cannot be {self.split}.",
+        )
+        require(
+            kind != "model" or all(map(find_spec, ["onnx", "onnxruntime", "onnxscript"])),
+            'format=model needs the extra "onnx": pip install ".[onnx]"',
+        )
+        makes_folder = kind in ("folders", "fiftyone", "model")
+        is_empty = makes_folder and not out.is_symlink() and out.is_dir() and not any(out.iterdir())
+        require(is_empty or not os.path.lexists(out), f"{out} exists. Choose another out.")
+        require(not run_that_owns(out), f"{out} belongs to a run. Choose another out.")
+        check_writable(out.parent, "out")
 
 
-def export_dataset(
-    labels: Labels,
-    files: ImageFiles,
-    out: Path,
-    *,
-    kind: str,
-    guessed: bool,
-    links: bool,
-    skip_missing: bool,
-) -> None:
-    """Write `out`, which has passed `check_out`. The arguments are those of `Project.export`."""
-    rows = np.flatnonzero(guessed | (labels.answer >= 0))
-    if kind == "csv":
+def export_dataset(labels: Labels, files: ImageFiles, request: Request) -> None:
+    """Write a table, or the images with their labels. The `request` has passed its check."""
+    out = request.out
+    if request.format == "counts":
+        write_columns(out, _counts(labels, request.by))
+        log.info("Wrote the counts to %s", out)
+        return
+    if request.format == "csv":
+        rows = np.flatnonzero(request.guessed | (labels.answer >= 0))
         _, changed, _ = _look_at_files(files, rows)
         kept = np.setdiff1d(rows, changed).tolist()
         write_columns(out, dataset_columns(labels, kept))
         log.info("Wrote %s to %s", counted(len(kept), "image"), out)
         return
-    items = _items(labels, files, rows, names=labels.names, skip_missing=skip_missing)
-    require(items, "There is no image to export.")
-    if kind == "label_studio":
+    items = items_for(labels, files, request)
+    if request.format == "label_studio":
         _write_tasks(out, items)
+    elif request.format == "fiftyone":
+        write_whole(out, lambda draft: layouts.write_fiftyone(draft, items, request.links))
     else:
-        write = layouts.write_folders if kind == "folders" else layouts.write_fiftyone
-        _write_whole(out, lambda draft: write(draft, items, links), make_room=_remove_if_empty)
+        _write_folders(labels, items, request)
     log.info("Wrote %s to %s", counted(len(items), "image"), out)
+
+
+def items_for(labels: Labels, files: ImageFiles, request: Request) -> list[layouts.Item]:
+    rows = np.flatnonzero(request.guessed | (labels.answer >= 0))
+    items = _items(labels, files, rows, names=labels.names, skip_missing=request.skip_missing)
+    require(items, "There is no image to export.")
+    return items
+
+
+def _counts(labels: Labels, by: str | Sequence[str] | None) -> Columns:
+    if by is None:
+        return counts_columns(labels)
+    ours, own = counts_by(labels, fields_in(by, labels.catalog))
+    return {"label": ours["label"]} | as_written(own) | ours
+
+
+def _write_folders(labels: Labels, items: list[layouts.Item], request: Request) -> None:
+    """Write a folder for each label, and beside them a manifest if the images have columns."""
+    files: list[str] = []
+
+    def write(draft: Path) -> None:
+        paths = layouts.write_folders(draft, items, request.links)
+        files.extend(path.relative_to(draft).as_posix() for path in paths)
+
+    has_columns = labels.catalog.columns.cells.keys() - {FOLDER}
+    require(
+        not (has_columns and os.path.lexists(request.manifest)),
+        f"{request.manifest} is in the way. Choose another out.",
+    )
+    write_whole(request.out, write)
+    if has_columns:
+        rows = [item.row for item in items]
+        write_columns(request.manifest, manifest_columns(labels, rows, {"exported_as": files}))
+        log.info("Your columns are in %s", request.manifest)
 
 
 def export_clusters(labels: Labels, files: ImageFiles, run: Path, *, links: bool) -> None:
@@ -74,7 +152,7 @@ def export_clusters(labels: Labels, files: ImageFiles, run: Path, *, links: bool
         for group, name in labels.names.items()
     }
     items = _items(labels, files, labels.catalog.pool, names=names, skip_missing=False)
-    _write_whole(
+    write_whole(
         run / EXPORT,
         lambda draft: layouts.write_folders(draft, items, links),
         make_room=lambda _: retire_export(run),
@@ -105,8 +183,20 @@ def _items(
         log.warning("%s They are left out.", problem)
     if is_junk.any():
         log.info("Left out %s of junk.", counted(int(is_junk.sum()), "image"))
+    columns = labels.catalog.columns
+    values = {name: columns.values(name) for name in columns.cells}
+
+    def own_cells(row: int) -> dict[str, Any]:
+        cells = {name: column[row] for name, column in values.items() if column[row] is not None}
+        return {
+            name: columns.cells[name][row] if isinstance(value, datetime) else value
+            for name, value in cells.items()
+        }
+
     return [
         layouts.Item(
+            row=row,
+            own=own_cells(row),
             id=labels.catalog.ids[row],
             image=source,
             label=names[labels.group[row]],
@@ -141,8 +231,13 @@ def _look_at_files(
     return sources, changed, missing
 
 
-def _write_whole(
-    out: Path, write: Callable[[Path], None], make_room: Callable[[Path], None]
+def _remove_if_empty(out: Path) -> None:
+    if out.is_dir():
+        out.rmdir()  # Windows renames onto nothing.
+
+
+def write_whole(
+    out: Path, write: Callable[[Path], object], make_room: Callable[[Path], None] = _remove_if_empty
 ) -> None:
     """Write a folder that appears as `out` only once it is whole."""
     draft = draft_of(out)
@@ -152,11 +247,6 @@ def _write_whole(
         draft.rename(out)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-
-
-def _remove_if_empty(out: Path) -> None:
-    if out.is_dir():
-        out.rmdir()  # Windows renames onto nothing.
 
 
 def _write_tasks(out: Path, items: list[layouts.Item]) -> None:
@@ -172,7 +262,7 @@ def _write_tasks(out: Path, items: list[layouts.Item]) -> None:
         def write(draft: Path) -> None:
             files.extend(copies / path.name for path in layouts.write_for_browsers(draft, items))
 
-        _write_whole(copies, write, make_room=lambda _: None)
+        write_whole(copies, write)
         log.info("A browser cannot show some images where they are, so all are in %s", copies)
     layouts.write_labeling_config(config, items)
     layouts.write_tasks(out, items, files, root=storage.parent)

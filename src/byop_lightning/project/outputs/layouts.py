@@ -3,7 +3,7 @@
 import os
 import shutil
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -14,6 +14,7 @@ import numpy as np
 from byop_lightning.io.images.decoding import ImageSource, UnreadableImage, as_picture
 from byop_lightning.io.images.depth import find_deep
 from byop_lightning.io.images.levels import PixelRanges
+from byop_lightning.io.own_columns import PREFIX
 from byop_lightning.utils.errors import InputError
 from byop_lightning.utils.progress import tracked
 from byop_lightning.utils.storage import write_json, write_text
@@ -22,29 +23,46 @@ from byop_lightning.utils.text import safe_file_name
 _PLAIN_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"}
 """torchvision's `ImageFolder` passes over any other file."""
 _BROWSER_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp"}
+_FIFTYONE_NAMES = ("tags", "logits")
+"""A classification has these fields, beside those that dataset.csv has too."""
 
 
 class Item(NamedTuple):
     """One image of an export."""
 
+    row: int
     id: str
     image: ImageSource
     label: str
     source: str
     """`given`, `confirmed` or `guessed`."""
     confidence: float
+    own: dict[str, Any]
+    """Its cells in the user's own columns, as JSON holds them."""
     ranges: PixelRanges | None = None
     """How its deep pixels are scaled, if it has to be converted."""
 
 
-def write_folders(folder: Path, items: Sequence[Item], links: bool) -> None:
-    """Make a folder for each label, under a name that every file system takes."""
+def folder_names(items: Sequence[Item]) -> dict[str, str]:
+    """Give each label a name that every file system takes."""
     taken: dict[str, int] = {}
     labels = sorted({item.label for item in items})
-    folders = {label: free_path(folder, safe_file_name(label), "", taken) for label in labels}
+    return {label: free_path(Path(), safe_file_name(label), "", taken).name for label in labels}
+
+
+def write_folders(
+    folder: Path, items: Sequence[Item], links: bool, names: dict[str, str] | None = None
+) -> list[Path]:
+    """Make a folder for each label, or for each of the `names`. Return the images' new paths."""
+    names = names or folder_names(items)
     folder.mkdir(parents=True)
-    for item in tracked(items, "Exporting", len(items), "image"):
-        _place(item, folders[item.label], taken, links)
+    for name in names.values():
+        (folder / name).mkdir()
+    taken: dict[str, int] = {}
+    return [
+        _place(item, folder / names[item.label], taken, links)
+        for item in tracked(items, "Exporting", len(items), "image")
+    ]
 
 
 def write_fiftyone(folder: Path, items: Sequence[Item], links: bool) -> None:
@@ -55,9 +73,15 @@ def write_fiftyone(folder: Path, items: Sequence[Item], links: bool) -> None:
     for number, item in enumerate(tracked(items, "Exporting", len(items), "image")):
         # FiftyOne tells images apart by their names without the suffix.
         path = _place(item, folder / "data", {}, links, prefix=f"{number:06d}_")
-        facts = {"confidence": item.confidence, "attributes": {"source": item.source}}
+        attributes = {"source": item.source} | _beside(_FIFTYONE_NAMES, item.own)
+        facts = {"confidence": item.confidence, "attributes": attributes}
         labels[path.stem] = {"label": places[item.label], **facts}
     write_json(folder / "labels.json", {"classes": classes, "labels": labels})
+
+
+def _beside(taken: Collection[str], own: dict[str, Any]) -> dict[str, Any]:
+    """Rename those of the user's columns whose name is `taken`."""
+    return {PREFIX + name if name in taken else name: value for name, value in own.items()}
 
 
 def shared_folder(items: Sequence[Item]) -> Path | None:
@@ -100,7 +124,8 @@ def write_tasks(path: Path, items: Sequence[Item], files: Sequence[Path], root: 
         outcome = (
             {"predictions": [guess]} if item.source == "guessed" else {"annotations": [result]}
         )
-        tasks.append({"data": {"image": url, "file": item.id, "source": item.source}, **outcome})
+        data = {"image": url, "file": item.id, "source": item.source}
+        tasks.append({"data": data | _beside(data, item.own), **outcome})
     write_json(path, tasks)
 
 

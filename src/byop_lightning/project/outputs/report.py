@@ -1,6 +1,7 @@
 """report.html: one page with everything inside it, of a size that does not grow with the images."""
 
 import io
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from byop_lightning.project.check import estimates_of
 from byop_lightning.project.contents import Notes
 from byop_lightning.project.labels import Labels
 from byop_lightning.project.outputs import figures
+from byop_lightning.project.outputs.count_grids import count_grids
 from byop_lightning.project.outputs.gallery import describe_clusters, describe_known
 from byop_lightning.project.outputs.results import Results
 from byop_lightning.project.outputs.second_look import describe_doubts
@@ -26,9 +28,24 @@ SKIPPED_SHOWN = 1000
 
 
 def write_report(
-    path: Path, results: Results, *, features: np.ndarray, show: Thumbnails, notes: Notes
+    path: Path,
+    results: Results,
+    *,
+    features: np.ndarray,
+    show: Thumbnails,
+    notes: Notes,
+    by: Sequence[str],
+    outlook: str | None,
+    drift: str | None,
 ) -> None:
-    """Write the page. `features` are those of all images, at unit length, [N, D]."""
+    """Write the page.
+
+    Args:
+        features: Those of all images, at unit length, [N, D].
+        by: The fields of the first grid of counts, if the user has chosen any.
+        outlook: What to expect of new images, if that has been estimated.
+        drift: How the latest batch is unlike the earlier ones, if it is.
+    """
     labels = results.labels
     state = labels.state
     pool = labels.catalog.pool
@@ -67,6 +84,9 @@ def write_report(
         details=_as_images(_details(results)),
         has_trained=bool(results.history),
         checked=_checked(labels),
+        outlook=outlook,
+        drift=drift,
+        grids=count_grids(labels, by),
         scores=score_table(results.scores),
         passed_over=notes.passed_over,
         num_skipped=len(notes.skipped),

@@ -1,18 +1,25 @@
 """The table of labels in its several layouts: dataset, counts, assignments and prior."""
 
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from byop_lightning.io.own_columns import PREFIX, OwnColumns, is_number
 from byop_lightning.io.tables.writing import write_csv
+from byop_lightning.project.breakdown import Breakdown
 from byop_lightning.project.catalog import JUNK
 from byop_lightning.project.check import all_estimates, estimates_of
 from byop_lightning.project.labels import Labels
 from byop_lightning.project.outputs.anchors import anchors_of
 from byop_lightning.project.state import State
+from byop_lightning.utils.errors import InputError, require
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Columns = dict[str, list[Any]]
 
@@ -42,6 +49,38 @@ def write_columns(path: Path, columns: Columns) -> None:
 
 def dataset_columns(labels: Labels, rows: Sequence[int] | None = None) -> Columns:
     """Lay out dataset.csv, for all images or for some `rows`."""
+    columns = labels.catalog.columns
+    return label_columns(labels, rows) | as_written(columns if rows is None else columns.take(rows))
+
+
+def manifest_columns(labels: Labels, rows: Sequence[int], ours: Columns) -> Columns:
+    """Put an export's own columns before those of dataset.csv."""
+    dataset = dataset_columns(labels, rows)
+    return ours | {PREFIX + name if name in ours else name: x for name, x in dataset.items()}
+
+
+def as_written(columns: OwnColumns) -> Columns:
+    """Lay out the user's columns as they were typed. A negative number is no formula."""
+    return {
+        name: [Decimal(cell) if cell[:1] == "-" and is_number(cell) else cell for cell in cells]
+        for name, cells in columns.cells.items()
+    }
+
+
+def data_frame(ours: Columns, own: OwnColumns) -> "pd.DataFrame":
+    """Put the user's columns beside ours, each with its type."""
+    import pandas as pd
+
+    frame = pd.DataFrame(ours)
+    for name in own.cells:
+        values = own.values(name)
+        has_gaps_in_integers = None in values and any(type(value) is int for value in values)
+        frame[name] = pd.Series(values, dtype="Int64" if has_gaps_in_integers else None)
+    return frame
+
+
+def label_columns(labels: Labels, rows: Sequence[int] | None = None) -> Columns:
+    """Lay out the columns of dataset.csv that are ours."""
     catalog = labels.catalog
     rows = list(range(len(catalog)) if rows is None else rows)
     groups = labels.group[rows].tolist()
@@ -79,6 +118,33 @@ def counts_columns(labels: Labels) -> Columns:
     for place, name in enumerate(["true_share", "low", "high"]):
         columns[name] = [round(shares[x][place], 4) if x in shares else None for x in groups]
     return columns
+
+
+def counts_by(labels: Labels, fields: Sequence[str]) -> tuple[Columns, OwnColumns]:
+    """Count all images by their label and by some `fields`, in a row for each mix that occurs.
+
+    Returns:
+        The columns `label`, `images` and `guessed`, and those of the fields.
+    """
+    require(fields, "by needs at least one column, as in by=site,week.")
+    for name in {"images", "guessed"}.intersection(fields):
+        raise InputError(f"The counts have a column {name} already. Write it as {name.title()}.")
+    breakdown = Breakdown(labels.catalog)
+    by_size = np.argsort(-labels.sizes(np.arange(len(labels.catalog))), kind="stable")
+    numbers = [breakdown.numbered(field)[1] for field in fields]
+    mixes = np.column_stack([np.argsort(by_size)[labels.group], *numbers])
+    _, firsts, inverse_index = np.unique(mixes, axis=0, return_index=True, return_inverse=True)
+    ours: Columns = {
+        "label": [labels.names[group] for group in labels.group[firsts].tolist()],
+        "images": np.bincount(inverse_index).tolist(),
+        "guessed": np.bincount(inverse_index, labels.answer < 0).astype(int).tolist(),
+    }
+    own = OwnColumns(size=len(firsts))
+    for field in fields:
+        column = breakdown.column_for(field).take(firsts)
+        own.cells |= column.cells
+        own.types |= column.types
+    return ours, own
 
 
 def checks_columns(labels: Labels) -> Columns:
@@ -157,11 +223,19 @@ def pool_assignments(labels: Labels, marks_doubts: bool) -> list[Assignment]:
     return assignments
 
 
-def write_assignments(path: Path, assignments: Iterable[Assignment]) -> None:
+def write_assignments(
+    path: Path, assignments: Iterable[Assignment], threshold: float | None = None
+) -> None:
+    """Write a row for each image. With a `threshold`, a last column marks those below it."""
     place = Assignment._fields.index("fits_nothing")
     numbers = {None: (None,), False: (0,), True: (1,)}
-    rows = (row[:place] + numbers[row.fits_nothing] + row[place + 1 :] for row in assignments)
-    write_csv(path, Assignment._fields, rows)
+
+    def cells(row: Assignment) -> tuple[Any, ...]:
+        mark = () if threshold is None else (int(row.confidence < threshold),)
+        return row[:place] + numbers[row.fits_nothing] + row[place + 1 :] + mark
+
+    header = [*Assignment._fields, *([] if threshold is None else ["needs_review"])]
+    write_csv(path, header, map(cells, assignments))
 
 
 def cluster_shares(labels: Labels) -> dict[int, float]:

@@ -3,6 +3,7 @@
 import { batch } from "./batch.js";
 import { check } from "./check.js";
 import { alone, isEcho, select, showError } from "./elements.js";
+import { askFilter, showFilter } from "./filter.js";
 import { finish } from "./finish.js";
 import { group } from "./group.js";
 import { list } from "./list.js";
@@ -31,6 +32,7 @@ async function open(question) {
   select("main").replaceChildren();
   showError("");
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
+  showFilter(name);
   await refresh(true);
   await (SCREENS[name] ?? overview)(show, ...(name === "questions" ? [question] : parts));
 }
@@ -73,6 +75,7 @@ async function report({ reason }) {
 
 select("#undo").onclick = alone(() => step("undo"));
 select("#redo").onclick = alone(() => step("redo"));
+select("#filter").onclick = alone(() => askFilter());
 select("#search").onsubmit = (event) => {
   event.preventDefault();
   const input = select("#search input");

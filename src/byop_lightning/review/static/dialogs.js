@@ -1,18 +1,18 @@
 // The dialogs: typing a name, seeing one image large, and previewing a split.
 
-import { button, counted, element, nameOf, picture, row, select, strip } from "./elements.js";
+import { button, counted, element, picture, row, select, strip } from "./elements.js";
 import { nameForm } from "./names.js";
 import { act, get } from "./server.js";
 
 const dialog = select("dialog");
 
-function open(kind, ...children) {
+export function openDialog(kind, ...children) {
   dialog.className = kind;
   dialog.replaceChildren(...children);
   if (!dialog.open) dialog.showModal();
 }
 
-const closeButton = (text) => button(text, "Esc", () => dialog.close());
+export const closeButton = (text) => button(text, "Esc", () => dialog.close());
 
 export const likeButton = (image) => button("More like this", "r", () => (location.hash = `#list/like/${image()}`));
 
@@ -22,7 +22,7 @@ export function askName(title, whenKnown, onName, value) {
     await onName(name);
     dialog.close();
   };
-  open("aside", row(element("h1", {}, title), closeButton("Cancel")), nameForm(whenKnown, finish, value));
+  openDialog("aside", row(element("h1", {}, title), closeButton("Cancel")), nameForm(whenKnown, finish, value));
   dialog.querySelector("input").focus();
   dialog.querySelector("input").select();
 }
@@ -31,8 +31,9 @@ export async function showLarge(image) {
   const frame = element("div", { class: "frame" }, picture(image, "large"));
   const zoom = () => frame.classList.toggle("zoomed");
   frame.onclick = zoom;
-  const name = element("span", { class: "note grow" }, await nameOf(image));
-  open("whole", frame, row(name, button("Zoom", "l", zoom), likeButton(() => image), closeButton("Close")));
+  const { id, cells } = await get(`names/${image}`);
+  const name = element("span", { class: "note grow" }, [id, ...cells.map((cell) => cell.join(": "))].join(" · "));
+  openDialog("whole", frame, row(name, button("Zoom", "l", zoom), likeButton(() => image), closeButton("Close")));
 }
 
 export async function previewSplit(group, onDone, count = 2) {
@@ -43,7 +44,7 @@ export async function previewSplit(group, onDone, count = 2) {
     await onDone();
   };
   const shown = (part) => part.filter((_, place) => place % Math.ceil(part.length / 20) === 0);
-  open(
+  openDialog(
     "",
     row(
       element("h1", {}, `Split ${group.label}`),

@@ -62,7 +62,7 @@ export function button(text, key, handler, attributes = {}) {
   return element("button", { type: "button", "data-key": key, onclick: alone(handler), ...attributes }, text);
 }
 
-export async function nameOf(image) {
+async function nameOf(image) {
   return (await (await fetch(`api/names/${image}`)).json()).id;
 }
 

@@ -2,6 +2,7 @@
 
 import { askName, previewSplit } from "./dialogs.js";
 import { JUNK, button, counted, element, hint, link, row } from "./elements.js";
+import { filtered } from "./filter.js";
 import { act, get, look } from "./server.js";
 import { Tiles } from "./tiles.js";
 
@@ -9,7 +10,7 @@ let isLeastFirst = false;
 
 /** `part` is "latest" for the images of the latest batch alone. */
 export async function group(show, id, part = "", showsChecked = false) {
-  const shown = await look(`groups/${id}${part === "latest" ? "/latest" : ""}`);
+  const shown = await look(filtered(`groups/${id}${part === "latest" ? "/latest" : ""}`));
   const typicalFirst = showsChecked ? shown.done : shown.open;
   const reopen = (checked = showsChecked) => group(show, shown.id, part, checked);
   const tiles = new Tiles(isLeastFirst ? typicalFirst.toReversed() : typicalFirst, {

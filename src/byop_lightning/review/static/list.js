@@ -1,6 +1,7 @@
 // Images of any classes, each with its label: those that followed an action, a search, and the like.
 
 import { button, counted, element, hint, row } from "./elements.js";
+import { filtered } from "./filter.js";
 import { get, look } from "./server.js";
 import { Tiles } from "./tiles.js";
 
@@ -11,7 +12,7 @@ export async function list(show, kind, argument = "") {
     like: [`like/${argument}`, "Most like the first image"],
     checked: ["checked", "The answers of the check, by class"],
   }[kind];
-  const { images, count } = await look(`lists/${path}`);
+  const { images, count } = await look(filtered(`lists/${path}`));
   const facts = new Map(images.map((image) => [image.row, image]));
 
   function captionOf(image) {

@@ -1,7 +1,8 @@
 // All classes and clusters, and what to do next.
 
 import { accuracies } from "./check.js";
-import { JUNK, button, card, counted, element, hint, link, note, row } from "./elements.js";
+import { JUNK, button, card, counted, element, hint, link, note, row, select } from "./elements.js";
+import { filtered } from "./filter.js";
 import { look, post, status } from "./server.js";
 
 function nextStep(nameless, check) {
@@ -28,7 +29,7 @@ function section(title, groups) {
 }
 
 export async function overview(show) {
-  const { headline, groups, check } = await look("overview");
+  const { headline, groups, check } = await look(filtered("overview"));
   const nameless = groups.filter((each) => each.name === null);
   const written = note();
   const write = async () => {
@@ -39,7 +40,8 @@ export async function overview(show) {
     row(element("h1", {}, status.run), written, button("Update the report", "w", write)),
     element("p", { id: "headline" }, `${headline}.`),
     check && element("p", { id: "accuracy" }, link("#check", "When the check began"), `, ${accuracies(check)}`),
-    nextStep(nameless, check),
+    select("#filters").hidden && nextStep(nameless, check),
+    !groups.length && hint("No image passes this filter."),
     ...section("Clusters without a name", nameless),
     ...section("Classes", groups.filter((each) => each.name !== null && each.id !== JUNK)),
     ...section("Junk, and images that fit nothing", groups.filter((each) => each.id === JUNK)),

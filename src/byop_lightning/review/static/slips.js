@@ -2,11 +2,12 @@
 
 import { askName } from "./dialogs.js";
 import { JUNK, button, counted, element, hint, note, row } from "./elements.js";
+import { filtered } from "./filter.js";
 import { choice, exhibit } from "./questions.js";
 import { act, look } from "./server.js";
 
 export async function slips(show, place = 0) {
-  const { slips: entries, count } = await look("slips");
+  const { slips: entries, count } = await look(filtered("slips"));
   if (!count) return void show(element("h1", {}, "Doubts"), hint("No label is contradicted by the others."));
   const { row: image, name, said, likelier } = entries[Number(place) % entries.length];
   const answer = async (target) => {

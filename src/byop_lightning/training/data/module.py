@@ -79,6 +79,7 @@ class DiscoveryDataModule(LightningDataModule):
         passed_over: What lies among the images, and was not taken for one.
         junk_ids: The unlabelled images that the user's table calls junk.
         groups_by_id: The burst or patient of each image that has one.
+        listed: What a reader listed, with the user's own columns.
         shares_pixel_range: Whether images of more than 8 bits get one range of brightness.
     """
 
@@ -99,6 +100,7 @@ class DiscoveryDataModule(LightningDataModule):
         self.passed_over = PassedOver()
         self.junk_ids: set[str] = set()
         self.groups_by_id: dict[str, str] = {}
+        self.listed: Listing | None = None
         self.shares_pixel_range = False
         self.test: ImageSet | None = None
         self.test_inputs: Tensor | None = None
@@ -246,6 +248,9 @@ class DiscoveryDataModule(LightningDataModule):
             for name, label in zip(listing.ids, listing.labels, strict=True)
         ]
         listing.groups = self.groups.tolist()
+        if self.listed:
+            rows = {name: row for row, name in enumerate(self.listed.ids)}
+            listing.columns = self.listed.columns.take([rows[name] for name in listing.ids])
         if self.unlabeled.features is not None:
             listing.features = self.inputs.cpu().numpy()
         return listing

@@ -1,6 +1,7 @@
 """Data modules for a user's own data: in folders, in a table, in memory, or as features."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ class OwnDataModule(DiscoveryDataModule):
 
     def catalog(self) -> Catalog:
         listing = self.reader.read()
+        self.listed = replace(listing, features=None)
         self.skipped |= listing.skipped
         self.passed_over = listing.passed_over
         pairs = zip(listing.ids, listing.labels, strict=True)

@@ -1,0 +1,117 @@
+"""The user's own columns, such as site and date, which travel with their images.
+
+Cells are kept as they were typed. A column becomes numbers only on its way out, and only if that
+loses nothing, so `007` stays `007` whichever batch it comes in.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Self
+
+FOLDER = "folder"
+CAPTURED = "captured"
+"""The two columns that come from the files themselves."""
+OUR_NAMES = ("id", "label", "source", "confidence", "cluster", "batch", "written_as", "key")
+"""The columns of dataset.csv. One of the user's with such a name gets a prefix."""
+PREFIX = "own_"
+
+TEXT = "text"
+TIME = "time"
+ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:\d\d)?)?")
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+][0-9]+)?")
+_NO_NUMBER = {"NA", "NaN", "nan"}
+
+
+@dataclass(kw_only=True)
+class OwnColumns:
+    """Columns by their names. An empty string is a cell without a value.
+
+    Attributes:
+        size: How many rows there are.
+        types: `TEXT` or `TIME`, for the columns whose file has said so.
+    """
+
+    size: int
+    cells: dict[str, list[str]] = field(default_factory=dict)
+    types: dict[str, str] = field(default_factory=dict)
+
+    def take(self, rows: Sequence[Any] | Any) -> Self:
+        """Return these rows. A row of None is an empty one."""
+        cells = {
+            name: ["" if row is None else column[row] for row in rows]
+            for name, column in self.cells.items()
+        }
+        return type(self)(size=len(rows), cells=cells, types=dict(self.types))
+
+    def head(self, size: int) -> Self:
+        cells = {name: column[:size] for name, column in self.cells.items()}
+        return type(self)(size=min(size, self.size), cells=cells, types=dict(self.types))
+
+    def followed_by(self, other: Self) -> Self:
+        """Put the rows of `other` below ours. `Site` there is our `site`."""
+        joined = self.take([*range(self.size), *[None] * other.size])
+        joined.fill(range(self.size, joined.size), other)
+        return joined
+
+    def fill(self, rows: Iterable[int], other: Self, replaces: bool = False) -> int:
+        """Put the cells of `other` into these `rows`, and count those that had another value.
+
+        Args:
+            replaces: Whether such a cell takes the new value. Otherwise it keeps its own.
+        """
+        rows = list(rows)
+        num_different = 0
+        for their_name, theirs in other.cells.items():
+            name = their_name if their_name in self.cells else self.find(their_name)
+            if name is None or (name != their_name and name in other.cells):
+                name = their_name
+                self.cells[name] = [""] * self.size
+            if their_name in other.types:
+                self.types.setdefault(name, other.types[their_name])
+            ours = self.cells[name]
+            for row, cell in zip(rows, theirs, strict=True):
+                num_different += bool(cell and ours[row] and cell != ours[row])
+                ours[row] = (cell or ours[row]) if replaces else (ours[row] or cell)
+        return num_different
+
+    def find(self, name: str) -> str | None:
+        """Return the column that is called `name`, in any letter case."""
+        if name in self.cells:
+            return name
+        return next((each for each in self.cells if each.casefold() == name.casefold()), None)
+
+    def values(self, name: str) -> list[Any]:
+        """Return a column as numbers, truth values, times or text, with None for an empty cell."""
+        column = self.cells[name]
+        meanings = _meanings(set(column) - {""}, self.types.get(name))
+        return [meanings.get(cell) for cell in column]
+
+
+def is_number(cell: str) -> bool:
+    return bool(_WHOLE_NUMBER.fullmatch(cell) or _NUMBER.fullmatch(cell))
+
+
+def _meanings(cells: set[str], declared: str | None) -> dict[str, Any]:
+    """Map each of a column's distinct `cells` to its value."""
+    as_text = {cell: cell for cell in cells}
+    if declared == TEXT:
+        return as_text
+    if declared == TIME:
+        try:
+            return {cell: datetime.fromisoformat(cell) for cell in cells}
+        except ValueError:  # A later batch has brought other text.
+            return as_text
+    if {cell.casefold() for cell in cells} <= {"true", "false"}:
+        return {cell: cell.casefold() == "true" for cell in cells}
+    numbers = cells - _NO_NUMBER
+    if numbers and all(map(_WHOLE_NUMBER.fullmatch, numbers)):
+        return {cell: int(cell) for cell in numbers}
+    if numbers and all(map(_NUMBER.fullmatch, numbers)):
+        # Plots 1.1 and 1.10 are two plots, but 2 and 2.0 are one depth.
+        distinct = {re.sub(r"\.0+$", "", cell) for cell in numbers}
+        if len(set(map(float, distinct))) == len(distinct):
+            return {cell: float(cell) for cell in numbers}
+    return as_text
