@@ -455,3 +455,36 @@ def test_a_finished_review_offers_the_export_and_ends(browser, project):
     output = process.communicate()[0]
     assert process.returncode == 0, output
     page.close()
+
+
+def test_a_filter_holds_on_every_screen_until_it_is_removed(project, visit):
+    catalog = project.contents.catalog
+    sites = ["north" if row % 5 else "<b>south & 1" for row in range(len(catalog))]
+    catalog.columns.cells["site"] = sites
+    project.contents.save(project.folder.path)
+    page = visit("overview")
+    press(page, "=")
+    page.get_by_role("button", name="site", exact=True).click()
+    page.get_by_label("Find a value").fill("SOUTH")
+    expect(page.locator("#values button")).to_have_count(1)
+    page.locator("#values button").click()
+    expect(page.locator(f"a.card[href='#group/{BLUE}']")).to_contain_text("10 images")
+
+    page.locator(f"a.card[href='#group/{BLUE}']").click()
+    expect(page.locator(".tile")).to_have_count(10)
+    assert {sites[row] for row in tiles(page)} == {"<b>south & 1"}
+    press(page, "l")
+    expect(page.locator("dialog")).to_contain_text("site: <b>south & 1")
+    press(page, "Escape")
+    page.reload()
+    expect(page.locator(".tile")).to_have_count(10)
+    page.locator("#filters button").click()
+    expect(page.locator(".tile")).to_have_count(40)
+
+
+def test_the_export_screen_writes_a_split_and_says_what_to_expect(visit):
+    page = visit("finish")
+    expect(page.locator("#outlook")).to_contain_text("On new images like these, expect")
+    press(page, "5")
+    expect(page.locator("#written")).to_contain_text("export-1")
+    assert len(list(Path("run/exports/export-1/val").glob("*/*"))) == 4

@@ -89,6 +89,16 @@ def search_from(
     return np.vstack([each[0] for each in found]), np.vstack([each[1] for each in found])
 
 
+def search_other_groups(
+    rows: np.ndarray, points: np.ndarray, count: int, groups: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return what `search` would find for these `rows` [M], if their whole groups were new."""
+    nearest, similarities = search(points, count + 1, points[rows], groups)
+    is_own = groups[nearest] == groups[rows, None]
+    places = np.argsort(is_own, axis=1, kind="stable")[:, :-1]
+    return np.take_along_axis(nearest, places, 1), np.take_along_axis(similarities, places, 1)
+
+
 def _search_with_numpy(
     points: np.ndarray, queries: np.ndarray, blocks: list[slice], count: int, skips_self: bool
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -137,7 +137,12 @@ def sort_arrivals(
 
 
 def _rows_by_content(listing: Listing, keys: list[str], catalog: Catalog) -> dict[int, int]:
-    """Map positions in `listing` to rows with the same content. A further copy counts as new."""
+    """Map positions in `listing` to rows with the same content.
+
+    A further copy counts as new. So does one under another name in another group, since it ties the
+    two groups together.
+    """
+    has_groups = any(catalog.shot_with)
     free_rows = defaultdict(list)
     for row, key in enumerate(catalog.keys):
         free_rows[key].append(row)
@@ -146,7 +151,9 @@ def _rows_by_content(listing: Listing, keys: list[str], catalog: Catalog) -> dic
         for position, key in enumerate(keys):
             name = Path(listing.ids[position]).name
             for row in [] if position in rows else free_rows.get(key, []):
-                if not needs_same_name or Path(catalog.ids[row]).name == name:
+                group = listing.groups[position]
+                is_elsewhere = has_groups and group not in ("", catalog.shot_with[row])
+                if Path(catalog.ids[row]).name == name or not (needs_same_name or is_elsewhere):
                     rows[position] = row
                     free_rows[key].remove(row)
                     break

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import binom, mannwhitneyu
 
 from byop_lightning.clustering.groups import at_least, number_groups, renumbered
-from byop_lightning.clustering.neighbors import search, search_from
+from byop_lightning.clustering.neighbors import search, search_other_groups
 from byop_lightning.project.labels import Labels
 
 MOST_EARLIER = 20_000
@@ -42,7 +42,7 @@ def drift_of(labels: Labels, features: np.ndarray) -> str | None:
     # An earlier image is measured without its own group, as a new one is.
     parts = at_least(LEAST_GROUPS, renumbered(groups[earlier]))
     tested = np.arange(min(len(earlier), MOST_TESTED))
-    usual = 1 - search_from(tested, features[earlier], NEIGHBORS, parts)[1].mean(axis=1)
+    usual = 1 - search_other_groups(tested, features[earlier], NEIGHBORS, parts)[1].mean(axis=1)
     found = 1 - search(features[earlier], NEIGHBORS, features[new], parts)[1].mean(axis=1)
     is_far = found > np.quantile(usual, FAR)
     rank = mannwhitneyu(found, usual).statistic / len(found) / len(usual)

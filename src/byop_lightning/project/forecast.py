@@ -17,7 +17,7 @@ from byop_lightning.clustering.calibration import Calibration, shift_shown_by, s
 from byop_lightning.clustering.classifier import Classifier, Regression
 from byop_lightning.clustering.groups import number_groups, renumbered, weights_of
 from byop_lightning.clustering.index import N_VOTERS, NeighborIndex, novelty_of
-from byop_lightning.clustering.neighbors import search_from
+from byop_lightning.clustering.neighbors import search_other_groups
 from byop_lightning.clustering.ridge import stratified_sample
 from byop_lightning.project.catalog import JUNK
 from byop_lightning.project.check import Interval, Z
@@ -180,8 +180,8 @@ class Forecaster:
         is_kept = ~self._is_flagged()
         confidence = self.calibration(self._tests.scores)[is_kept].round(4)
         order = np.argsort(-confidence, kind="stable")
-        # To promise too much is the worse mistake, so the guesses are taken to be a little worse.
-        num_right = np.cumsum(self._chance_right(errors=-1)[is_kept][order])
+        num_right = np.cumsum(self._chance_right()[is_kept][order])
+        # Two more images count as wrong, so that a handful cannot promise much.
         is_enough = num_right / (np.arange(len(order)) + 2) >= precision
         if not is_enough.any():
             return Threshold(confidence=np.inf, left_to_person=1.0)
@@ -193,7 +193,7 @@ class Forecaster:
         examples = self._tests.examples
         if self._families.max() < N_VOTERS:
             return np.zeros(len(examples), bool)
-        found = search_from(examples, self._points, N_VOTERS, self._families)
+        found = search_other_groups(examples, self._points, N_VOTERS, self._families)
         return novelty_of(*found, self.index.spread[self._rows]) > self.index.novelty_limit
 
     def describe(self) -> str:

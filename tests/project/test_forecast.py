@@ -1,0 +1,135 @@
+"""The classifier for new images, and what a project expects of it."""
+
+import numpy as np
+import pytest
+from helpers import read_rows, run_command
+from sklearn.preprocessing import normalize
+
+from byop_lightning import Project, predict
+from byop_lightning.clustering import classifier
+from byop_lightning.clustering.calibration import shift_shown_by
+from byop_lightning.clustering.ridge import kernel
+
+WIDTH = 24
+
+
+def bursts(seed, count, *, frames=1, noise=0.4, offset=0):
+    """Make `count` bursts of four classes. A burst's frames are alike, but are no copies."""
+    random = np.random.default_rng(seed)
+    kinds = np.repeat(np.arange(count) % 4, frames)
+    scenes = np.repeat(random.normal(0, noise, (count, WIDTH)), frames, axis=0)
+    features = np.eye(WIDTH)[kinds] + scenes + random.normal(0, noise / 3, scenes.shape) + offset
+    names = [f"{seed}-{row // frames}" for row in range(len(kinds))]
+    return features, np.array([f"kind {kind}" for kind in kinds]), names
+
+
+def save(name, features, names, labels=None):
+    ids = [f"{name} {row}" for row in range(len(features))]
+    labels = [""] * len(ids) if labels is None else labels
+    np.savez(name, features=features, id=ids, burst=names, label=labels)
+    return ids
+
+
+def answered(features, truth, names, *overrides):
+    """Run with a few labels, and confirm every image."""
+    ids = save("first.npz", features, names, np.where(np.arange(len(truth)) < 40, truth, ""))
+    assert run_command("data=features", "data.file=first.npz", *overrides, "hydra.run.dir=run") == 0
+    project = Project.open("run")
+    project.answer(dict(zip(ids, truth, strict=True)))
+    return project
+
+
+def outcome(project, features, truth):
+    found = project.predict(features)
+    return np.array([x.name for x in found]) == truth, np.array([x.confidence for x in found])
+
+
+@pytest.mark.parametrize("most_anchors", [1000, 12])
+def test_held_out_scores_are_those_of_a_fit_without_the_group(most_anchors, monkeypatch):
+    monkeypatch.setattr(classifier, "MOST_ANCHORS", most_anchors)
+    monkeypatch.setattr(classifier, "BALANCE", 0)
+    random = np.random.default_rng(0)
+    points = normalize(random.normal(size=(60, 8))).astype(np.float32)
+    classes = np.arange(60) % 3
+    trust = random.uniform(0.2, 5, 60)
+    groups = random.permutation(np.r_[np.arange(20), np.arange(20) // 4 + 20, [99] * 20])
+    regression = classifier.Regression(points, classes, trust)
+    rows = random.permutation(60)[:40]
+    anchors = regression.classifier.anchors.astype(float)
+    gram = kernel(points, anchors, classifier.SHARPNESS)
+    penalty = kernel(anchors, anchors, classifier.SHARPNESS) + classifier.JITTER * np.eye(
+        len(anchors)
+    )
+    for row, scores in zip(rows, regression.held_out_scores(rows, groups), strict=True):
+        weighted = gram.T * np.where(groups == groups[row], 0, trust)
+        system = weighted @ gram + classifier.RIDGE * penalty
+        weights = np.linalg.solve(system, weighted @ np.eye(3)[classes])
+        np.testing.assert_allclose(scores, gram[row] @ weights, atol=2e-3)
+
+
+def test_the_frames_of_a_burst_do_not_vouch_for_each_other():
+    project = answered(*bursts(0, 120, frames=5), "data.group_column=burst")
+    is_right, _ = outcome(project, *bursts(1, 2000)[:2])
+    expected = project.expected_accuracy()
+    assert 0.6 < is_right.mean() < 0.88
+    assert expected.low < is_right.mean() < expected.high < 0.95
+    assert expected.value == pytest.approx(is_right.mean(), abs=0.08)
+    assert "holding out whole groups" in project.write_report().read_text()
+
+
+def test_whole_batches_are_held_out_where_there_are_several():
+    project = answered(*bursts(0, 200, noise=0.15))
+    assert project.expected_accuracy().value > 0.95
+    # In this batch the classes look like each other's, which only the batch itself can teach.
+    features, truth, names = bursts(1, 200, noise=0.15, offset=np.eye(WIDTH)[10])
+    save("second.npz", features, names, np.roll(truth, 1))
+    project.add("second.npz")
+    assert project.expected_accuracy().value < 0.5
+    assert "whole batches" in project.forecaster().describe()
+
+
+def test_confidence_is_calibrated_and_a_threshold_keeps_its_precision(capsys):
+    project = answered(*bursts(0, 800))
+    features, truth, _ = bursts(1, 3000)
+    is_right, confidence = outcome(project, features, truth)
+    for low, high in [(0.3, 0.7), (0.7, 0.9), (0.9, 1)]:
+        is_in = (low < confidence) & (confidence <= high)
+        assert is_right[is_in].mean() == pytest.approx(confidence[is_in].mean(), abs=0.06)
+
+    np.save("new.npy", features)
+    assert predict.main(["run=run", "images=new.npy", "out=new.csv", "precision=95%"]) == 0
+    is_left = np.array([row["needs_review"] == "1" for row in read_rows("new.csv")])
+    assert is_right.mean() < 0.9
+    assert is_right[~is_left].mean() == pytest.approx(0.95, abs=0.02)
+    assert is_left.mean() == pytest.approx(project.threshold(0.95).left_to_person, abs=0.06)
+    assert "On new images like these, expect" in capsys.readouterr().out
+    assert project.threshold(0.9999).left_to_person == 1
+
+
+def test_hard_questions_that_fail_as_expected_do_not_lower_the_estimate():
+    is_right = np.arange(400) % 10 < 3
+    assert shift_shown_by(np.full(400, 0.3), is_right)[0] == pytest.approx(0, abs=0.02)
+    shift, error = shift_shown_by(np.full(400, 0.5), is_right)
+    assert shift == pytest.approx(np.log(3 / 7), abs=0.1)
+    assert error < shift_shown_by(np.full(20, 0.5), is_right[:20])[1]
+
+
+def test_the_prediction_follows_an_answer_and_its_undoing():
+    features, truth, names = bursts(0, 200, noise=0.15)
+    project = answered(features, truth, names)
+    new = bursts(1, 40, noise=0.15)[0][::4]
+    members = project.members("kind 0")
+    project.answer(dict.fromkeys(members, "other"))
+    assert {each.name for each in project.predict(new)} == {"other"}
+    project.undo()
+    assert {each.name for each in project.predict(new)} == {"kind 0"}
+
+
+@pytest.mark.parametrize(("noise", "is_unlike"), [(0.15, False), (0.25, True)])
+def test_add_says_when_a_batch_is_unlike_the_earlier_ones(noise, is_unlike, capsys):
+    project = answered(*bursts(0, 60, frames=4, noise=0.15), "data.group_column=burst")
+    features, _, names = bursts(1, 40, frames=4, noise=noise)
+    save("second.npz", features, names)
+    project.add("second.npz")
+    for text in (capsys.readouterr().err, (project.folder.path / "report.html").read_text()):
+        assert ("Batch 2 is unlike the earlier ones" in text) == is_unlike
