@@ -51,6 +51,11 @@ bench-features: $(READY)  ## Accuracy by model and by features, on the real sets
 	for variant in default dinov2-base siglip2; do $(BIN)/python -m experiments.pools.features $(POOLS) $(IMAGES) $$variant birds plankton_third grocery signs trash || exit; done
 	$(BIN)/python -m experiments.pages
 
+bench-next-week: $(READY)  ## Predict and export after a simulated review, on the real sets in POOLS and their IMAGES
+	$(PYTHON) -m venv build/runtime && build/runtime/bin/pip install --quiet onnxruntime numpy pillow
+	for name in signs grocery plankton; do $(BIN)/python -m experiments.pools.next_week $(POOLS) $(IMAGES) $$name build/runtime/bin/python || exit; done
+	$(BIN)/python -m experiments.pages
+
 bench-pools: $(READY)  ## Accuracy, a simulated review, checks and refits, on the real sets in the folder POOLS
 	$(BIN)/pip install --quiet --editable ".[peers]"
 	$(BIN)/python -m experiments.pools.broad $(POOLS)
@@ -86,4 +91,4 @@ results: $(READY)  ## Record the runs in multirun, and write the tables in docs
 	$(BIN)/python -m experiments.pages
 
 .PHONY: help install demo test test-lowest lint docs bench bench-scale bench-embed bench-features bench-pools sweep paper gpu-check results
-.PHONY: leaderboard comparison ablation adjustment figures
+.PHONY: bench-next-week leaderboard comparison ablation adjustment figures

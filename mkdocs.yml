@@ -13,6 +13,7 @@ nav:
       - own-images.md
       - review.md
       - project.md
+      - next-week.md
       - features.md
       - embeddings.md
       - lightning.md

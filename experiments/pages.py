@@ -9,7 +9,16 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from experiments.tables import equations, features, leaderboard, methods, pools, review, rules
+from experiments.tables import (
+    equations,
+    features,
+    leaderboard,
+    methods,
+    next_week,
+    pools,
+    review,
+    rules,
+)
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -34,6 +43,7 @@ TABLES: dict[str, Callable[..., str]] = {
     "models": features.models,
     "leaderboard": leaderboard.board,
     "entropy_weights": leaderboard.weights,
+    "next_week": next_week.outcomes,
     "review": review.accuracy,
     "review_actions": review.actions,
     "pool_checks": pools.checks,

@@ -1,10 +1,15 @@
 import doctest
+import importlib
 import re
+import shlex
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
+from framed import KINDS, framed
 from helpers import ROOT, SHORT, read_metrics, read_rows
+from PIL import ExifTags, Image
 from processes import fork_command
 
 import byop_lightning
@@ -135,3 +140,53 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_page_on_next_week_does_a_whole_job(deep_model):
+    random = np.random.default_rng(0)
+    for burst in range(60):
+        kind = list(KINDS)[burst % 4]
+        week = 1 + (burst >= 40)
+        folder = Path(f"week{week}", ["north", "south", "south"][burst % 3])
+        folder.mkdir(parents=True, exist_ok=True)
+        exif = Image.Exif()
+        exif[ExifTags.Base.DateTime] = f"2026:03:{7 * week:02d} 12:00:00"
+        for frame in range(2):
+            image = Image.fromarray(framed(kind, random))
+            image.save(folder / f"burst{burst}_{frame}_{kind}.jpg", exif=exif, quality=95)
+
+    def kind_of(image):
+        return Path(image).stem.rpartition("_")[2]
+
+    def review():
+        project = byop_lightning.Project.open("survey")
+        for label in [x for x in project.counts()["label"] if x.startswith("cluster_")]:
+            project.name(label, kind_of(project.members(label)[0]))
+        project.answer({image: kind_of(image) for image in project.suggest(16)})
+
+    page = (ROOT / "docs/next-week.md").read_text()
+    for line in "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines():
+        _, _, module, *arguments = shlex.split(line)
+        if module == "byop_lightning":
+            assert main([*arguments, f"model.name={deep_model}", "model.features=center_4"]) == 0
+        elif module.endswith("review"):
+            review()
+        else:
+            assert importlib.import_module(module).main(arguments) == 0
+
+    assert np.mean([row["name"] == kind_of(row["id"]) for row in read_rows("week2.csv")]) > 0.8
+    counts = Counter()
+    for row in read_rows("counts.csv"):
+        counts[row["folder"], row["week"]] += int(row["images"])
+    assert counts == {
+        ("north", "2026-03-02"): 28,
+        ("south", "2026-03-02"): 52,
+        ("north", "2026-03-09"): 12,
+        ("south", "2026-03-09"): 28,
+    }
+    train, val = (
+        {x.name.split("_")[0] for x in Path("dataset", s).glob("*/*")} for s in ("train", "val")
+    )
+    assert val
+    assert not train & val
+    assert set(Path("classifier/classes.txt").read_text().split()) >= set(KINDS)
