@@ -19,7 +19,7 @@ from byop_lightning.runner.environment import source_commit
 from byop_lightning.runner.preparation import embed_data, plan_run
 from byop_lightning.utils.hardware import describe
 from experiments.record import BASELINES
-from experiments.splits import FROZEN_HELD_OUT, OPEN_POOL, TUNED
+from experiments.splits import FROZEN_HELD_OUT, TUNED
 
 
 def score(classes: np.ndarray, clusters: np.ndarray) -> dict[str, float]:
@@ -34,27 +34,26 @@ def score(classes: np.ndarray, clusters: np.ndarray) -> dict[str, float]:
 def main(overrides: list[str]) -> None:
     warnings.filterwarnings("ignore", "Graph is not fully connected")
     results = {}
-    for split in [*TUNED.values(), *FROZEN_HELD_OUT.values(), OPEN_POOL]:
+    for split in [*TUNED.values(), *FROZEN_HELD_OUT.values()]:
         plan = embed_data(plan_run(compose([*split.split(), *overrides])))
         data = plan.data
         points = centered(data.inputs[data.num_labeled :].numpy())
         count = len(np.unique(data.truth))
         classes = data.truth - data.num_base
         runs = {"k-means": [k_means(points, count, seed) for seed in range(3)]}
-        if split != OPEN_POOL:
-            graph = plain_graph(points, 15)
-            graph.indices = graph.indices.astype("i4")
-            graph.indptr = graph.indptr.astype("i4")
-            options = {
-                "affinity": "precomputed",
-                "eigen_solver": "lobpcg",
-                "eigen_tol": 1e-4,
-                "n_init": 3,
-            }
-            runs["spectral"] = [
-                SpectralClustering(count, random_state=s, **options).fit_predict(graph)
-                for s in range(3)
-            ]
+        graph = plain_graph(points, 15)
+        graph.indices = graph.indices.astype("i4")
+        graph.indptr = graph.indptr.astype("i4")
+        options = {
+            "affinity": "precomputed",
+            "eigen_solver": "lobpcg",
+            "eigen_tol": 1e-4,
+            "n_init": 3,
+        }
+        runs["spectral"] = [
+            SpectralClustering(count, random_state=s, **options).fit_predict(graph)
+            for s in range(3)
+        ]
         results[split] = {
             name: [score(classes, each) for each in seeds] for name, seeds in runs.items()
         }

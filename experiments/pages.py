@@ -33,7 +33,6 @@ TABLES: dict[str, Callable[..., str]] = {
     "sweep": methods.sweep,
     "rules": rules.comparison,
     "counts": rules.counts,
-    "open_pool": rules.open_pool,
     "pools": pools.comparison,
     "pool_headline": pools.headline,
     "pool_counts": pools.counts,

@@ -33,7 +33,6 @@ FROZEN_HELD_OUT = {
 }
 DIGITS = {f"Digits from scratch, {ir}": f"data=digits ir={ir}" for ir in (1, 10)}
 COUNTED = TUNED | _cifar100("cifar100_50")
-OPEN_POOL = "data=cifar100_20 recipe=frozen ir=10 data.known_in_pool=0.5"
 RULES = {
     "uno": "experiment=uno",
     "uno_byop": "experiment=uno_byop",
@@ -63,7 +62,6 @@ def commands() -> list[str]:
         *(command(split, rule) for split in TUNED.values() for rule in RULES),
         *(command(split, rule) for split in others for rule in MAIN_RULES),
         *(command(split, "adaptive", "num_novel=auto") for split in COUNTED.values()),
-        command(OPEN_POOL, "adaptive", "open_pool=true"),
     ]
 
 

@@ -26,7 +26,12 @@ def outcomes() -> str:
     def cell(name: str, keys: list[str]) -> str:
         digits = 1 if len(keys) == 1 else 0
         runs = (record for record in records if record["set"] == name)
-        return ", ".join("-".join(f"{100 * run[key]:.{digits}f}" for key in keys) for run in runs)
+        return ", ".join(
+            "no threshold"
+            if keys == ["precision"] and run["left"] == 1
+            else "-".join(f"{100 * run[key]:.{digits}f}" for key in keys)
+            for run in runs
+        )
 
     rows = [[title, *(cell(name, keys) for name in SETS)] for title, keys in ROWS.items()]
     return table(["", *map(str.title, SETS)], rows)

@@ -9,7 +9,6 @@ from experiments.record import BASELINES
 from experiments.tables.markdown import NOT_RUN, table, with_source
 
 NOVEL = "traditional/novel_final"
-KNOWN = "traditional/known_final"
 SCORES = (NOVEL, f"{NOVEL}_macro")
 CLASSIC = ("k-means", "spectral")
 
@@ -23,11 +22,11 @@ def _percent(runs: Group, key: str) -> float:
     return 100 * (runs.mean(key) or 0)
 
 
-def _pair(runs: Group, key: str = NOVEL) -> str:
+def _pair(runs: Group) -> str:
     """Accuracy, with class-averaged accuracy in brackets."""
     if not runs.scores:
         return NOT_RUN
-    return f"{_percent(runs, key):.1f} ({_percent(runs, key + '_macro'):.1f})"
+    return "{:.1f} ({:.1f})".format(*(_percent(runs, key) for key in SCORES))
 
 
 def _lead(ours: Group, rivals: list[Group]) -> str:
@@ -69,15 +68,3 @@ def counts() -> str:
         commands += [given, estimated]
     header = ["Split, ratio", "Classes", "Estimate (range)", "Count given", "`auto`", "Change"]
     return with_source(table(header, rows), commands)
-
-
-def open_pool() -> str:
-    opened = splits.command(splits.OPEN_POOL, "adaptive", "open_pool=true")
-    closed = splits.command(splits.TUNED["CIFAR100-20, 10"], "adaptive")
-    rows = [
-        ["k-means, told the total count", _pair(_baseline(splits.OPEN_POOL, "k-means")), ""],
-        ["`open_pool=true`", _pair(runs_of(opened)), _pair(runs_of(opened), KNOWN)],
-        ["A closed pool", _pair(runs_of(closed)), ""],
-    ]
-    header = ["", "Novel images in the pool", "Known images in the pool"]
-    return with_source(table(header, rows), [opened, closed])

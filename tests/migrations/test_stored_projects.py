@@ -21,7 +21,9 @@ def photos_and_model(in_empty_folder):
     shutil.copytree(RELEASE / "model", "model")
 
 
-@pytest.mark.parametrize("name", [*REVIEWED, "project_1", "chosen_features/project_2"])
+@pytest.mark.parametrize(
+    "name", [*REVIEWED, "project_1", "chosen_features/project_2", "project_3/run"]
+)
 def test_a_stored_review_opens_whole_and_stays_as_it_was(name):
     shutil.copytree(STORED / name, "run")
     before = contents("run")
@@ -131,3 +133,14 @@ def test_a_stored_checkpoint_keeps_the_features_that_it_trained_on():
 def test_a_stored_project_of_format_1_stays_with_the_models_own_output():
     shutil.copytree(STORED / "project_1", "run")
     assert Project.open("run").embedder().extraction.is_plain
+
+
+def test_a_stored_project_keeps_its_columns_and_its_sides():
+    shutil.copytree(STORED / "project_3", "stored")
+    project = Project.open("stored/run", images="stored/images")
+    table = project.table()
+    assert set(table["site"]) == {"007", "north"}
+    assert table["depth"].min() == -1.5
+    out = project.export("out", split=0.9)
+    ours = {row["key"]: row["side"] for row in read_rows(out / "manifest.csv")}
+    assert ours == {row["key"]: row["side"] for row in read_rows("stored/manifest.csv")}

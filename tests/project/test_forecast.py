@@ -74,6 +74,7 @@ def test_the_frames_of_a_burst_do_not_vouch_for_each_other():
     assert 0.6 < is_right.mean() < 0.88
     assert expected.low < is_right.mean() < expected.high < 0.95
     assert expected.value == pytest.approx(is_right.mean(), abs=0.08)
+    assert np.mean([x.fits_nothing for x in project.predict(bursts(1, 500)[0])]) < 0.1
     assert "holding out whole groups" in project.write_report().read_text()
 
 

@@ -171,6 +171,17 @@ def test_a_new_image_that_links_both_sides_is_the_one_left_out(survey, is_exact,
     assert bridge["path"] in capsys.readouterr().err
 
 
+def test_a_copy_that_was_resized_stays_with_its_original(survey):
+    originals = [x for x in survey.images if x["label"]]
+    copies = [survey.shoot(x["kind"]) for x in originals]  # Their features are far apart.
+    for original, copy in zip(originals, copies, strict=True):
+        enlarged = Image.open(original["path"]).resize((48, 48), Image.Resampling.BILINEAR)
+        enlarged.resize((36, 36)).save(copy["path"])
+    survey.save()
+    sides = survey.split()
+    assert [sides[x["path"]] for x in copies] == [sides[x["path"]] for x in originals]
+
+
 def test_a_split_without_any_validation_is_refused_and_settles_no_side(project):
     labels = project.table().query("source == 'given'")
     project.reject(dict(zip(labels["id"], labels["label"], strict=True)))

@@ -16,7 +16,7 @@ from scipy.special import expit, logit
 from byop_lightning.clustering.calibration import Calibration, shift_shown_by, shifted
 from byop_lightning.clustering.classifier import Classifier, Regression
 from byop_lightning.clustering.groups import number_groups, renumbered, weights_of
-from byop_lightning.clustering.index import N_VOTERS, NeighborIndex, novelty_of
+from byop_lightning.clustering.index import FAMILIAR_SHARE, N_VOTERS, NeighborIndex, novelty_of
 from byop_lightning.clustering.neighbors import search_other_groups
 from byop_lightning.clustering.ridge import stratified_sample
 from byop_lightning.project.catalog import JUNK
@@ -177,7 +177,7 @@ class Forecaster:
     def threshold(self, precision: float) -> Threshold:
         """Find the lowest confidence above which a share `precision` of new images is right."""
         require(0 < precision < 1, f"precision must lie between 0 and 1, not {precision}.")
-        is_kept = ~self._is_flagged()
+        is_kept = self._novelty <= self.novelty_limit
         confidence = self.calibration(self._tests.scores)[is_kept].round(4)
         order = np.argsort(-confidence, kind="stable")
         num_right = np.cumsum(self._chance_right()[is_kept][order])
@@ -188,13 +188,21 @@ class Forecaster:
         least = float(confidence[order][is_enough].min())
         return Threshold(least, float(1 - (confidence >= least).sum() / len(is_kept)))
 
-    def _is_flagged(self) -> np.ndarray:
-        """Mark the tests that would fit nothing, if their family were new, [T]."""
+    @cached_property
+    def _novelty(self) -> np.ndarray:
+        """How novel each test would be, if its family were new, [T]."""
         examples = self._tests.examples
         if self._families.max() < N_VOTERS:
-            return np.zeros(len(examples), bool)
+            return np.zeros(len(examples))
         found = search_other_groups(examples, self._points, N_VOTERS, self._families)
-        return novelty_of(*found, self.index.spread[self._rows]) > self.index.novelty_limit
+        return novelty_of(*found, self.index.spread[self._rows])
+
+    @cached_property
+    def novelty_limit(self) -> float:
+        """A new image that is more novel fits nothing. It has no frame of its own group nearby."""
+        if not any(self.labels.catalog.shot_with):
+            return self.index.novelty_limit
+        return max(self.index.novelty_limit, float(np.quantile(self._novelty, FAMILIAR_SHARE)))
 
     def describe(self) -> str:
         """Say what to expect, and what that rests on."""

@@ -152,11 +152,13 @@ class Predictor:
             is_allowed[JUNK] = False
             groups[is_junk] = voters.vote(features[is_junk], is_allowed).shares.argmax(axis=1)
         confidence = votes.confidence
+        is_unseen = votes.is_unseen
         if self.forecaster:
             scores = self.forecaster.scores(features)
             groups = np.where(votes.is_copy, groups, self.forecaster.groups[scores.argmax(axis=1)])
             confidence = np.where(votes.is_copy, confidence, self.forecaster.calibration(scores))
-        return groups, confidence, votes.is_unseen | is_junk
+            is_unseen &= votes.is_copy | (votes.novelty > self.forecaster.novelty_limit)
+        return groups, confidence, is_unseen | is_junk
 
 
 def list_new(images: Any, cache_dir: str | Path | None) -> Listing:

@@ -66,7 +66,9 @@ def fields(project: Project) -> View:
     for name in breakdown.columns.cells:
         names.append(name)
         if name in breakdown.time_columns:
-            names += [f"{name}:{period}" for period in ("day", "week", "month", "hour")]
+            names += [f"{name}:{period}" for period in ("day", "week", "month")]
+            if any(":" in cell for cell in breakdown.cells(name)):
+                names.append(f"{name}:hour")
         if name == FOLDER and any("/" in cell for cell in breakdown.cells(FOLDER)):
             names += [f"{FOLDER}:1", f"{FOLDER}:2"]
     return {"fields": names}

@@ -42,7 +42,7 @@ def export_split(project: ProjectCore, request: Request) -> None:
     is_answered = labels.answer >= 0
     was_val = np.array([earlier.get(key) == VAL for key in keys])
     split = split_images(
-        links_of(labels.catalog, project.index, may_validate=is_answered | was_val),
+        links_of(labels.catalog, project.index, items, may_validate=is_answered | was_val),
         keys=keys,
         groups=labels.group,
         is_answered=is_answered,
