@@ -33,8 +33,8 @@ CIFAR_SPLIT = "data=gcd_cifar100 recipe=frozen ir=100 data.test_size=10"
 SETS = (*ALL_SETS, CIFAR)
 SEEDS = (3, 4, 5)
 """Nothing was tuned on these."""
-ENTROPY_WEIGHTS = (1, 2, 4)
-"""Those that SimGCD's authors use on their data sets."""
+ENTROPY_WEIGHTS = (0.5, 1, 2, 4)
+"""SimGCD's authors use the last three on their data sets. A long tail may want less."""
 WEIGHTED = {
     f"simgcd, w = {weight}": f"experiment=simgcd method.entropy_weight={weight}"
     for weight in ENTROPY_WEIGHTS
