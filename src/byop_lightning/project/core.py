@@ -272,7 +272,7 @@ class ProjectCore:
 
     def forecaster(self, open_pool: bool | None = None) -> "Forecaster":
         """Return the classifier of the labels as they are now. See `predict` for `open_pool`."""
-        from byop_lightning.project.forecast import Forecaster
+        from byop_lightning.project.forecast import Forecaster, allowed_groups
 
         require(
             not self.asks_heads,
@@ -280,7 +280,7 @@ class ProjectCore:
             "a review first.",
         )
         labels = self.current_labels()
-        is_allowed = self.allowed_groups(open_pool)
+        is_allowed = allowed_groups(labels, self.contents.settings.open_pool, open_pool)
         key = (labels.action_id, is_allowed.tolist())
         if self._forecast is None or self._forecast[0] != key:
             self._forecast = (key, Forecaster(self.index, labels, is_allowed))
@@ -293,18 +293,6 @@ class ProjectCore:
         from byop_lightning.project.drift import drift_of
 
         return drift_of(self.labels, self.features)
-
-    def allowed_groups(self, open_pool: bool | None) -> np.ndarray:
-        """Mark the groups that a new image may be given, by their id."""
-        labels = self.labels
-        state = labels.state
-        is_open = self.contents.settings.open_pool
-        is_allowed = np.full(state.num_groups, is_open if open_pool is None else open_pool)
-        is_allowed[list(filter(state.is_cluster, state.groups))] = True
-        if not is_open:  # A person may have found known classes in it all the same.
-            is_allowed[labels.group[labels.catalog.pool]] = True
-        is_allowed[JUNK] = False
-        return is_allowed | ~is_allowed[labels.group].any()
 
     # Refitting
 

@@ -222,6 +222,22 @@ class Forecaster:
         )
 
 
+def allowed_groups(labels: Labels, is_open: bool, asks_open: bool | None) -> np.ndarray:
+    """Mark the groups that a new image may be given, by their id.
+
+    Args:
+        is_open: Whether the project's pool may hold known classes.
+        asks_open: Whether new images may, if the user has said so.
+    """
+    state = labels.state
+    is_allowed = np.full(state.num_groups, is_open if asks_open is None else asks_open)
+    is_allowed[list(filter(state.is_cluster, state.groups))] = True
+    if not is_open:  # A person may have found known classes in it all the same.
+        is_allowed[labels.group[labels.catalog.pool]] = True
+    is_allowed[JUNK] = False
+    return is_allowed | ~is_allowed[labels.group].any()
+
+
 def _examples_of(labels: Labels, is_allowed: np.ndarray) -> np.ndarray:
     """Choose the rows to learn from. Of exact copies one is enough, and answers come first."""
     is_answered = labels.answer >= 0
