@@ -57,6 +57,7 @@ def test_the_exported_model_gives_what_predict_does(overrides, deep_model, monke
     write_framed(Path("known"), {"red": 12, "green": 12})
     write_framed(Path("pool"), dict.fromkeys(KINDS, 12), seed=1)
     data = ["data=folder", "data.labeled=known", "data.unlabeled=pool", "hydra.run.dir=run"]
+    data.append("precision=float32")
     settings = overrides.split() + ["pretrain_epochs=4", "epochs=8", "batch_size=16"] * (
         "uno" in overrides
     )
@@ -83,8 +84,8 @@ def test_the_exported_model_gives_what_predict_does(overrides, deep_model, monke
     assert len({each.name for each in ours}) > 1
     names = [each.name or f"cluster_{each.cluster:03d}" for each in ours]
     assert [theirs[each.id][0] for each in ours] == names
-    # A near-copy of one of the project's images has that one's confidence.
-    assert np.median([abs(theirs[each.id][1] - each.confidence) for each in ours]) < 0.01
+    confidence = [each.confidence for each in ours]
+    assert [theirs[each.id][1] for each in ours] == pytest.approx(confidence, abs=0.01)
 
 
 def test_a_run_on_features_has_no_model_to_export(squares, capsys):

@@ -50,8 +50,8 @@ def test_uno_byop_learns_digits():
 
 def test_comex_byop_follows_a_steep_tail_without_collapsing():
     settings = ["ir=100", "precision=float32", "validate_every=60", "heads.num_heads=2"]
-    # Rounding alone moves a single run, so this takes three.
-    commands = [[*settings, "experiment=comex_byop", f"seed={seed}"] for seed in range(3)]
+    # Rounding alone moves a single run, and about one in four nearly loses the third class.
+    commands = [[*settings, "experiment=comex_byop", f"seed={seed}"] for seed in range(7)]
     outcomes = [train(plan_of(*command)).outcome for command in commands]
     scores = {key: np.median([x.scores[key] for x in outcomes]) for key in outcomes[0].scores}
     assert scores["traditional/novel"] > 0.58  # Plain ComEx has about 0.5.
@@ -60,7 +60,7 @@ def test_comex_byop_follows_a_steep_tail_without_collapsing():
     # The seed moves base accuracy by 15 points, so it is held against ComEx's on the same seeds.
     # Those were recorded on another processor, which moves such a mean by about 4 points.
     recorded = runs_of("data=digits ir=100 experiment=comex").mean("aware/base")
-    assert np.mean([x.scores["aware/base"] for x in outcomes]) > recorded - 0.09
+    assert np.mean([x.scores["aware/base"] for x in outcomes[:3]]) > recorded - 0.09
 
 
 def test_the_six_ablations_are_config_alone():

@@ -12,6 +12,9 @@ from byop_lightning.clustering.index import N_VOTERS, NeighborIndex, novelty_of
 from byop_lightning.clustering.neighbors import rank_weights, search
 from byop_lightning.utils.blocks import by_blocks
 
+ROUNDING = 2e-6
+"""The cosine distance by which storing a row in half precision may move it."""
+
 
 class Votes(NamedTuple):
     """What the fitted rows say about new ones."""
@@ -24,6 +27,8 @@ class Votes(NamedTuple):
     """How far each row lies from the fitted ones, [M]."""
     is_unseen: np.ndarray
     """Whether the row is of a kind never seen, or is a copy of junk, [M]."""
+    is_identical: np.ndarray
+    """Whether it is a fitted row, but for rounding, [M]."""
     is_copy: np.ndarray
     """Whether it is a copy or a near-copy of a fitted row, and so has that row's result, [M]."""
 
@@ -76,7 +81,14 @@ class LabeledRows:
         shares[copies] = np.arange(self.num_labels) == self.labels[twins, None]
         confidence[copies] = self.confidence[twins]
         is_unseen[copies] = self.is_junk[twins]
-        return Votes(shares.clip(max=1), confidence.clip(max=1), novelty, is_unseen, is_copy)
+        return Votes(
+            shares=shares.clip(max=1),
+            confidence=confidence.clip(max=1),
+            novelty=novelty,
+            is_unseen=is_unseen,
+            is_identical=is_copy & (1 - similarity[:, 0] < ROUNDING),
+            is_copy=is_copy,
+        )
 
 
 def tally(

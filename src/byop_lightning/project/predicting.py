@@ -15,7 +15,8 @@ from sklearn.utils import check_array
 from byop_lightning.clustering.calibration import best_and_lead
 from byop_lightning.clustering.index import NeighborIndex
 from byop_lightning.clustering.inputs import check_rows, unit_rows, untensored
-from byop_lightning.clustering.voting import LabeledRows
+from byop_lightning.clustering.neighbors import search
+from byop_lightning.clustering.voting import ROUNDING, LabeledRows
 from byop_lightning.io.feature_files import FEATURE_SUFFIXES, holds_features, read_features
 from byop_lightning.io.images.arrays import as_images, ids_of
 from byop_lightning.io.listing import Listing
@@ -60,7 +61,7 @@ class Predictor:
 
     Attributes:
         anchors: The id of the image that stands for each cluster, by its group.
-        voters: The project's images. They mark what fits nothing, and hand their label to a copy.
+        voters: The project's images. They mark what fits nothing, and keep their own labels.
             Only a run whose images are not at hand lets them choose.
         asks_heads: Whether the run's trained heads choose.
         forecaster: The classifier that chooses otherwise.
@@ -107,8 +108,11 @@ class Predictor:
         inputs = inputs[rows]
         if rows and self.forecaster and self.embedder.is_rounded:
             # Half precision could tip these, and an exported model computes in float32.
-            _, leads = best_and_lead(self.forecaster.scores(unit_rows(inputs)))
+            features = unit_rows(inputs.copy())
+            _, leads = best_and_lead(self.forecaster.scores(features))
             close = np.flatnonzero(leads < CLOSE_CALL)
+            _, similarity = search(self.forecaster.index.features, 1, features[close])
+            close = close[1 - similarity[:, 0] >= ROUNDING]  # The project's own keep their labels.
             if len(close):
                 inputs[close] = self.embedder.exact_inputs([images[rows[x]] for x in close])
         return [ids[row] for row in rows], inputs
@@ -155,8 +159,9 @@ class Predictor:
         is_unseen = votes.is_unseen
         if self.forecaster:
             scores = self.forecaster.scores(features)
-            groups = np.where(votes.is_copy, groups, self.forecaster.groups[scores.argmax(axis=1)])
-            confidence = np.where(votes.is_copy, confidence, self.forecaster.calibration(scores))
+            is_new = ~votes.is_identical
+            groups = np.where(is_new, self.forecaster.groups[scores.argmax(axis=1)], groups)
+            confidence = np.where(is_new, self.forecaster.calibration(scores), confidence)
             is_unseen &= votes.is_copy | (votes.novelty > self.forecaster.novelty_limit)
         return groups, confidence, is_unseen | is_junk
 
