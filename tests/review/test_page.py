@@ -465,6 +465,7 @@ def test_a_filter_holds_on_every_screen_until_it_is_removed(project, visit):
     page = visit("overview")
     press(page, "=")
     page.get_by_role("button", name="site", exact=True).click()
+    expect(page.locator("dialog button.main")).to_have_text("site")
     page.get_by_label("Find a value").fill("SOUTH")
     expect(page.locator("#values button")).to_have_count(1)
     page.locator("#values button").click()
