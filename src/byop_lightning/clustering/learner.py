@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.preprocessing import normalize
 
+from byop_lightning.clustering.calibration import best_and_lead
 from byop_lightning.clustering.evidence import Beliefs, Evidence, Kind
 from byop_lightning.clustering.graph import graph_of, neighbor_mean, one_hot
 from byop_lightning.clustering.judging import chance_of_guesses, find_slips
@@ -265,7 +266,8 @@ class Learner:
         )
         # A cluster that nobody has looked at is in doubt, however sure its rows are.
         seen = _balanced(broad.scores, broad.sizes)[:, broad.sizes > 0]
-        broad.doubt = (1 - _lead(seen.clip(0, 1))) ** DOUBT_POWER
+        _, lead = best_and_lead(seen.clip(0, 1))
+        broad.doubt = (1 - lead) ** DOUBT_POWER
         broad.choices = _best(self._ranks(broad, slice(None), broad.scores))
         self._latest = (key, broad)
         return broad.widened(evidence.num_labels)
@@ -367,12 +369,6 @@ def _best(ranks: np.ndarray) -> np.ndarray:
         best[:, place] = left.argmax(axis=1)
         left[rows, best[:, place]] = -np.inf
     return best
-
-
-def _lead(ranks: np.ndarray) -> np.ndarray:
-    """Return the gap between each row's two highest `ranks`. Missing ones count as 0."""
-    top = np.partition(np.pad(ranks, ((0, 0), (2, 0))), -2, axis=1)
-    return top[:, -1] - top[:, -2]
 
 
 def _margins(scores: np.ndarray, inverse_index: np.ndarray, choices: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ loses nothing, so `007` stays `007` whichever batch it comes in.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Self
@@ -88,6 +88,11 @@ class OwnColumns:
         column = self.cells[name]
         meanings = _meanings(set(column) - {""}, self.types.get(name))
         return [meanings.get(cell) for cell in column]
+
+
+def renamed_beside(taken: Collection[str], own: dict[str, Any]) -> dict[str, Any]:
+    """Rename those of the user's columns whose name is `taken`."""
+    return {PREFIX + name if name in taken else name: value for name, value in own.items()}
 
 
 def is_number(cell: str) -> bool:

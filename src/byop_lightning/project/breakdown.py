@@ -36,6 +36,7 @@ class Breakdown:
     def __init__(self, catalog: Catalog) -> None:
         self.columns = catalog.columns.head(len(catalog))
         self.columns.cells[BATCH] = list(map(str, catalog.batch.tolist()))
+        self._times: dict[str, dict[str, datetime]] = {}
 
     @cached_property
     def time_columns(self) -> list[str]:
@@ -91,8 +92,10 @@ class Breakdown:
             )
         name = name or self._only_time_column(period)
         cells = self.columns.cells[name]
-        times = _read_times(name, set(cells) - {""})
-        names = {cell: PERIODS[period.casefold()](time) for cell, time in times.items()}
+        if name not in self._times:
+            self._times[name] = _read_times(name, set(cells) - {""})
+        name_of = PERIODS[period.casefold()]
+        names = {cell: name_of(time) for cell, time in self._times[name].items()}
         return [names.get(cell, "") for cell in cells]
 
     def _only_time_column(self, period: str) -> str:

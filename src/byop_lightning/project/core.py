@@ -79,6 +79,7 @@ class ProjectCore:
         self._before: Labels | None = None
         self._indexed: tuple[Batch, NeighborIndex] | None = None
         self._forecast: tuple[object, Forecaster] | None = None
+        self._drift: tuple[Batch, str | None] | None = None
 
     # Reading
 
@@ -292,7 +293,10 @@ class ProjectCore:
             return None
         from byop_lightning.project.drift import drift_of
 
-        return drift_of(self.labels, self.features)
+        batch = self.batches[-1]
+        if self._drift is None or self._drift[0] is not batch:
+            self._drift = (batch, drift_of(self.labels, self.features))
+        return self._drift[1]
 
     # Refitting
 

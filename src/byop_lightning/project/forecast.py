@@ -213,13 +213,13 @@ class Forecaster:
             method = "whole groups"
         else:
             method = "single images with their copies, so it is too high if they come in bursts"
-        is_nameless = any(self.labels.state.groups[x].name is None for x in self.groups.tolist())
-        return (
+        text = (
             f"On new images like these, expect {value:.0%} of the predictions to be right "
             f"({low:.0%} to {high:.0%}). That comes from holding out {method}."
-            + " A cluster without a name counts as its commonest class."
-            * is_nameless
         )
+        if any(self.labels.state.groups[group].name is None for group in self.groups.tolist()):
+            text += " A cluster without a name counts as its commonest class."
+        return text
 
 
 def allowed_groups(labels: Labels, is_open: bool, asks_open: bool | None) -> np.ndarray:

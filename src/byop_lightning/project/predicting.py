@@ -108,7 +108,7 @@ class Predictor:
         inputs = inputs[rows]
         if rows and self.forecaster and self.embedder.is_rounded:
             # Half precision could tip these, and an exported model computes in float32.
-            features = unit_rows(inputs.copy())
+            features = unit_rows(inputs)
             _, leads = best_and_lead(self.forecaster.scores(features))
             close = np.flatnonzero(leads < CLOSE_CALL)
             _, similarity = search(self.forecaster.index.features, 1, features[close])

@@ -3,7 +3,7 @@
 import os
 import shutil
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -14,7 +14,7 @@ import numpy as np
 from byop_lightning.io.images.decoding import ImageSource, UnreadableImage, as_picture
 from byop_lightning.io.images.depth import find_deep
 from byop_lightning.io.images.levels import PixelRanges
-from byop_lightning.io.own_columns import PREFIX
+from byop_lightning.io.own_columns import renamed_beside
 from byop_lightning.utils.errors import InputError
 from byop_lightning.utils.progress import tracked
 from byop_lightning.utils.storage import write_json, write_text
@@ -73,15 +73,10 @@ def write_fiftyone(folder: Path, items: Sequence[Item], links: bool) -> None:
     for number, item in enumerate(tracked(items, "Exporting", len(items), "image")):
         # FiftyOne tells images apart by their names without the suffix.
         path = _place(item, folder / "data", {}, links, prefix=f"{number:06d}_")
-        attributes = {"source": item.source} | _beside(_FIFTYONE_NAMES, item.own)
+        attributes = {"source": item.source} | renamed_beside(_FIFTYONE_NAMES, item.own)
         facts = {"confidence": item.confidence, "attributes": attributes}
         labels[path.stem] = {"label": places[item.label], **facts}
     write_json(folder / "labels.json", {"classes": classes, "labels": labels})
-
-
-def _beside(taken: Collection[str], own: dict[str, Any]) -> dict[str, Any]:
-    """Rename those of the user's columns whose name is `taken`."""
-    return {PREFIX + name if name in taken else name: value for name, value in own.items()}
 
 
 def shared_folder(items: Sequence[Item]) -> Path | None:
@@ -125,7 +120,7 @@ def write_tasks(path: Path, items: Sequence[Item], files: Sequence[Path], root: 
             {"predictions": [guess]} if item.source == "guessed" else {"annotations": [result]}
         )
         data = {"image": url, "file": item.id, "source": item.source}
-        tasks.append({"data": data | _beside(data, item.own), **outcome})
+        tasks.append({"data": data | renamed_beside(data, item.own), **outcome})
     write_json(path, tasks)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from byop_lightning.io.own_columns import PREFIX, OwnColumns, is_number
+from byop_lightning.io.own_columns import OwnColumns, is_number, renamed_beside
 from byop_lightning.io.tables.writing import write_csv
 from byop_lightning.project.breakdown import Breakdown
 from byop_lightning.project.catalog import JUNK
@@ -16,7 +16,7 @@ from byop_lightning.project.check import all_estimates, estimates_of
 from byop_lightning.project.labels import Labels
 from byop_lightning.project.outputs.anchors import anchors_of
 from byop_lightning.project.state import State
-from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.errors import require
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,8 +55,7 @@ def dataset_columns(labels: Labels, rows: Sequence[int] | None = None) -> Column
 
 def manifest_columns(labels: Labels, rows: Sequence[int], ours: Columns) -> Columns:
     """Put an export's own columns before those of dataset.csv."""
-    dataset = dataset_columns(labels, rows)
-    return ours | {PREFIX + name if name in ours else name: x for name, x in dataset.items()}
+    return ours | renamed_beside(ours, dataset_columns(labels, rows))
 
 
 def as_written(columns: OwnColumns) -> Columns:
@@ -127,8 +126,11 @@ def counts_by(labels: Labels, fields: Sequence[str]) -> tuple[Columns, OwnColumn
         The columns `label`, `images` and `guessed`, and those of the fields.
     """
     require(fields, "by needs at least one column, as in by=site,week.")
-    for name in {"images", "guessed"}.intersection(fields):
-        raise InputError(f"The counts have a column {name} already. Write it as {name.title()}.")
+    for name in ("images", "guessed"):
+        require(
+            name not in fields,
+            f"The counts have a column {name} already. Write it as {name.title()}.",
+        )
     breakdown = Breakdown(labels.catalog)
     by_size = np.argsort(-labels.sizes(np.arange(len(labels.catalog))), kind="stable")
     numbers = [breakdown.numbered(field)[1] for field in fields]
