@@ -43,6 +43,7 @@ from .training.module import DiscoveryModule as DiscoveryModule
 from .training.networks.backbones import CachedFeatures as CachedFeatures
 from .training.networks.backbones import ResNet18 as ResNet18
 from .training.networks.backbones import SmallConvNet as SmallConvNet
+from .training.networks.whitened import WhitenedConvNet as WhitenedConvNet
 from .training.networks.last_block import LastBlockBackbone as LastBlockBackbone
 from .training.optimization import Optimization as Optimization
 from .training.priors import OraclePriorCallback as OraclePriorCallback

@@ -10,10 +10,13 @@ from lightning.pytorch import Trainer
 from torch.optim.lr_scheduler import LambdaLR
 
 from byop_lightning.training.methods.base import Objective
+from byop_lightning.training.muon import Muon
 from byop_lightning.utils.errors import require
 
+_MATRIX_MOMENTUM = 0.8
 _DEFAULTS = {
     "sgd": {"lr": 0.2, "weight_decay": 1.5e-4, "min_lr": 1e-3},
+    "muon": {"lr": 0.2, "weight_decay": 1.5e-4, "min_lr": 1e-3},
     "adamw": {"lr": 1e-3, "weight_decay": 0.05, "min_lr": 1e-5},
 }
 
@@ -63,8 +66,11 @@ class Optimization:
         milestones: If given, the rate instead starts at `lr`, and is multiplied by `decay` at each
             of these epochs.
         last_stage_only: Whether all of the backbone but its last stage stays fixed.
-        optimizer: `"sgd"` or `"adamw"`.
+        optimizer: `"sgd"`, `"adamw"` or `"muon"`. Muon takes orthogonal steps for the matrices of
+            the backbone, and is SGD, with SGD's defaults, for all else.
         decays_vectors: Whether weight decay also applies to biases and to the weights of norms.
+        matrix_lr: Muon's highest rate for those matrices, as a share of their length. It follows
+            the schedule of `lr`.
     """
 
     lr: Any = None
@@ -78,15 +84,17 @@ class Optimization:
     last_stage_only: bool = False
     optimizer: str = "sgd"
     decays_vectors: bool = True
+    matrix_lr: float = 0.05
 
     def __post_init__(self) -> None:
         require(
-            self.optimizer in _DEFAULTS, f"optimizer must be sgd or adamw, not {self.optimizer}."
+            self.optimizer in _DEFAULTS, f"optimizer must be sgd, adamw or muon, not {self.optimizer}."
         )
         for name, default in _DEFAULTS[self.optimizer].items():
             if getattr(self, name) is None:
                 setattr(self, name, default)
         require(self.lr > 0, f"lr must be above 0, not {self.lr}.")
+        require(self.matrix_lr > 0, f"matrix_lr must be above 0, not {self.matrix_lr}.")
 
     def rate(self, epoch: int, epochs: float) -> float:
         if self.milestones is not None:
@@ -112,10 +120,31 @@ class Optimization:
             group["params"] = [each for each in group["params"] if each.dim() >= 2]
             name = f"{group['name']} without decay"
             groups.append(group | {"params": vectors, "name": name, "weight_decay": 0.0})
+        if self.optimizer == "muon":
+            return self._make_muon(groups, lr_scale=objective.backbone.lr_scale)
         shared = {"lr": self.lr, "weight_decay": self.weight_decay, "fused": fused}
         if self.optimizer == "adamw":
             return torch.optim.AdamW(groups, betas=(self.momentum, 0.999), **shared)
         return torch.optim.SGD(groups, momentum=self.momentum, nesterov=self.nesterov, **shared)
+
+    def _make_muon(self, groups: list[dict[str, Any]], lr_scale: float) -> Muon:
+        """Move the backbone's matrices from `groups` to a last group, of orthogonal steps."""
+        backbone = groups[1]
+        matrices = {
+            "params": [each for each in backbone["params"] if each.dim() >= 2],
+            "name": "matrices",
+            "orthogonal": True,
+            "lr": self.matrix_lr * lr_scale,
+            "momentum": _MATRIX_MOMENTUM,
+        }
+        backbone["params"] = [each for each in backbone["params"] if each.dim() < 2]
+        return Muon(
+            [*groups, matrices],
+            lr=self.lr,
+            momentum=self.momentum,
+            weight_decay=self.weight_decay,
+            nesterov=self.nesterov,
+        )
 
     def make_scheduler(self, optimizer: torch.optim.Optimizer, length: Length) -> LambdaLR:
         return LambdaLR(optimizer, lambda position: self.rate(position, length.total) / self.lr)

@@ -55,6 +55,8 @@ class ImageViews(Views):
         reflect: Fill the gap with the mirrored image, not with black.
         min_area: If set, half of the crops are resized crops of at least this share of the area.
         crop_share: If set, every crop is a square with this share of the side, in place of those.
+        resized_side: If set, every crop is a resized crop, and has this side. A network's work
+            falls with its square.
         flip: Mirror half of the images.
         jitter_odds: The probability of colour jitter.
         jitter: Its strength in brightness, contrast, saturation and hue.
@@ -74,12 +76,14 @@ class ImageViews(Views):
         jitter: tuple[float, float, float, float] = (0.3, 0.3, 0.15, 0.1),
         grey_odds: float = 0.1,
         crop_share: float | None = None,
+        resized_side: int | None = None,
     ) -> None:
         super().__init__(num_views)
         self.padding = padding
         self.reflect = reflect
         self.min_area = min_area
         self.crop_share = crop_share
+        self.resized_side = resized_side
         self.flip = flip
         self.jitter_odds = jitter_odds
         self.jitter = np.array(jitter)
@@ -93,12 +97,14 @@ class ImageViews(Views):
 
         side = images.shape[-1]
         grids = self._shifted_grids(corner, side)
-        if self.crop_share is not None:
+        if self.resized_side is not None:
+            grids = self._resized_grids(corner, attempts, side, new_side=self.resized_side)
+        elif self.crop_share is not None:
             size = self.crop_share * side
             within = np.clip((np.arange(side) + 0.5) * self.crop_share - 0.5, 0, size - 1)
             grids = corner[..., None] * (side - size) + within
         elif self.min_area is not None:
-            crops = self._resized_grids(corner, attempts, side, self.min_area)
+            crops = self._resized_grids(corner, attempts, side, new_side=side)
             grids = np.where(resized[:, None, None] < 0.5, crops, grids)
         rows = grids[:, 0]
         columns = grids[:, 1]
@@ -124,11 +130,11 @@ class ImageViews(Views):
         grids = shifts[..., None] + np.arange(side)
         return side - 1 - np.abs(side - 1 - np.abs(grids)) if self.reflect else grids
 
-    @staticmethod
     def _resized_grids(
-        corner: np.ndarray, attempts: np.ndarray, side: int, min_area: float
+        self, corner: np.ndarray, attempts: np.ndarray, side: int, new_side: int
     ) -> np.ndarray:
         """The same for RandomResizedCrop: the first attempt that fits, else the whole image."""
+        min_area = 1.0 if self.min_area is None else self.min_area
         areas = side**2 * (min_area + (1 - min_area) * attempts[:, :_CROP_ATTEMPTS])
         aspects = np.exp((2 * attempts[:, _CROP_ATTEMPTS:] - 1) * math.log(4 / 3))
         sizes = np.sqrt(np.stack([areas / aspects, areas * aspects], axis=-1)).round()
@@ -136,7 +142,7 @@ class ImageViews(Views):
         first_fit = ((sizes > 0) & (sizes <= side)).all(axis=-1).argmax(axis=1)
         size = sizes[np.arange(len(sizes)), first_fit][..., None]
         start = np.floor(corner[..., None] * (side - size + 1))
-        return start + np.clip((np.arange(side) + 0.5) * size / side - 0.5, 0, size - 1)
+        return start + np.clip((np.arange(new_side) + 0.5) * size / new_side - 0.5, 0, size - 1)
 
 
 class NeighborViews(Views):

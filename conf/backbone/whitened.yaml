@@ -1,0 +1,3 @@
+_target_: byop_lightning.WhitenedConvNet
+widths: [32, 64, 128, 128]
+pooled: [0, 2]
