@@ -15,6 +15,8 @@ stages:
     augment: {resized_side: null}
     optimization: {warmup_epochs: 0, optimizer: muon, matrix_lr: 0.08}
   discovery:
+    callbacks:
+      recalibration: {_target_: byop_lightning.BatchNormRecalibration}
     batching: {max_labeled_share: 0.35}
     augment: {resized_side: 24, min_area: 0.3, jitter_odds: 0.8, jitter: [0.4,0.4,0.4,0.1], grey_odds: 0.2}
     optimization: {warmup_epochs: 0, optimizer: muon, lr: 0.03, matrix_lr: 0.02}

@@ -43,10 +43,11 @@ from .training.module import DiscoveryModule as DiscoveryModule
 from .training.networks.backbones import CachedFeatures as CachedFeatures
 from .training.networks.backbones import ResNet18 as ResNet18
 from .training.networks.backbones import SmallConvNet as SmallConvNet
-from .training.networks.whitened import WhitenedConvNet as WhitenedConvNet
 from .training.networks.last_block import LastBlockBackbone as LastBlockBackbone
+from .training.networks.whitened import WhitenedConvNet as WhitenedConvNet
 from .training.optimization import Optimization as Optimization
 from .training.priors import OraclePriorCallback as OraclePriorCallback
 from .training.priors import PriorBootstrapCallback as PriorBootstrapCallback
 from .training.priors import PriorEstimator as PriorEstimator
+from .training.recalibration import BatchNormRecalibration as BatchNormRecalibration
 from .utils.errors import InputError as InputError

@@ -88,7 +88,8 @@ class Optimization:
 
     def __post_init__(self) -> None:
         require(
-            self.optimizer in _DEFAULTS, f"optimizer must be sgd, adamw or muon, not {self.optimizer}."
+            self.optimizer in _DEFAULTS,
+            f"optimizer must be sgd, adamw or muon, not {self.optimizer}.",
         )
         for name, default in _DEFAULTS[self.optimizer].items():
             if getattr(self, name) is None:
