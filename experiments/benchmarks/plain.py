@@ -7,8 +7,8 @@ from torch.nn import functional as F
 from torchvision.transforms import v2
 
 
-def paper_transform() -> v2.Transform:
-    crops = [v2.RandomCrop(32, padding=4), v2.RandomResizedCrop(32, scale=(0.8, 1))]
+def paper_transform(side: int = 32) -> v2.Transform:
+    crops = [v2.RandomCrop(side, padding=4), v2.RandomResizedCrop(side, scale=(0.8, 1))]
     return v2.Compose(
         [
             v2.RandomChoice(crops),
@@ -19,9 +19,10 @@ def paper_transform() -> v2.Transform:
     )
 
 
-def augment_one_by_one(images: Tensor) -> list[Tensor]:
+def augment_one_by_one(images: Tensor, side: int = 32) -> list[Tensor]:
     """Two views of uint8 `images` [B, 3, 32, 32], through PIL, as a Dataset would make them."""
-    transform = v2.Compose([paper_transform(), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])
+    steps = [paper_transform(side), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
+    transform = v2.Compose(steps)
     pictures = [v2.functional.to_pil_image(image) for image in images]
     return [torch.stack([transform(picture) for picture in pictures]) for _ in range(2)]
 
@@ -61,11 +62,11 @@ class PlainUNO(nn.Module):
             plan /= plan.sum(dim=1, keepdim=True)
         return plan
 
-    def step(self, images: Tensor, labels: Tensor) -> float:
+    def step(self, images: Tensor, labels: Tensor, side: int = 32) -> float:
         device = self.base.weight.device
         for layer in (self.base, *self.prototypes):
             layer.weight.data = F.normalize(layer.weight.data)
-        outputs = [self.logits(view.to(device)) for view in augment_one_by_one(images)]
+        outputs = [self.logits(view.to(device)) for view in augment_one_by_one(images, side)]
         labels = labels.to(device)
         self.prior = self.prior.to(device)
         known = labels >= 0

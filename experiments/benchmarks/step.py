@@ -1,6 +1,6 @@
 """A training step beside its floor and beside plain research code, interleaved in one run.
 
-python -m experiments.benchmarks.step [--recipes paper quick] [--steps N] [key=value ...]
+python -m experiments.benchmarks.step [--recipes laptop quick paper] [--steps N] [key=value ...]
 """
 
 import argparse
@@ -19,6 +19,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from tabulate import tabulate
 
 from byop_lightning.config.composing import compose
+from byop_lightning.runner.duration import view_side
 from byop_lightning.runner.logs import make_loggers
 from byop_lightning.runner.plan import Plan
 from byop_lightning.runner.preparation import embed_data, plan_run
@@ -42,7 +43,8 @@ def make_plan(recipe: str, experiment: str, overrides: list[str], steps: int) ->
         ["data=cifar10", "num_novel=5", "prior.queue_size=6000", *settings, *overrides]
     )
     config["data"] = {"_target_": "byop_lightning.ArrayDataModule", "side": 32}
-    count = config["batch_size"] * (steps + WARM_UP_STEPS + 1) // 2
+    # The unlabelled images alone fill the steps, since a recipe may draw few labelled ones.
+    count = config["batch_size"] * (steps + WARM_UP_STEPS + 1)
     pixels = np.random.default_rng(0).integers(0, 256, (count, 32, 32, 3), np.uint8)
     images = {"unlabeled": pixels, "labeled": pixels, "labels": np.arange(count) % 5}
     return embed_data(plan_run(config, images))
@@ -53,7 +55,8 @@ def floor_of(plan: Plan) -> tuple[Work, str]:
 
     def bare(precision: str, layout: torch.memory_format, rows: int) -> Work:
         stages: Any = plan.backbone().stages.to(plan.device, memory_format=layout)
-        batch = torch.randn(rows, 3, 32, 32, device=plan.device).contiguous(memory_format=layout)
+        batch = torch.randn(rows, 3, side, side, device=plan.device)
+        batch = batch.contiguous(memory_format=layout)
 
         def step() -> None:
             stages.zero_grad()
@@ -63,6 +66,7 @@ def floor_of(plan: Plan) -> tuple[Work, str]:
 
         return step
 
+    side = view_side(plan, "discovery")
     rows = 2 * plan.config["batch_size"]
     trial_rows = rows if plan.device.type == "cuda" else min(rows, 256)
     tries = 2 if plan.config["choices"]["recipe"] == "paper" else 15
@@ -83,7 +87,7 @@ def plain_of(plan: Plan) -> Work:
     size = plan.config["batch_size"]
     images = plan.data.inputs[:size].cpu()
     labels = torch.arange(size) % 10 - 5
-    return lambda: model.step(images, labels)
+    return lambda: model.step(images, labels, side=view_side(plan, "discovery"))
 
 
 class Stopwatch(Callback):
@@ -103,6 +107,8 @@ class Stopwatch(Callback):
 
     def on_fit_start(self, trainer: Trainer, module: Any) -> None:
         def after_backbone(_: Any, __: Any, features: torch.Tensor) -> None:
+            if not features.requires_grad:  # Batch norm is recalibrated after the last step.
+                return
             self.lap("backbone, forward")
             features.register_hook(lambda _: self.lap("heads and loss, backward"))
 
@@ -187,7 +193,7 @@ def compare_augmentation(overrides: list[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--recipes", nargs="+", default=["quick", "paper"])
+    parser.add_argument("--recipes", nargs="+", default=["laptop", "quick", "paper"])
     parser.add_argument("--steps", type=int, help="by default 30, or 8 for paper on a CPU")
     parser.add_argument("overrides", nargs="*")
     arguments = parser.parse_args()

@@ -16,7 +16,7 @@ from byop_lightning.utils.storage import absolute
 _EXAMPLES = """\
 examples:
   python -m byop_lightning                       the demo, on digits
-  python -m byop_lightning experiment=uno_byop data=cifar10 ir=10 recipe=quick
+  python -m byop_lightning experiment=uno_byop data=cifar10 ir=10 recipe=laptop
   python -m byop_lightning data=folder data.labeled=DIR data.unlabeled=DIR
   python -m byop_lightning data=table data.file=labels.csv dry_run=true
   python -m byop_lightning data=features data.file=X.npy data.labels=labels.csv

@@ -1,5 +1,6 @@
 """A run that trains, from end to end, on each of its ranks: plan, embed, train, write."""
 
+from byop_lightning.runner.duration import tell_of_slow_recipe
 from byop_lightning.runner.finishing import begin_folder, check_folder
 from byop_lightning.runner.job import Job
 from byop_lightning.runner.logs import open_logs
@@ -17,6 +18,7 @@ def run_training(job: Job) -> None:
     plan = plan_run(job.config, job.images, None if job.replaces_run else job.folder.checkpoint)
     catalog = plan.data.listing
     from_first_rank(lambda: check_folder(job, [*catalog.labeled.images, *catalog.unlabeled.images]))
+    tell_of_slow_recipe(plan)
     embed_data(plan)
     from_first_rank(lambda: begin_folder(job, describe(plan.device), plan.precision))
 

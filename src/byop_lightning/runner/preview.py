@@ -1,7 +1,6 @@
 """`dry_run=true`: what a run would read, and about how long it would take."""
 
 import logging
-import time
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,7 +18,6 @@ from byop_lightning.utils.text import in_words
 
 if TYPE_CHECKING:
     from byop_lightning.embedding.encoders import FeatureEncoder
-    from byop_lightning.runner.plan import Plan
 
 log = logging.getLogger(__name__)
 MOST_OPENED = 20_000
@@ -53,6 +51,7 @@ def _preview_discovery(job: Job) -> dict[str, float]:
 
 def _preview_training(job: Job) -> dict[str, float]:
     from byop_lightning.embedding.encoders import FeatureEncoder
+    from byop_lightning.runner.duration import training_seconds
     from byop_lightning.runner.preparation import plan_run
 
     hush_lightning()
@@ -67,7 +66,7 @@ def _preview_training(job: Job) -> dict[str, float]:
     if is_frozen(plan.config):
         seconds["finding the classes"] = SECONDS_AT_LEAST + SECONDS_PER_ROW * len(images)
     else:
-        seconds["training"] = _training_seconds(plan)
+        seconds["training"] = training_seconds(plan)
     return seconds
 
 
@@ -100,29 +99,6 @@ def _embedding_seconds(encoder: "FeatureEncoder", images: list) -> float:
         100 * cached_share,
     )
     return seconds
-
-
-def _training_seconds(plan: "Plan") -> float:
-    """Time the backbone on one batch of noise, and count the views that it will see."""
-    import torch
-
-    catalog = plan.data.listing
-    backbone = plan.backbone().to(plan.device)
-    side = plan.data.side
-    batch = torch.rand(16, plan.data.channels, side, side, device=plan.device)
-    for _ in range(2):  # The first pass sets things up.
-        began = time.perf_counter()
-        with torch.autocast(plan.device.type, torch.bfloat16, plan.precision == "bfloat16"):
-            total = backbone(batch).sum()
-        total.backward()
-        total.item()
-    each = (time.perf_counter() - began) / len(batch)
-    views = 0
-    for stage in (plan.config["stages"][name] for name in plan.schedule):
-        is_brief = stage["batching"].get("labeled_only")
-        size = len(catalog.labeled.ids) if is_brief else plan.facts["num_images"]
-        views += stage["epochs"] * stage["num_views"] * size
-    return each * views
 
 
 def _tell_unreadable(files: list[Path]) -> None:

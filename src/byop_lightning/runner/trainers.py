@@ -42,7 +42,7 @@ def callbacks_of(config: Config, stage: str) -> list[Callback]:
         if isinstance(nodes, list):
             nodes = dict(enumerate(nodes))
         elif "_target_" in nodes:
-            nodes = {"_target_": nodes}
+            nodes = {"callback": nodes}
         for name, callback in instantiate_within(nodes).items():
             require(
                 callback is None or isinstance(callback, Callback),

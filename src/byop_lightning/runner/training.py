@@ -41,9 +41,6 @@ class Training:
         self.monitor = monitor
         self.logs = logs or RunLogs(folder.path, loggers=[])
         self.resumed_stage = plan.record["stage"] if plan.record else None
-        self.tells_duration = (
-            plan.device.type == "cpu" and plan.config["choices"]["recipe"] == "paper"
-        )
 
     def run(self) -> DiscoveryModule:
         with hiding_gpus(self.plan.device):
@@ -137,9 +134,7 @@ class Training:
         saves_between = flags.get("enable_checkpointing", True)
         callbacks = [*callbacks, self.monitor]
         if not flags.get("enable_progress_bar"):
-            later_steps = self._later_steps(stage) if self.tells_duration else None
-            callbacks.append(StageProgress(stage, later_steps))
-            self.tells_duration = False
+            callbacks.append(StageProgress(stage))
         if saves_between:
             callbacks.append(checkpointer)
         trainer = make_trainer(
@@ -167,8 +162,3 @@ class Training:
             path = self.folder.checkpoint
             rows = from_first_rank(lambda: read_checkpoint(path)["callbacks"]["Monitor"]["rows"])
         return [row for row in rows if row["stage"] != stage]
-
-    def _later_steps(self, stage: str) -> int:
-        plan = self.plan
-        later = plan.schedule[plan.schedule.index(stage) + 1 :]
-        return sum(plan.config["stages"][each]["epochs"] * plan.num_batches(each) for each in later)

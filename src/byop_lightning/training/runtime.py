@@ -1,8 +1,6 @@
 """Callbacks for the process itself: its progress bar, its random state and its signals."""
 
-import logging
 import math
-import time
 from typing import Any
 
 import numpy as np
@@ -12,8 +10,6 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from byop_lightning.training.optimization import Length
 from byop_lightning.utils.interrupts import raise_on_signals
 from byop_lightning.utils.progress import progress_bar
-
-log = logging.getLogger(__name__)
 
 
 def derive_seed(*parts: int | str) -> int:
@@ -43,17 +39,10 @@ class StopAtOnce(Callback):
 
 
 class StageProgress(Callback):
-    """One bar for a whole stage.
+    """One bar for a whole stage."""
 
-    Args:
-        later_steps: If given, the steps of the stages still to come, and the expected duration of
-            the run is printed after the first steps.
-    """
-
-    def __init__(self, stage: str, later_steps: int | None = None) -> None:
+    def __init__(self, stage: str) -> None:
         self.stage = stage
-        self.later_steps = later_steps
-        self._first_steps: list[float] = []
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         batches = trainer.num_training_batches
@@ -69,17 +58,6 @@ class StageProgress(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         self._bar.update()
-        if self.later_steps is not None:
-            self._first_steps.append(time.monotonic())
-            if len(self._first_steps) == 3:
-                steps = self._bar.total - self._bar.n + self.later_steps
-                minutes = steps * (self._first_steps[2] - self._first_steps[0]) / 2 / 60
-                self._bar.clear()
-                log.info(
-                    "On this CPU, training will take about %s. recipe=quick is much faster.",
-                    f"{minutes / 60:.0f} hours" if minutes >= 120 else f"{minutes:.1f} minutes",
-                )
-                self.later_steps = None
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if hasattr(self, "_bar"):

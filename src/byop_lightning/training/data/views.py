@@ -79,6 +79,10 @@ class ImageViews(Views):
         resized_side: int | None = None,
     ) -> None:
         super().__init__(num_views)
+        require(
+            resized_side is None or (isinstance(resized_side, int) and resized_side >= 2),
+            f"augment.resized_side must be a whole number from 2 on, not {resized_side}.",
+        )
         self.padding = padding
         self.reflect = reflect
         self.min_area = min_area
