@@ -20,7 +20,7 @@ stages:
       warmup_epochs: 0
   discovery:
     augment:
-      resized_side: 24
+      scale: 0.75
       min_area: 0.3
       jitter_odds: 0.8
       jitter: [0.4, 0.4, 0.4, 0.1]

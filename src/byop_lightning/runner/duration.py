@@ -10,7 +10,7 @@ from byop_lightning.config.instantiating import construct
 from byop_lightning.config.settings import is_frozen
 from byop_lightning.runner.plan import Plan
 from byop_lightning.training.data.batches import Batching, TrainBatches
-from byop_lightning.training.data.views import Views
+from byop_lightning.training.data.views import ImageViews, Views
 from byop_lightning.utils.ranks import rank, world_size
 from byop_lightning.utils.text import in_words
 
@@ -39,7 +39,7 @@ def training_seconds(plan: Plan) -> float:
 
 
 def view_side(plan: Plan, stage: str) -> int:
-    return plan.view_settings(stage).get("resized_side") or plan.data.side
+    return construct(ImageViews, **plan.view_settings(stage)).view_side(plan.data.side)
 
 
 def seconds_per_view(plan: Plan, side: int) -> float:

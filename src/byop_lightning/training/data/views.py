@@ -55,8 +55,8 @@ class ImageViews(Views):
         reflect: Fill the gap with the mirrored image, not with black.
         min_area: If set, half of the crops are resized crops of at least this share of the area.
         crop_share: If set, every crop is a square with this share of the side, in place of those.
-        resized_side: If set, every crop is a resized crop, and has this side. A network's work
-            falls with its square.
+        scale: If set, every crop is a resized crop, and is shrunk to this share of the image's
+            side. A network's work falls with its square.
         flip: Mirror half of the images.
         jitter_odds: The probability of colour jitter.
         jitter: Its strength in brightness, contrast, saturation and hue.
@@ -76,22 +76,25 @@ class ImageViews(Views):
         jitter: tuple[float, float, float, float] = (0.3, 0.3, 0.15, 0.1),
         grey_odds: float = 0.1,
         crop_share: float | None = None,
-        resized_side: int | None = None,
+        scale: float | None = None,
     ) -> None:
         super().__init__(num_views)
         require(
-            resized_side is None or (isinstance(resized_side, int) and resized_side >= 2),
-            f"augment.resized_side must be a whole number from 2 on, not {resized_side}.",
+            scale is None or 0 < scale <= 1,
+            f"augment.scale must be above 0 and at most 1, not {scale}.",
         )
         self.padding = padding
         self.reflect = reflect
         self.min_area = min_area
         self.crop_share = crop_share
-        self.resized_side = resized_side
+        self.scale = scale
         self.flip = flip
         self.jitter_odds = jitter_odds
         self.jitter = np.array(jitter)
         self.grey_odds = grey_odds
+
+    def view_side(self, image_side: int) -> int:
+        return image_side if self.scale is None else math.ceil(self.scale * image_side)
 
     def __call__(self, inputs: Tensor, index: np.ndarray, noise: np.ndarray) -> Tensor:
         noise = noise.reshape(-1, self.noise_width)
@@ -101,8 +104,8 @@ class ImageViews(Views):
 
         side = images.shape[-1]
         grids = self._shifted_grids(corner, side)
-        if self.resized_side is not None:
-            grids = self._resized_grids(corner, attempts, side, new_side=self.resized_side)
+        if self.scale is not None:
+            grids = self._resized_grids(corner, attempts, side, new_side=self.view_side(side))
         elif self.crop_share is not None:
             size = self.crop_share * side
             within = np.clip((np.arange(side) + 0.5) * self.crop_share - 0.5, 0, size - 1)
