@@ -37,6 +37,7 @@ nav:
       - pools.md
       - rule.md
       - results.md
+      - laptop.md
       - speed.md
 validation:
   omitted_files: warn

@@ -12,7 +12,7 @@ defaults:
   - optional recipe/on_data: ${recipe}_${data}
   - experiment: uno_byop
   - data: digits
-  - optimizer: sgd
+  - optimizer: default
   - trainer: default
   - callbacks: none
   - override hydra/hydra_logging: none

@@ -15,7 +15,7 @@ from byop_lightning.runner.preparation import embed_data, plan_run
 from byop_lightning.runner.trained import TrainedRun
 from byop_lightning.training.data.batches import EvalBatches
 from byop_lightning.training.networks.heads import unit
-from experiments.prior_figure import draw_prior
+from experiments.record import read_prior
 
 SAMPLE = 1500
 UNO = ("uniform", "fixed")
@@ -57,7 +57,7 @@ def main(parent: Path, out: Path) -> None:
         figures.draw_map(axes, figures.embed_in_plane(inside[key][0]), truth)
     figure.savefig(out / "tsne.png")
 
-    draw_prior(runs[BYOP].path, out / "prior.png")
+    figures.prior_bars(**read_prior(runs[BYOP].path)).savefig(out / "prior.png")
 
     figure = figures.new_figure(9, 3.2)
     confidence = figures.add_axes(figure, 1, 2, 1, xlabel="Confidence (%)", ylabel="Images")

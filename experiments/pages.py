@@ -12,6 +12,7 @@ from pathlib import Path
 from experiments.tables import (
     equations,
     features,
+    laptop,
     leaderboard,
     methods,
     next_week,
@@ -24,6 +25,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TABLES: dict[str, Callable[..., str]] = {
     "headline": methods.headline,
+    "laptop": laptop.beside_paper,
+    "laptop_details": laptop.details,
     "comparison": methods.comparison,
     "ablation": methods.ablation,
     "adjustment": methods.adjustment,

@@ -3,6 +3,7 @@
 python -m experiments.record DIR ...
 """
 
+import csv
 import json
 import sys
 from collections import defaultdict
@@ -37,10 +38,20 @@ def read_records(pattern: str = "*.jsonl") -> list[Record]:
     return [json.loads(line) for file in files for line in file.read_text().splitlines()]
 
 
+def read_prior(run: Path) -> dict[str, list[float]]:
+    """Return the `estimated` and the `true` shares of a run's novel classes."""
+    with (run / "prior.csv").open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file))
+    return {
+        name: [round(float(row[name]), 4) for row in rows if row.get(name)]
+        for name in ("estimated", "true")
+    }
+
+
 def record(parent: Path) -> None:
     """A run replaces any earlier one of its setting and seed, however that was started."""
     by_file: dict[str, list[Record]] = defaultdict(list)
-    for config, scores, path, _ in find_runs(parent):
+    for config, scores, path, has_collapsed in find_runs(parent):
         if "name" not in config["data"]:
             continue  # Someone's own images.
         environment = json.loads((path / "environment.json").read_text())
@@ -49,6 +60,8 @@ def record(parent: Path) -> None:
             "seed": config["seed"],
             **{key: environment[key] for key in ("commit", "hardware", "ranks", "precision")},
             "num_clusters": len((path / "prior.csv").read_text().splitlines()) - 1,
+            "has_collapsed": has_collapsed,
+            "prior": read_prior(path),
             "scores": {key: round(value, 4) for key, value in scores.items()},
             "config": without(config, HOUSEKEEPING),
         }

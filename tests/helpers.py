@@ -30,6 +30,7 @@ SMALL = [
     "heads.projection_dim=16",
 ]
 SHORT = [*SMALL, "pretrain_epochs=2", "epochs=8"]
+LAPTOP = ["recipe=laptop", "stages.discovery.batching.min_steps=3", "backbone.widths=[8,8,8,16]"]
 COLORS = {
     "labeled/=red <b>": ((220, 30, 30), 8),
     "labeled/Vögel 鳥": ((30, 200, 30), 6),

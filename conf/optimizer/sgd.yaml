@@ -1,2 +1,2 @@
-# The paper's. What is set here replaces the same setting in each stage's optimization.
-{}
+# The paper's.
+optimizer: sgd

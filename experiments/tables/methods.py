@@ -32,14 +32,14 @@ PARTS = {
 SHOTS = {"many": "_many", "medium": "_medium", "few": "_few", "all": ""}
 
 
-def _cell(runs: Group, key: str, paper: str = "") -> str:
+def cell(runs: Group, key: str, paper: str = "") -> str:
     if key == "traditional/one_cluster":  # It is the same for every seed.
         return runs.text(key).partition(" ±")[0]
     ours = runs.text(key) or ("–" if runs.scores else "")  # noqa: RUF001
     return f"{ours} [{paper}]".strip() if paper else ours
 
 
-def _each_seed(runs: Group, key: str = "traditional/novel") -> str:
+def each_seed(runs: Group, key: str = "traditional/novel") -> str:
     return ", ".join(f"{100 * scores[key]:.1f}" for scores in runs.scores.values()) or NOT_RUN
 
 
@@ -51,8 +51,8 @@ def headline() -> str:
         split = FROZEN_HELD_OUT[f"CIFAR100-50, {ir}"]
         for name in ("uno", "uno_byop"):
             runs = runs_of(f"{split} experiment={name}")
-            cells = [_cell(runs, key) for key in columns.values()]
-            rows.append([str(ir), f"`{name}`", _each_seed(runs), *cells])
+            cells = [cell(runs, key) for key in columns.values()]
+            rows.append([str(ir), f"`{name}`", each_seed(runs), *cells])
     return table(["Ratio", "Method", "Each seed", *columns], rows)
 
 
@@ -66,8 +66,8 @@ def comparison(data: str, recipe: str, *ratios: str) -> str:
             runs = runs_of(commands[-1])
             paper = paper_scores(data, int(ir), method) if recipe == "paper" else {}
             quoted = {key: f"{100 * value:.1f}" for key, value in paper.items()}
-            cells = [_cell(runs, key, quoted.get(key, "")) for key in columns.values()]
-            rows.append([ir, f"`{method}`", _each_seed(runs), *cells])
+            cells = [cell(runs, key, quoted.get(key, "")) for key in columns.values()]
+            rows.append([ir, f"`{method}`", each_seed(runs), *cells])
     return with_source(table(["Ratio", "Method", "Each seed", *columns], rows), commands)
 
 
@@ -80,7 +80,7 @@ def _breakdown(recipe: str) -> list[tuple[dict[str, str], str, dict[str, str]]]:
 
 def _by_shots(runs: Group, part: str, paper: dict[str, str], ending: str = "") -> list[str]:
     return [
-        _cell(runs, PARTS[part][1] + suffix + ending, paper.get(f"{part}_{shot}", ""))
+        cell(runs, PARTS[part][1] + suffix + ending, paper.get(f"{part}_{shot}", ""))
         for shot, suffix in SHOTS.items()
     ]
 
@@ -93,9 +93,9 @@ def ablation(recipe: str) -> str:
         rows = []
         for row, command, paper in settings:
             runs = runs_of(command)
-            cells = [f"{row['prior']}, {row['temperature']}", _each_seed(runs, key)]
+            cells = [f"{row['prior']}, {row['temperature']}", each_seed(runs, key)]
             cells += _by_shots(runs, part, paper)
-            cells += [_cell(runs, each) for each in companions.values()]
+            cells += [cell(runs, each) for each in companions.values()]
             rows.append(cells)
         tables.append(table([title, "Each seed", *map(str.title, SHOTS), *companions], rows))
     return with_source("\n\n".join(tables), [command for _, command, _ in settings])
@@ -109,7 +109,7 @@ def adjustment(recipe: str) -> str:
             runs = runs_of(command)
             (title, key) = PARTS[part]
             ending = "_adjusted" if row["logit_adjustment"] == "yes" else ""
-            cells = _each_seed(runs, key + ending), *_by_shots(runs, part, paper, ending)
+            cells = each_seed(runs, key + ending), *_by_shots(runs, part, paper, ending)
             rows.append([title, row["logit_adjustment"], *cells])
     header = ["Classes", "Adjusted", "Each seed", *map(str.title, SHOTS)]
     return with_source(table(header, rows), [settings[0][1]])
@@ -134,7 +134,7 @@ def sweep(name: str, *keys: str) -> str:
     for job in grid:
         runs = runs_of(" ".join(job))
         values = dict(each.split("=") for each in job)
-        cells = [_cell(runs, key) for key in columns.values()]
-        rows.append([*(values[key] for key in keys), _each_seed(runs), *cells])
+        cells = [cell(runs, key) for key in columns.values()]
+        rows.append([*(values[key] for key in keys), each_seed(runs), *cells])
     header = [*(f"`{key}`" for key in keys), "Each seed", *columns]
     return with_source(table(header, rows), map(" ".join, grid))

@@ -111,6 +111,7 @@ def test_early_stopping_ends_discovery_and_the_run_is_whole():
         ("trainer.max_steps=7", 7),
         ("trainer.limit_val_batches=0 trainer.limit_train_batches=1", 8),
         ("trainer.enable_checkpointing=false trainer.enable_progress_bar=true epochs=1", 3),
+        ("+callbacks._target_=byop_lightning.BatchNormRecalibration epochs=1", 3),
         ("optimizer=adamw logger=none epochs=1 trainer.deterministic=true", 3),
     ],
 )

@@ -10,7 +10,15 @@ from byop_lightning.config.composing import compose
 from byop_lightning.config.overrides import jobs
 from byop_lightning.config.settings import config_hash, flatten
 
-SWEEPS = {"comparison": 168, "ablation": 18, "adjustment": 3, "figures": 4, "ir": 18, "mu": 18}
+SWEEPS = {
+    "laptop": 24,
+    "comparison": 168,
+    "ablation": 18,
+    "adjustment": 3,
+    "figures": 4,
+    "ir": 18,
+    "mu": 18,
+}
 
 
 def assert_holds(config, expected):

@@ -50,8 +50,10 @@ def awkward_images():
         "model.features=center_4 model.merging=strong",
         "model.features=pooled experiment=uno num_novel=2",
         "recipe=quick experiment=uno num_novel=2 data.side=16",
+        "recipe=laptop experiment=uno num_novel=2 data.side=16 "
+        "stages.discovery.batching.min_steps=1",
     ],
-    ids=["classifier", "heads", "backbone"],
+    ids=["classifier", "heads", "backbone", "whitened"],
 )
 def test_the_exported_model_gives_what_predict_does(overrides, deep_model, monkeypatch):
     write_framed(Path("known"), {"red": 12, "green": 12})
@@ -61,7 +63,7 @@ def test_the_exported_model_gives_what_predict_does(overrides, deep_model, monke
     settings = overrides.split() + ["pretrain_epochs=4", "epochs=8", "batch_size=16"] * (
         "uno" in overrides
     )
-    settings += [f"model.name={deep_model}"] * ("quick" not in overrides)
+    settings += [f"model.name={deep_model}"] * ("recipe" not in overrides)
     assert run_command(*data, *settings) == 0
     project = Project.open("run")
     project.name("cluster_000", "größer, {{ x }}")
@@ -73,7 +75,7 @@ def test_the_exported_model_gives_what_predict_does(overrides, deep_model, monke
     assert str(deep_model.parent) not in Path("model/README.md").read_text()
     session = onnxruntime.InferenceSession("model/model.onnx")
     (given,) = session.get_inputs()
-    side = 16 if "quick" in overrides else 32
+    side = 16 if "recipe" in overrides else 32
     assert (given.type, given.shape[1:]) == ("tensor(uint8)", [side, side, 3])
     output = session.run(None, {given.name: np.zeros((5, side, side, 3), np.uint8)})[0]
     assert output.shape == (5, len(Path("model/classes.txt").read_text().splitlines()))

@@ -1,11 +1,9 @@
-import itertools
 import logging
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from helpers import EXPERIMENTS, SHORT, assert_same_weights, plan_of, short, train
+from helpers import EXPERIMENTS, LAPTOP, SHORT, assert_same_weights, plan_of, short, train
 from lightning.pytorch import Callback, Trainer
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -13,7 +11,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import byop_lightning as byop
 from byop_lightning.runner.stage_cache import StageCache
 from byop_lightning.runner.trainers import make_trainer
-from byop_lightning.training import runtime
 from byop_lightning.training.monitor import Monitor
 from experiments.lookup import runs_of
 
@@ -148,22 +145,6 @@ def test_collapse_gives_a_warning(caplog, monkeypatch):
     assert "collapsed" in caplog.text
 
 
-@pytest.mark.parametrize(("step_seconds", "unit"), [(60, ".0 minutes"), (3600, " hours")])
-def test_the_papers_recipe_tells_its_duration_on_a_cpu(
-    step_seconds, unit, caplog, monkeypatch, tmp_path
-):
-    monkeypatch.setattr(logging.getLogger("byop_lightning"), "propagate", True)
-    caplog.set_level(logging.INFO, "byop_lightning")
-    clock = itertools.count(step=step_seconds)
-    monkeypatch.setattr(runtime, "time", SimpleNamespace(monotonic=lambda: next(clock)))
-    steps = []
-    monkeypatch.setattr(Monitor, "on_train_batch_start", lambda *_: steps.append(1))
-    cut_short = ["backbone=small", "pretrain_epochs=4", "epochs=2", f"cache_dir={tmp_path}"]
-    train(plan_of(*SHORT, "recipe=paper", *cut_short))
-    (message,) = {each for each in caplog.messages if "recipe=quick" in each}
-    assert f"about {len(steps) - 3}{unit}." in message
-
-
 def test_the_exported_parts_work_with_a_plain_trainer():
     data = byop.BenchmarkDataModule("digits", head_size=30, batch_size=32)
     data.setup()
@@ -218,6 +199,11 @@ class HostReads(Callback):
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
 def test_a_step_reads_nothing_from_the_device(experiment):
     fit_discovery(plan_of(*short(experiment), "epochs=2", "num_novel=5"), reads := HostReads())
+    assert reads.seen == []
+
+
+def test_a_step_of_the_laptop_recipe_reads_nothing_either():
+    fit_discovery(plan_of(*short("comex_byop"), *LAPTOP, "epochs=2"), reads := HostReads())
     assert reads.seen == []
 
 

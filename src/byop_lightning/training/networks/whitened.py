@@ -34,7 +34,7 @@ class WhitenedConvNet(StagedBackbone):
             f"backbone.pooled must name convolutions from 0 to {len(widths) - 1}, "
             f"not {list(pooled)}.",
         )
-        whitening = Whitening(channels=len(mean))
+        whitening = PatchWhitening(channels=len(mean))
         stages: list[nn.Module] = [whitening]
         before = whitening.width
         for place, width in enumerate(widths):
@@ -53,7 +53,7 @@ def _block(before: int, after: int, pools: bool) -> nn.Module:
     )
 
 
-class Whitening(nn.Module):
+class PatchWhitening(nn.Module):
     """Turns each 2 x 2 patch into nearly uncorrelated channels of equal variance.
 
     In photographs, the principal components of such patches are close to Haar's wavelets in

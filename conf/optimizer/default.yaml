@@ -1,0 +1,2 @@
+# The recipe's own. What is set here replaces the same setting in each stage's optimization.
+{}
