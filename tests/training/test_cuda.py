@@ -9,6 +9,7 @@ import torch
 from blobs import blobs
 from helpers import (
     EXPERIMENTS,
+    LAPTOP,
     SHORT,
     folder_overrides,
     plan_of,
@@ -50,9 +51,11 @@ def test_only_copies_to_cuda_do_not_block(gpus):
     assert (values.is_cuda, values.dtype, gpus.uploads) == (True, torch.float32, [((3,), True)])
 
 
-@pytest.mark.parametrize("experiment", EXPERIMENTS)
-def test_a_gpu_trains_as_the_cpu_does(experiment):
-    settings = [*short(experiment), *BRIEF]
+@pytest.mark.parametrize(
+    ("experiment", "recipe"), [*((each, []) for each in EXPERIMENTS), ("uno_byop", LAPTOP)]
+)
+def test_a_gpu_trains_as_the_cpu_does(experiment, recipe):
+    settings = [*short(experiment), *BRIEF, *recipe]
     expected = train(plan_of(*settings)).outcome
     with pretend_gpus() as machine:
         found = train(plan_of(*settings, "accelerator=cuda")).outcome

@@ -6,7 +6,7 @@ import socket
 import numpy as np
 import pytest
 import torch
-from helpers import EXPERIMENTS, plan_of, short
+from helpers import EXPERIMENTS, LAPTOP, plan_of, short, train
 from lightning.fabric.plugins.environments import TorchElasticEnvironment
 from lightning.pytorch import Callback, LightningModule, Trainer
 
@@ -75,6 +75,11 @@ def record_scores(num_images):
     return outcome.scores, outcome.choices.tolist(), outcome.confidences.tolist()
 
 
+def train_laptop():
+    plan = plan_of(*short("uno_byop"), *LAPTOP, "pretrain_epochs=0", "epochs=1")
+    return train(plan).objective.backbone.state_dict()
+
+
 def record_refusal(*overrides, **images):
     with pytest.raises(InputError) as refusal:
         plan_of(*overrides, **images)
@@ -129,6 +134,7 @@ def rank_main(number, port, folder, model):
     results = {name: record_training(name) for name in EXPERIMENTS}
     results |= {count: record_scores(count) for count in (7, 1)} | {"plugin": record_plugin()}
     results["pretrained"] = record_training("uno_byop", "backbone=pretrained", *model)
+    results["laptop"] = train_laptop()
     results["settings"] = record_refusal(*short("uno"), f"seed={number}")
     images = np.full((8, 8, 8, 3), number, np.uint8)
     results["images"] = record_refusal(*FROM_ARRAYS, unlabeled=images)
@@ -166,6 +172,11 @@ def test_two_ranks_fine_tune_a_model_with_an_unused_parameter_as_one(ranks, tiny
     assert "objective.backbone.model.embeddings.mask_token" not in expected[0]
     for results in ranks:
         torch.testing.assert_close(results["pretrained"][0], expected, atol=1e-4, rtol=1e-4)
+
+
+def test_two_ranks_take_orthogonal_steps_and_recalibrate_as_one(ranks):
+    torch.testing.assert_close(ranks[0]["laptop"], ranks[1]["laptop"], atol=0, rtol=0)
+    torch.testing.assert_close(ranks[0]["laptop"], train_laptop(), atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("num_images", [7, 1])
