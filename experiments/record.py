@@ -55,13 +55,14 @@ def record(parent: Path) -> None:
         if "name" not in config["data"]:
             continue  # Someone's own images.
         environment = json.loads((path / "environment.json").read_text())
+        prior = read_prior(path)
         fresh = {
             "id": config_hash(config),
             "seed": config["seed"],
             **{key: environment[key] for key in ("commit", "hardware", "ranks", "precision")},
-            "num_clusters": len((path / "prior.csv").read_text().splitlines()) - 1,
+            "num_clusters": len(prior["estimated"]),
             "has_collapsed": has_collapsed,
-            "prior": read_prior(path),
+            "prior": prior,
             "scores": {key: round(value, 4) for key, value in scores.items()},
             "config": without(config, HOUSEKEEPING),
         }

@@ -14,9 +14,10 @@ from byop_lightning.training.muon import Muon
 from byop_lightning.utils.errors import require
 
 _MATRIX_MOMENTUM = 0.8
+_SGD_DEFAULTS = {"lr": 0.2, "weight_decay": 1.5e-4, "min_lr": 1e-3}
 _DEFAULTS = {
-    "sgd": {"lr": 0.2, "weight_decay": 1.5e-4, "min_lr": 1e-3},
-    "muon": {"lr": 0.2, "weight_decay": 1.5e-4, "min_lr": 1e-3},
+    "sgd": _SGD_DEFAULTS,
+    "muon": _SGD_DEFAULTS,
     "adamw": {"lr": 1e-3, "weight_decay": 0.05, "min_lr": 1e-5},
 }
 
