@@ -1,5 +1,4 @@
 import logging
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -52,18 +51,12 @@ def test_uno_byop_learns_digits():
 def test_comex_byop_follows_a_steep_tail_without_collapsing():
     settings = ["ir=100", "precision=float32", "validate_every=60", "heads.num_heads=2"]
     # Rounding alone moves a single run, and about one in four nearly loses the third class.
-    # So four of seven seeds must pass each check, and no more are trained once four have.
-    outcomes = []
-    passes = Counter()
-    for seed in range(7):
-        outcome = train(plan_of(*settings, "experiment=comex_byop", f"seed={seed}")).outcome
-        outcomes.append(outcome)
-        passes["accuracy"] += outcome.scores["traditional/novel"] > 0.58  # ComEx has about 0.5.
-        passes["macro"] += outcome.scores["traditional/novel_macro"] > 0.35  # One cluster has 0.2.
-        passes["third class"] += outcome.estimated_prior[2] > 0.02
-        if min(passes.values()) >= 4:
-            break
-    assert min(passes.values()) >= 4, passes
+    commands = [[*settings, "experiment=comex_byop", f"seed={seed}"] for seed in range(7)]
+    outcomes = [train(plan_of(*command)).outcome for command in commands]
+    scores = {key: np.median([x.scores[key] for x in outcomes]) for key in outcomes[0].scores}
+    assert scores["traditional/novel"] > 0.58  # Plain ComEx has about 0.5.
+    assert scores["traditional/novel_macro"] > 0.35  # One cluster has 0.2.
+    assert np.median([each.estimated_prior[2] for each in outcomes]) > 0.02
     # The seed moves base accuracy by 15 points, so it is held against ComEx's on the same seeds.
     # Those were recorded on another processor, which moves such a mean by about 4 points.
     recorded = runs_of("data=digits ir=100 experiment=comex").mean("aware/base")
