@@ -32,8 +32,12 @@ TOLERANCE = 0.02
 """Of the largest number. A GPU convolves in TF32, which keeps three decimal digits."""
 
 
-def training(experiment: str) -> Check:
-    """Return the losses of one short epoch of each stage, with every queue and prior in use."""
+def training(experiment: str, *overrides: str, on_gpu: Sequence[str] = ()) -> Check:
+    """Return the losses of one short epoch of each stage, with every queue and prior in use.
+
+    Args:
+        on_gpu: More overrides for the GPU alone, which must not change the losses.
+    """
 
     def check(accelerator: str, options: argparse.Namespace) -> np.ndarray:
         settings = [f"experiment={experiment}", f"accelerator={accelerator}", "precision=float32"]
@@ -42,6 +46,9 @@ def training(experiment: str) -> Check:
             settings += ["prior.warmup_epochs=0", "prior.queue_size=10"]
         if experiment in ("rs", "rs_plus", "ncl"):
             settings.append("rotation_epochs=1")
+        settings += overrides
+        if accelerator == "cuda":
+            settings += on_gpu
         monitor = Monitor()
         with tempfile.TemporaryDirectory() as scratch:
             plan = embed_data(plan_run(compose([*settings, f"cache_dir={scratch}"])))
@@ -78,6 +85,12 @@ CHECKS: dict[str, Check] = {
     "Neighbour search": neighbours,
 }
 MORE_EXPERIMENTS = ("comex_byop", "rs", "rs_plus", "ncl", "adaptive")
+MORE_CHECKS: dict[str, Check] = {
+    **{f"Training {each}": training(each) for each in MORE_EXPERIMENTS},
+    "Compiled, with accumulated gradients": training(
+        "uno_byop", "+trainer.accumulate_grad_batches=2", on_gpu=["compile=true"]
+    ),
+}
 
 
 def compare(check: Check, options: argparse.Namespace) -> tuple[float, float, float]:
@@ -102,9 +115,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     hush_lightning()
     print(f"{describe(choose_device('cuda'))}, torch {torch.__version__}\n")
 
-    more = [] if options.small else MORE_EXPERIMENTS
+    checks = CHECKS if options.small else CHECKS | MORE_CHECKS
     rows = []
-    for name, check in (CHECKS | {f"Training {each}": training(each) for each in more}).items():
+    for name, check in checks.items():
         try:
             difference, *times = compare(check, options)
         except InputError as error:

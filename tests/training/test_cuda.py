@@ -63,6 +63,20 @@ def test_a_gpu_trains_as_the_cpu_does(experiment, recipe):
     np.testing.assert_allclose(found.confidences, expected.confidences, atol=1e-3)
 
 
+@pytest.mark.parametrize(("batches", "mode"), [(1, "reduce-overhead"), (2, None)])
+def test_accumulated_gradients_are_compiled_without_cuda_graphs(gpus, monkeypatch, batches, mode):
+    modes = []
+
+    def note_mode(function, **options):
+        modes.append(options.get("mode"))
+        return function
+
+    monkeypatch.setattr(torch, "compile", note_mode)
+    accumulation = f"+trainer.accumulate_grad_batches={batches}"
+    train(plan_of(*SHORT, *BRIEF, "accelerator=cuda", "compile=true", accumulation))
+    assert set(modes) == {mode, None}
+
+
 @pytest.mark.parametrize(
     "settings", [[], ["experiment=uno_byop"], ["recipe=quick", "backbone=pretrained"]]
 )

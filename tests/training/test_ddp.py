@@ -16,6 +16,7 @@ from byop_lightning.utils.ranks import rank, world_size
 
 pytestmark = pytest.mark.xdist_group("ddp")
 FROM_ARRAYS = ["data=_arrays", "recipe=quick", "num_novel=2"]
+PRETRAINED_BACKBONES = ["pretrained", "last_block"]
 
 
 class Recorder(Callback):
@@ -133,7 +134,8 @@ def rank_main(number, port, folder, model):
     torch.distributed.init_process_group("gloo")
     results = {name: record_training(name) for name in EXPERIMENTS}
     results |= {count: record_scores(count) for count in (7, 1)} | {"plugin": record_plugin()}
-    results["pretrained"] = record_training("uno_byop", "backbone=pretrained", *model)
+    for backbone in PRETRAINED_BACKBONES:
+        results[backbone] = record_training("uno_byop", f"backbone={backbone}", *model)
     results["laptop"] = train_laptop()
     results["settings"] = record_refusal(*short("uno"), f"seed={number}")
     images = np.full((8, 8, 8, 3), number, np.uint8)
@@ -166,12 +168,13 @@ def test_two_ranks_train_as_one(ranks, experiment):
         assert expected[-1]["prior"].std() > 0
 
 
-def test_two_ranks_fine_tune_a_model_with_an_unused_parameter_as_one(ranks, tiny_model):
-    expected = record_training("uno_byop", "backbone=pretrained", *tiny_model)[0]
+@pytest.mark.parametrize("backbone", PRETRAINED_BACKBONES)
+def test_two_ranks_fine_tune_a_model_with_an_unused_parameter_as_one(ranks, tiny_model, backbone):
+    expected = record_training("uno_byop", f"backbone={backbone}", *tiny_model)[0]
     assert "objective.backbone.model.embeddings.cls_token" in expected[0]
     assert "objective.backbone.model.embeddings.mask_token" not in expected[0]
     for results in ranks:
-        torch.testing.assert_close(results["pretrained"][0], expected, atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(results[backbone][0], expected, atol=1e-4, rtol=1e-4)
 
 
 def test_two_ranks_take_orthogonal_steps_and_recalibrate_as_one(ranks):

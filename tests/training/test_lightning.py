@@ -16,6 +16,7 @@ from lightning.pytorch.callbacks import (
     ModelCheckpoint,
 )
 from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.plugins import MixedPrecision
 from torch.utils.data import DataLoader
 
 import byop_lightning as byop
@@ -154,6 +155,19 @@ def test_gradients_are_clipped_under_mixed_precision(data):
     before = module.objective.backbone.stages[0][0].weight.detach().clone()
     trainer.fit(module, data)
     torch.testing.assert_close(module.objective.backbone.stages[0][0].weight.detach(), before)
+
+
+def test_a_first_step_that_overflows_in_float16_is_skipped(data, monkeypatch):
+    # Memory that nothing has written holds anything, and here the worst.
+    monkeypatch.setattr(torch, "empty_like", lambda like, **_: torch.full_like(like, torch.nan))
+    scaler = torch.amp.GradScaler("cpu", init_scale=2.0**40, backoff_factor=2.0**-36)
+    trainer = trainer_with(max_steps=3, plugins=[MixedPrecision("16-mixed", "cpu", scaler)])
+    module = module_for(data)
+    before = module.objective.backbone.stages[0][0].weight.detach().clone()
+    trainer.fit(module, data)
+    assert scaler.get_scale() == 16
+    assert all(each.isfinite().all() for each in module.parameters())
+    assert not torch.equal(module.objective.backbone.stages[0][0].weight, before)
 
 
 def test_a_bare_checkpoint_tests_and_predicts_as_its_training_ended(data):

@@ -130,9 +130,14 @@ def _as_list(value: Any) -> list[Any]:
 def _ddp(plan: Plan, stage: str) -> DDPStrategy:
     """Set up DDP. Only networks that are not ours may leave parameters unused, as DINOv2 does."""
     networks = {"backbone": plan.config["backbone"], "stage": plan.config["stages"][stage]}
-    is_foreign = any(
-        not name.startswith("byop_lightning.") or locate(name) is PretrainedBackbone
-        for name in targets(networks)
-    )
+    has_foreign_network = any(_is_foreign(name) for name in targets(networks))
     # Buffers are equal on all ranks already.
-    return DDPStrategy(broadcast_buffers=False, find_unused_parameters=is_foreign)
+    return DDPStrategy(broadcast_buffers=False, find_unused_parameters=has_foreign_network)
+
+
+def _is_foreign(target: str) -> bool:
+    """Whether a `_target_` is a user's class, or wraps a pretrained model."""
+    if not target.startswith("byop_lightning."):
+        return True
+    kind = locate(target)
+    return isinstance(kind, type) and issubclass(kind, PretrainedBackbone)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
+from lightning.pytorch.callbacks import GradientAccumulationScheduler
 from torch import Tensor
 
 from byop_lightning.migrations.checkpoints import forget_frozen_parameters
@@ -61,8 +62,10 @@ class PretrainingModule(LightningModule):
             forget_frozen_parameters(state, list(self.objective.backbone.parameters()))
 
     def configure_optimizers(self) -> Any:
-        # Under mixed precision, Lightning cannot clip the gradients of a fused optimiser.
-        is_fused = not self.trainer.gradient_clip_val
+        # Under mixed precision, Lightning cannot clip the gradients of a fused optimiser. And if
+        # float16 overflows in the first step, fused SGD leaves its momentum uninitialised.
+        scales_loss = getattr(self.trainer.precision_plugin, "scaler", None) is not None
+        is_fused = not (self.trainer.gradient_clip_val or scales_loss)
         optimizer = self.optimization.make_optimizer(self.objective, fused=is_fused)
         self._length = Length.of(self.trainer)
         self._scheduler = self.optimization.make_scheduler(optimizer, self._length)
@@ -72,9 +75,16 @@ class PretrainingModule(LightningModule):
     def on_fit_start(self) -> None:
         if self._compile:
             # CUDA graphs suit the network alone, because a loss may write to its queues.
-            mode = "reduce-overhead" if self.device.type == "cuda" else None
+            # Replaying a graph overwrites its gradients, so they cannot be accumulated.
+            uses_graphs = self.device.type == "cuda" and not self._accumulates_gradients()
+            mode = "reduce-overhead" if uses_graphs else None
             self._network = torch.compile(self.objective.forward, dynamic=False, mode=mode)
             self._loss = torch.compile(self.objective.loss, dynamic=False)
+
+    def _accumulates_gradients(self) -> bool:
+        callbacks = getattr(self.trainer, "callbacks", [])
+        is_scheduled = any(isinstance(each, GradientAccumulationScheduler) for each in callbacks)
+        return is_scheduled or self.trainer.accumulate_grad_batches > 1
 
     def on_train_start(self) -> None:
         if hasattr(self, "_scheduler"):
