@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from byop_lightning.project.outputs import figures
+from byop_lightning.project.report import figures
 from experiments.lookup import records_of
 from experiments.tables.laptop import RATIOS, command_of
 

@@ -7,6 +7,8 @@ import numpy as np
 from helpers import read_rows, run_command
 from PIL import Image
 
+from byop_lightning.project.project import Project, workspace_of
+
 KINDS = {"blue": 50, "yellow": 30, "dark": 20, "red": 15, "green": 0, "white": 0}
 LABELS = {"red": "=red <b>", "green": "grün"}
 RED = LABELS["red"]
@@ -45,8 +47,13 @@ def kind_of(name):
 
 def ids_of(project, kind):
     """List the images of one kind that came without a label."""
-    catalog = project.labels.catalog
+    catalog = workspace_of(project).labels.catalog
     return [catalog.ids[row] for row in catalog.pool if kind_of(catalog.ids[row]) == kind]
+
+
+def num_actions(folder="run"):
+    """Count the actions that stand, beside the start."""
+    return len(workspace_of(Project.open(folder)).history.done) - 1
 
 
 def labels_of(project):

@@ -21,14 +21,14 @@ MAY_IMPORT = {
     "config": {"migrations", "utils"},
     "review": {"project", *GROUND},
     "project": GROUND,
-    "training": GROUND,
+    "training": {"config", *GROUND},
     "migrations": {"project", "clustering", "io", "utils"},
-    "embedding": {"io", "utils"},
+    "embedding": {"clustering", "io", "utils"},
     "io": {"clustering", "migrations", "utils"},
-    "clustering": {"utils"},
+    "clustering": {"migrations", "utils"},
     "utils": set(),
 }
-BRIDGE = "byop_lightning.runner.trained"
+BRIDGE = "byop_lightning.training.trained"
 """Through this module alone, a project reaches the networks of a run that has trained."""
 KNOWN_BY = {
     "hydra": {"cli", "config"},
@@ -80,7 +80,7 @@ def test_a_package_imports_only_what_it_may(layer):
 
 
 def test_no_imports_go_round():
-    graph = {module: names & (IMPORTS.keys() - {BRIDGE}) for module, names in IMPORTS.items()}
+    graph = {module: names & IMPORTS.keys() for module, names in IMPORTS.items()}
     assert any(graph.values())
     assert set(TopologicalSorter(graph).static_order()) == graph.keys()
 

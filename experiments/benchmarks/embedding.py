@@ -19,8 +19,8 @@ from PIL import Image
 from tabulate import tabulate
 
 from byop_lightning.config.composing import compose
+from byop_lightning.embedding.choosing import with_merging
 from byop_lightning.embedding.encoders import FeatureEncoder
-from byop_lightning.project.extracting import with_merging
 from byop_lightning.runner.own_data import load_encoder
 from byop_lightning.utils.allocator import keep_freed_memory
 from byop_lightning.utils.extraction import Extraction

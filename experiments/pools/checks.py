@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
-from byop_lightning.project.check import accuracy_of, shares_of
+from byop_lightning.project.estimates.check import accuracy_of, shares_of
 from experiments.pools.person import Person
 from experiments.pools.review import RUNS
 from experiments.pools.splits import SETS, split_of

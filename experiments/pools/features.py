@@ -17,8 +17,8 @@ from filelock import FileLock
 
 from byop_lightning import ClassDiscovery
 from byop_lightning.config.composing import compose
+from byop_lightning.embedding.choosing import settle
 from byop_lightning.embedding.encoders import FeatureEncoder
-from byop_lightning.project.extracting import settle
 from byop_lightning.runner.environment import source_commit
 from byop_lightning.runner.own_data import load_encoder
 from byop_lightning.utils.allocator import keep_freed_memory

@@ -29,13 +29,13 @@ def on_the_page(project: Project, truth: dict[str, str]) -> list[tuple[float, fl
     client = make_app(session, "token").test_client()
     times = []
     for _ in range(REPEATS):
-        project.take_refit(project.prepare_refit()())
-        row = project.questions[0]
-        body = {"row": row, "target": truth[project.labels.catalog.ids[row]]}
+        session.refit()
+        question = client.get("/token/api/question").get_json()
+        body = {"row": question["row"], "target": truth[question["name"]]}
         start = time.perf_counter()
         assert client.post("/token/api/do/reply", json=body).status_code == 200
         acknowledged = time.perf_counter()
-        project.current_labels()
+        session.workspace.current_labels()
         times.append((acknowledged - start, time.perf_counter() - start))
     return times
 

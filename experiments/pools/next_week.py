@@ -21,11 +21,12 @@ from sklearn.preprocessing import StandardScaler
 from byop_lightning import Project
 from byop_lightning.cli.main import main as run_command
 from byop_lightning.io.tables.writing import write_csv
-from byop_lightning.project.outputs.tables import Assignment
+from byop_lightning.project.export.tables import Assignment
+from byop_lightning.project.project import workspace_of
 from byop_lightning.utils.allocator import keep_freed_memory
 from experiments.pools.accuracy import read_records, rounded, write_records
 from experiments.pools.features import SEEDS, images_of
-from experiments.pools.person import HurriedProject, Person
+from experiments.pools.person import Person
 from experiments.pools.splits import split_classes
 from experiments.record import RESULTS
 
@@ -57,7 +58,7 @@ def reviewed(paths: list[Path], pattern: str | None, seed: int, folder: Path) ->
     settings = ["data=table", f"data.file={table}", f"hydra.run.dir={folder}"]
     if run_command(settings + [f"data.group_pattern={pattern}"] * bool(pattern)):
         raise SystemExit(1)
-    project = HurriedProject.open(folder)
+    project = Project.open(folder)
     person = Person(project, {str(path): path.parent.name for path in paths}, 0, seed)
     person.name_clusters()
     for left in range(ANSWERS_PER_CLASS * len(set(classes)), 0, -ANSWERS_PER_ROUND):
@@ -68,7 +69,7 @@ def reviewed(paths: list[Path], pattern: str | None, seed: int, folder: Path) ->
 def regressions(project: Project, later: list[Path]) -> dict[str, float]:
     """Fit logistic regressions on the project's features. Each gets the best of three settings."""
     table = project.table()
-    features = project.embedder().inputs(later)[0]
+    features = workspace_of(project).embedder().inputs(later)[0]
     features /= np.linalg.norm(features, axis=1, keepdims=True)
     truth = [path.parent.name for path in later]
     is_exported = (table["label"] != "(junk)").to_numpy()
@@ -79,7 +80,9 @@ def regressions(project: Project, later: list[Path]) -> dict[str, float]:
     ]
     return {
         name: max(
-            model.fit(project.features[rows], table["label"][rows]).score(features, truth)
+            model.fit(workspace_of(project).features[rows], table["label"][rows]).score(
+                features, truth
+            )
             for model in models
         )
         for name, rows in [("on_answers", is_answered), ("on_export", is_exported)]

@@ -1,7 +1,8 @@
 """A simulated person, who reviews a project with the calls that the page makes."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -9,8 +10,11 @@ import numpy as np
 
 from byop_lightning import Project
 from byop_lightning.cli.main import main
-from byop_lightning.project.history import History, Step
-from byop_lightning.project.labels import Labels
+from byop_lightning.project.answers.steps import Draft
+from byop_lightning.project.folder import RunFolder
+from byop_lightning.project.project import workspace_of
+from byop_lightning.project.store.store import Store
+from byop_lightning.project.workspace import Workspace
 from byop_lightning.utils.labels import JUNK_LABEL
 from experiments.pools.splits import Split
 
@@ -18,13 +22,13 @@ PAGE = 40
 
 
 class HurriedProject(Project):
-    """A project that, like the page, takes an action without waiting for the refit or the files."""
+    """A project in memory. Like the page, it takes an action without waiting for the refit."""
 
-    def _act(self, make_step: Callable[[History, Labels], Step | None]) -> Labels:
-        step = make_step(self.history, self.labels)
-        if step:
-            self.do(step)
-        return self.labels
+    @contextmanager
+    def _acting(self) -> Iterator[Draft]:
+        draft = self._workspace.draft()
+        yield draft
+        self._workspace.do(draft)
 
 
 class Person:
@@ -43,10 +47,15 @@ class Person:
         self.slip_rate = slip_rate
         self.random = np.random.default_rng(seed)
         self.slipped: list[str] = []
-        catalog = project.labels.catalog
+        self.workspace = workspace_of(project)
+        self.look_at_pool()
+
+    def look_at_pool(self) -> None:
+        """Take note of the unlabelled images, at the start and after each batch."""
+        catalog = self.workspace.labels.catalog
         self.pool = catalog.pool
         self.images = np.array(catalog.ids)[self.pool]
-        self._wanted = np.array([truth[image] for image in self.images])
+        self._wanted = np.array([self.truth[image] for image in self.images])
 
     @classmethod
     def at(cls, split: Split, folder: Path, *, slip_rate: float = 0, seed: int = 0) -> Self:
@@ -61,16 +70,16 @@ class Person:
             if main(["data=features", f"data.file={file}", f"hydra.run.dir={folder}"]):
                 raise SystemExit(1)
             file.unlink()
-        project = HurriedProject.open(folder)
-        return cls(
-            project.copied_to(project.folder), dict(zip(ids, names, strict=True)), slip_rate, seed
-        )
+        run = RunFolder(folder)
+        store = Store(Workspace.open(run).store.database.copied_to(folder))
+        project = HurriedProject(Workspace(run, store, is_held=True))
+        return cls(project, dict(zip(ids, names, strict=True)), slip_rate, seed)
 
     def hits(self) -> np.ndarray:
         """Mark the images of the pool that have their class's name."""
-        labels = self.project.current_labels()
-        names = np.array([labels.names.get(x, "") for x in range(labels.state.num_groups)])
-        return names[labels.group[self.pool]] == self._wanted
+        labels = self.workspace.current_labels()
+        names = np.array([labels.names.get(x, "") for x in range(labels.state.num_classes)])
+        return names[labels.class_ids[self.pool]] == self._wanted
 
     def nameless(self) -> list[str]:
         """List the clusters without a name, from the largest."""

@@ -15,7 +15,7 @@ import numpy as np
 from joblib import Parallel, delayed
 from matplotlib.ticker import PercentFormatter
 
-from byop_lightning.project.outputs.figures import add_axes, new_figure
+from byop_lightning.project.report.figures import add_axes, new_figure
 from byop_lightning.runner.environment import source_commit
 from byop_lightning.utils.labels import JUNK_LABEL
 from experiments.pools.accuracy import write_records
@@ -63,8 +63,8 @@ def work(person: Person, manner: str, num_classes: int) -> dict[str, Any]:
 
 def calibration_error(person: Person) -> float:
     """Return the mean gap between confidence and accuracy, in bins of the named guesses."""
-    labels = person.project.current_labels()
-    has_name = [labels.state.groups[x].name not in (None, JUNK_LABEL) for x in labels.group]
+    labels = person.workspace.current_labels()
+    has_name = [labels.state.classes[x].name not in (None, JUNK_LABEL) for x in labels.class_ids]
     is_judged = (np.array(has_name) & (labels.answer < 0))[person.pool]
     confidence = labels.confidence[person.pool][is_judged]
     bins = (confidence * BINS).astype(int).clip(max=BINS - 1)
@@ -84,17 +84,17 @@ def single_actions(person: Person) -> dict[str, Any]:
         after = person.hits()
         lost.append((before & ~after).sum())
         gains.append(after.sum() - before.sum())
-        project.step_back()
+        person.workspace.undo()
 
     taken_along = []
     for place in person.random.permutation(len(person.pool))[:NUM_MARKS]:
-        originals = project.current_labels().first.original
+        originals = person.workspace.current_labels().guesses.originals
         project.answer({person.images[place]: JUNK_LABEL})
-        project.current_labels()
+        person.workspace.current_labels()
         taken_along.append(
-            (originals[project.following_rows()] != originals[person.pool[place]]).sum()
+            (originals[person.workspace.followers()] != originals[person.pool[place]]).sum()
         )
-        project.step_back()
+        person.workspace.undo()
     return {
         "lost": np.bincount(lost).tolist() if lost else [],
         "gained": int(sum(gains)),

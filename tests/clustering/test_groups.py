@@ -1,6 +1,5 @@
 """Bursts, patients and visits: a group weighs as one image."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 from byop_lightning import ClassDiscovery, InputError, Project
 from byop_lightning.clustering.groups import at_least, folds_of, number_groups
 from byop_lightning.clustering.neighbors import centered, search
+from byop_lightning.project.project import workspace_of
 
 
 def with_bursts(seed=0):
@@ -119,7 +119,7 @@ def test_the_next_batch_has_its_groups_found_likewise(setting):
     save("later", features, photos)
     assert run_command("data=features", "data.file=week.npz", setting, "hydra.run.dir=run") == 0
     assert Project.open("run").add("later.npz").new_classes == []
-    assert len(set(Project.open("run").index.groups)) == 216
+    assert len(set(workspace_of(Project.open("run")).index.groups)) == 216
 
 
 def test_a_table_of_images_has_its_groups_in_a_column(photos, tiny_model):
@@ -128,8 +128,8 @@ def test_a_table_of_images_has_its_groups_in_a_column(photos, tiny_model):
     pd.DataFrame({"path": images, "visit": visits}).to_csv("table.csv", index=False)
     settings = ["data=table", "data.file=table.csv", "data.group_column=visit"]
     assert run_command(*settings, *tiny_model, "hydra.run.dir=run") == 0
-    catalog = json.loads(Path("run/byop-project/project.json").read_text())["catalog"]
-    found = dict(zip(map(Path, catalog["paths"]), map(int, catalog["shot_with"]), strict=True))
+    catalog = workspace_of(Project.open("run")).labels.catalog
+    found = dict(zip(map(Path, catalog.ids), map(int, catalog.groups), strict=True))
     assert found == dict(zip(images, visits, strict=True))
 
 

@@ -1,18 +1,23 @@
 """Projects as earlier code wrote them. They must open whole, so never renew them."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 from framed import KINDS, write_framed
 from helpers import STORED, contents, read_rows
-from reviewing import kind_of, labels_of
+from reviewing import kind_of, labels_of, save_table
 
-from byop_lightning import Project, export, predict, predict_images
+from byop_lightning import InputError, Project, export, predict, predict_images
+from byop_lightning.project.project import workspace_of
+from byop_lightning.utils.text import as_typed
 
 RELEASE = STORED / "release_e8b8c8f"
-REVIEWED = ["review_1", *(f"release_e8b8c8f/{name}" for name in ("reviewed", "batch", "pixels"))]
+LATEST = STORED / "release_e0e5ae5"
+PROJECTS = sorted(x.parent.relative_to(STORED).as_posix() for x in STORED.rglob("dataset.csv"))
 
 
 @pytest.fixture(autouse=True)
@@ -21,18 +26,20 @@ def photos_and_model(in_empty_folder):
     shutil.copytree(RELEASE / "model", "model")
 
 
-@pytest.mark.parametrize(
-    "name", [*REVIEWED, "project_1", "chosen_features/project_2", "project_3/run"]
-)
-def test_a_stored_review_opens_whole_and_stays_as_it_was(name):
+def rows_of(table):
+    return [{name: row[name] for name in row.keys() - {"written_from"}} for row in read_rows(table)]
+
+
+@pytest.mark.parametrize("name", PROJECTS)
+def test_a_stored_project_opens_whole_and_stays_as_it_was(name):
     shutil.copytree(STORED / name, "run")
     before = contents("run")
     assert export.main(["run=run", "format=csv", "out=table.csv"]) == 0
-    assert read_rows("table.csv") == read_rows("run/dataset.csv")
+    assert rows_of("table.csv") == rows_of("run/dataset.csv")
     counts = Project.open("run").counts()
     stored = read_rows("run/counts.csv")
     assert counts["images"].tolist() == [int(row["images"]) for row in stored]
-    # Those releases let shares sum to more than 1, so today's may differ by that excess.
+    # Some releases let shares sum to more than 1, so today's may differ by that excess.
     shares = np.array([float(row["true_share"] or "nan") for row in stored])
     excess = max(0, np.nansum(shares) - 1) + 1 / counts["images"].sum()
     assert counts["true_share"].astype(float).tolist() == pytest.approx(
@@ -41,20 +48,95 @@ def test_a_stored_review_opens_whole_and_stays_as_it_was(name):
     assert contents("run") == before
 
 
-@pytest.mark.parametrize("name", REVIEWED)
-def test_the_first_change_writes_todays_format_and_loses_nothing(name):
+@pytest.mark.parametrize("name", PROJECTS)
+def test_the_first_change_writes_todays_format_and_changes_no_other_label(name):
     shutil.copytree(STORED / name, "run")
     project = Project.open("run")
     before = project.table()
-    state = project.history.state.copy()
-    project.name(before["label"][0], "renamed")
-    assert Path("run/byop-project/project.json").exists()
-    again = Project.open("run")
-    again.undo()
-    assert again.history.state == state
-    is_said = before["source"] != "guessed"
-    assert again.table()[is_said].equals(before[is_said])
-    assert (again.table()["label"] == before["label"]).mean() > 0.95
+    image = before["id"].iloc[-1]
+    project.skip([image])
+    assert Path("run/byop-project/project.sqlite").exists()
+    assert rows_of("run/dataset.csv") == rows_of(STORED / name / "dataset.csv")
+    Project.open("run").undo()
+    assert Project.open("run").table().equals(before)
+
+    # Nor does today's learner rewrite the labels, once an answer makes it guess again.
+    project.answer({before["id"][0]: before["label"][0]})
+    assert project.table()["label"].equals(before["label"])
+    project.undo()
+    assert project.table().equals(before)
+
+
+def test_an_undo_past_the_upgrade_says_that_it_guesses_again(caplog):
+    shutil.copytree(LATEST / "run", "run")
+    project = Project.open("run")
+    before = project.table()
+    with caplog.at_level("INFO", "byop_lightning"):
+        project.undo()
+    assert "worked out again" in caplog.text
+    project.redo()
+    assert project.table().equals(before)
+
+
+@pytest.mark.parametrize("name", ["project_1", "release_e0e5ae5/undone_batch", "review_1"])
+@pytest.mark.parametrize("loss", ["guesses", "review"])
+def test_an_older_project_that_has_lost_a_part_has_the_labels_of_its_table(name, loss):
+    shutil.copytree(STORED / name, "run")
+    if loss == "review":
+        Path("run/review.sqlite").unlink()
+    else:
+        with closing(sqlite3.connect("run/review.sqlite")) as database, database:
+            database.execute("UPDATE derived SET arrays = 'damaged'")
+    table = Project.open("run").table()
+    stored = read_rows("run/dataset.csv")
+    assert table["label"].tolist() == [as_typed(row["label"]) for row in stored]
+    assert table["source"].tolist() == [row["source"] for row in stored]
+
+
+def test_an_upgraded_project_never_falls_back_on_its_older_files():
+    shutil.copytree(STORED / "project_1", "run")
+    Project.open("run").redo()
+    for file in Path("run/byop-project").glob("*.sqlite"):
+        file.unlink()
+    with pytest.raises(InputError, match="and so is its backup"):
+        Project.open("run")
+
+
+def test_the_last_release_keeps_its_checks_its_sides_its_groups_and_its_predictions():
+    shutil.copytree(LATEST, "study")
+    project = Project.open("study/run")
+    found = project.predict("study/week3", model=STORED / "chosen_features/model")
+    assert [each.name for each in found] == [x["name"] for x in read_rows("study/predicted.csv")]
+    out = project.export("out", split=0.9)
+    ours = {row["key"]: row["side"] for row in read_rows(out / "manifest.csv")}
+    assert ours == {row["key"]: row["side"] for row in read_rows("study/manifest.csv")}
+    assert len(set(workspace_of(project).labels.catalog.groups)) == 44
+    assert project.redo() == "Rename yellow to canary"
+    assert read_rows("study/run/checks.csv") == read_rows(LATEST / "run/checks.csv")
+
+
+def test_a_table_of_the_last_release_says_only_what_its_editor_changed():
+    shutil.copytree(LATEST, "study")
+    project = Project.open("study/run")
+    project.undo()  # The table has this answer as confirmed.
+    before = project.table().set_index("id")["source"]
+    rows = read_rows("study/table.csv")
+    edited = next(row for row in rows if row["source"] == "guessed")
+    edited["source"] = "confirmed"
+    save_table("edited.csv", rows)
+    project.read_answers("edited.csv")
+    after = project.table().set_index("id")["source"]
+    assert after.index[after != before].tolist() == [edited["id"]]
+
+
+def test_a_batch_that_the_last_release_had_undone_is_redone():
+    shutil.copytree(LATEST / "undone_batch", "run")
+    project = Project.open("run")
+    assert [project.redo(), project.redo()] == ["Add batch 2", "Mark 1 image as owl"]
+    columns = ["id", "label", "source", "site"]
+    assert project.table()[columns].to_numpy().tolist() == [
+        [row[name] for name in columns] for row in read_rows(LATEST / "redone.csv")
+    ]
 
 
 def test_a_stored_project_keeps_its_batches_and_its_actions():
@@ -75,7 +157,7 @@ def test_a_stored_review_of_features_goes_on():
     shutil.copytree(STORED / "review_1", "run")
     project = Project.open("run")
     assert project.check().size == 5
-    assert project.labels.excluded[:, 0].tolist() == [56]
+    assert workspace_of(project).labels.excluded[:, 0].tolist() == [56]
     project.redo()
     names = [image.name for image in predict_images("run", np.eye(16)[:4])]
     assert names == ["auk", "wren", "tern", "owl"]
@@ -119,7 +201,7 @@ def test_a_stored_project_keeps_the_features_that_it_chose_again():
     found = project.predict(images, model="stored/model")
     assert [each.name for each in found] == [kind_of(each.id) for each in found]
     assert project.undo() == "Choose the features center_5"
-    assert project.embedder().extraction.merging == "light"
+    assert workspace_of(project).embedder().extraction.merging == "light"
 
 
 def test_a_stored_checkpoint_keeps_the_features_that_it_trained_on():
@@ -132,7 +214,7 @@ def test_a_stored_checkpoint_keeps_the_features_that_it_trained_on():
 
 def test_a_stored_project_of_format_1_stays_with_the_models_own_output():
     shutil.copytree(STORED / "project_1", "run")
-    assert Project.open("run").embedder().extraction.is_plain
+    assert workspace_of(Project.open("run")).embedder().extraction.is_plain
 
 
 def test_a_stored_project_keeps_its_columns_and_its_sides():

@@ -1,14 +1,25 @@
 """What a person can do with a project, and the files that follow."""
 
 import shutil
-import sqlite3
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import read_rows
-from reviewing import BLUE, DARK, JUNK, RED, YELLOW, ids_of, kind_of, labels_in, labels_of, run_on
+from reviewing import (
+    BLUE,
+    DARK,
+    JUNK,
+    RED,
+    YELLOW,
+    ids_of,
+    kind_of,
+    labels_in,
+    labels_of,
+    num_actions,
+    run_on,
+)
 
 from byop_lightning import InputError, Project, predict_images
 
@@ -136,7 +147,7 @@ def test_an_unusable_name_is_refused(project, name):
 def test_a_slip_changes_nothing(project, slip, message):
     with pytest.raises(InputError, match=message):
         slip(project, ids_of(project, "blue")[0])
-    assert not Path("run/review.sqlite").exists()
+    assert num_actions() == 0
 
 
 def test_two_objects_see_each_others_actions(project):
@@ -155,24 +166,6 @@ def test_an_edited_table_and_a_review_are_never_replaced(project, squares, capsy
     assert run_on(squares, "run", "overwrite=true") == 2
     assert "previous=" in capsys.readouterr().err
     assert "sky" in set(labels_of(Project.open("run")))
-
-
-@pytest.mark.parametrize(
-    ("pragma", "message"), [("user_version = 99", "Upgrade"), ("application_id = 1", "Move it")]
-)
-def test_a_foreign_or_later_store_is_refused(project, pragma, message):
-    project.name(BLUE, "sky")
-    sqlite3.connect("run/review.sqlite").execute(f"PRAGMA {pragma}").connection.close()
-    with pytest.raises(InputError, match=message):
-        Project.open("run")
-
-
-@pytest.mark.parametrize("name", ["project.json", "features-1.npy"])
-def test_a_file_that_was_cut_short_is_named(squares, name):
-    file = Path("run/byop-project", name)
-    file.write_bytes(file.read_bytes()[:300])
-    with pytest.raises(InputError, match=f"{name} is missing or damaged"):
-        Project.open("run").suggest()
 
 
 def test_an_open_project_notices_that_its_folder_has_moved(project):

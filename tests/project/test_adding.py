@@ -25,6 +25,7 @@ from safetensors.torch import load_file, save_file
 
 from byop_lightning import InputError, Project, add, predict_images
 from byop_lightning.embedding import encoders
+from byop_lightning.project.project import workspace_of
 from byop_lightning.review import views
 
 
@@ -81,7 +82,11 @@ def test_console_page_and_report_count_the_same_new_classes(home, way, capsys):
     capsys.readouterr()
     later = take_batch(way, home, "next", earlier="run")
     console = "".join(capsys.readouterr())
-    for text in (console, views.overview(later)["headline"], Path("next/report.html").read_text()):
+    for text in (
+        console,
+        views.overview(workspace_of(later))["headline"],
+        Path("next/report.html").read_text(),
+    ):
         assert set(re.findall(r"(\d+) new class", text)) == {"1"}
 
 

@@ -11,6 +11,7 @@ from PIL import Image
 from reviewing import BLUE, JUNK, KINDS, RED, ids_of, labels_of, run_on, write_batch
 
 from byop_lightning import Project, predict_images
+from byop_lightning.project.project import workspace_of
 from byop_lightning.review import views
 
 
@@ -28,7 +29,14 @@ def test_an_image_that_fits_nothing_is_in_no_class_anywhere():
     assert sizes_in("run/clusters") == [15, 20, 30, 50]
     assert sizes_in(project.export("out")) == [10, 20, 25, 30, 50]
     # Like the export, the page also shows the 10 labelled images of each known class.
-    assert [card["size"] for card in views.overview(project)["groups"]] == [50, 30, 25, 20, 10, 1]
+    assert [card["size"] for card in views.overview(workspace_of(project))["groups"]] == [
+        50,
+        30,
+        25,
+        20,
+        10,
+        1,
+    ]
     report = Path("run/report.html").read_text()
     assert all(f"{size} images" in report for size in (50, 30, 20, 15))
 

@@ -19,6 +19,7 @@ from hypothesis.stateful import (
 from reviewing import JUNK, save_table
 
 from byop_lightning import Project
+from byop_lightning.project.project import workspace_of
 from byop_lightning.utils.errors import InputError
 from byop_lightning.utils.text import as_typed
 
@@ -39,7 +40,7 @@ class Review(RuleBasedStateMachine):
         self.exports = []
 
     def image(self, place):
-        ids = self.project.labels.catalog.ids
+        ids = workspace_of(self.project).labels.catalog.ids
         return ids[place % len(ids)]
 
     def label(self, place):
@@ -49,13 +50,13 @@ class Review(RuleBasedStateMachine):
     def act(self, action, answers=(), renamed=None):
         """Take an action. `renamed` says which label follows one of its images from now on."""
         before = (self.project.table(), self.answers)
-        count = len(self.project.history.done)
+        count = len(workspace_of(self.project).history.done)
         try:
             action()
         except InputError:
             assert self.project.table().equals(before[0])
             return
-        if len(self.project.history.done) > count:
+        if len(workspace_of(self.project).history.done) > count:
             self.before.append(before)
         self.answers = {key: (renamed or {}).get(x, x) for key, x in self.answers.items()}
         self.answers |= dict(answers)
@@ -117,7 +118,7 @@ class Review(RuleBasedStateMachine):
         save_table("back.csv", rows)
         self.act(lambda: self.project.read_answers("back.csv"), answers)
 
-    @precondition(lambda self: self.project.labels.latest_batch < 3)
+    @precondition(lambda self: workspace_of(self.project).labels.latest_batch < 3)
     @rule(kind=st.integers(0, 6))
     def add_a_batch(self, kind):
         number = next(NUMBERS)
@@ -146,7 +147,7 @@ class Review(RuleBasedStateMachine):
         written = read_rows(self.folder / "dataset.csv")
         assert [as_typed(row["label"]) for row in written] == table["label"].tolist()
 
-        pool = table.iloc[self.project.labels.catalog.pool]
+        pool = table.iloc[workspace_of(self.project).labels.catalog.pool]
         counts = {
             as_typed(x["label"]): int(x["images"]) for x in read_rows(self.folder / "counts.csv")
         }
@@ -159,7 +160,7 @@ class Review(RuleBasedStateMachine):
 
 def test_any_order_of_actions(squares, monkeypatch):
     monkeypatch.setattr(
-        "byop_lightning.project.outputs.report.write_report", lambda path, *_, **__: path.touch()
+        "byop_lightning.project.report.page.write_report", lambda path, *_, **__: path.touch()
     )
     options = settings(
         max_examples=5, stateful_step_count=20, suppress_health_check=list(HealthCheck)

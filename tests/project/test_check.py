@@ -7,7 +7,7 @@ import pytest
 from helpers import read_rows
 from reviewing import BLUE, DARK, RED, YELLOW, ids_of, kind_of, write_batch
 
-from byop_lightning.project.check import accuracy_of, shares_of
+from byop_lightning.project.estimates.check import accuracy_of, shares_of
 
 RANDOM_TRUTH = np.random.default_rng(0).choice(4, 5000, p=[0.6, 0.25, 0.1, 0.05])
 GUESSES = np.where(np.random.default_rng(1).random(5000) < 0.3, 1, RANDOM_TRUTH)

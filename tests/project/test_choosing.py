@@ -12,8 +12,9 @@ from reviewing import kind_of, labels_of
 
 from byop_lightning import InputError, PretrainedBackbone, Project, embed, predict_images
 from byop_lightning.cli import review
+from byop_lightning.embedding import choosing
 from byop_lightning.embedding.encoders import FeatureEncoder
-from byop_lightning.project import extracting
+from byop_lightning.project.project import workspace_of
 
 pytestmark = pytest.mark.xdist_group("features")
 
@@ -45,7 +46,7 @@ def purity(labels):
 
 
 def features_of(project):
-    return project.embedder().extraction.features
+    return workspace_of(project).embedder().extraction.features
 
 
 def assert_new_images_get_the_same_features(project, home):
@@ -85,9 +86,11 @@ def test_pooled_is_what_embed_gives(run, deep_model):
     assert run("model.features=pooled") == 0
     project = Project.open("run")
     assert purity(labels_of(project)) < 0.6
-    features = embed(project.labels.catalog.ids, model=deep_model, precision="float32")
+    features = embed(
+        workspace_of(project).labels.catalog.ids, model=deep_model, precision="float32"
+    )
     features /= np.linalg.norm(features, axis=1, keepdims=True)
-    np.testing.assert_allclose(project.features, features, atol=1e-3)
+    np.testing.assert_allclose(workspace_of(project).features, features, atol=1e-3)
     assert project.choose_features().features.startswith("center")
     assert purity(labels_of(project)) > 0.9
 
@@ -105,7 +108,9 @@ def test_a_run_that_trains_chooses_too(run, home):
 def test_two_ranks_choose_and_embed_as_one_does(run):
     assert run("model.merging=light", "cache_dir=one") == 0
     assert run("model.merging=light", "cache_dir=two", "devices=2", folder="ranks") == 0
-    np.testing.assert_array_equal(Project.open("ranks").features, Project.open("run").features)
+    np.testing.assert_array_equal(
+        workspace_of(Project.open("ranks")).features, workspace_of(Project.open("run")).features
+    )
 
 
 def test_a_model_without_an_inside_is_pooled(run, monkeypatch):
@@ -127,7 +132,7 @@ def reviewed(run):
     assert run(labeled=False) == 0
     project = Project.open("run")
     assert features_of(project) == "pooled"
-    ids = project.labels.catalog.ids
+    ids = workspace_of(project).labels.catalog.ids
     project.answer({image: kind_of(image) for image in ids[::4]})
     project.answer({ids[1]: "(junk)"})
     project.reject({ids[2]: kind_of(ids[2])})
@@ -160,7 +165,7 @@ def test_choosing_again_keeps_every_answer_and_can_be_undone(reviewed, home, cap
     project.redo()
     assert project.table()["label"].equals(after["label"])
     assert_new_images_get_the_same_features(project, home)
-    assert Project.open("run").features.shape == (140, 16)
+    assert workspace_of(Project.open("run")).features.shape == (140, 16)
 
 
 def test_a_named_cluster_outlasts_the_choice(reviewed):
@@ -203,19 +208,19 @@ def squares_run(_squares, in_empty_folder):
 def test_patches_are_merged_only_where_a_trial_shows_no_harm(
     deep_model, monkeypatch, most_change, settings, count, expected
 ):
-    monkeypatch.setattr(extracting, "LEAST_IMAGES", 50)
-    monkeypatch.setattr(extracting, "LEAST_GRID", 8)
+    monkeypatch.setattr(choosing, "LEAST_IMAGES", 50)
+    monkeypatch.setattr(choosing, "LEAST_GRID", 8)
     monkeypatch.setattr(
-        extracting, "MOST_CHANGE", {"light": most_change[0], "strong": most_change[1]}
+        choosing, "MOST_CHANGE", {"light": most_change[0], "strong": most_change[1]}
     )
     random = np.random.default_rng(0)
     images = [framed("red", random) for _ in range(count)]
     encoder = FeatureEncoder(PretrainedBackbone(str(deep_model)), None, "cpu", "float32")
     model = {"features": "auto", "merging": "auto"} | settings
-    assert extracting.with_merging(encoder, model, images).extraction.merging == expected
+    assert choosing.with_merging(encoder, model, images).extraction.merging == expected
 
 
 def test_a_shift_that_all_features_share_is_no_harm():
     full, noise = np.random.default_rng(0).normal(size=(2, 48, 200))
-    assert extracting.change_between(full, full + 0.1 * noise) == pytest.approx(0.01, rel=0.1)
-    assert extracting.change_between(full, full + 0.1) < 0.001
+    assert choosing.change_between(full, full + 0.1 * noise) == pytest.approx(0.01, rel=0.1)
+    assert choosing.change_between(full, full + 0.1) < 0.001

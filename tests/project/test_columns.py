@@ -3,6 +3,7 @@
 import json
 from datetime import date, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -16,8 +17,8 @@ from byop_lightning import InputError, Project, export
 from byop_lightning.io.images.decoding import time_of_capture
 from byop_lightning.io.own_columns import OwnColumns
 from byop_lightning.io.readers import FeatureReader, TableReader
-from byop_lightning.project.breakdown import Breakdown
-from byop_lightning.project.catalog import Catalog
+from byop_lightning.project.estimates.breakdown import Breakdown
+from byop_lightning.project.project import workspace_of
 
 SIZES = {"red": 8, "green": 8, "blue": 8}
 
@@ -86,7 +87,7 @@ def test_columns_reach_every_export(surveyed, week1):
 
 def test_our_own_table_brings_the_same_columns_into_a_new_run(surveyed):
     listing = TableReader(file="run/dataset.csv").read()
-    ours = surveyed.labels.catalog
+    ours = workspace_of(surveyed).labels.catalog
     assert listing.ids == ours.ids
     assert listing.columns.cells == ours.columns.cells
 
@@ -205,10 +206,8 @@ def test_a_column_becomes_numbers_only_if_that_loses_nothing(cells, values):
 
 
 def months_of(*cells):
-    size = len(cells)
-    blank = {name: [""] * size for name in ("ids", "keys", "paths", "truth")}
-    columns = OwnColumns(size=size, cells={"when": list(cells)})
-    catalog = Catalog(**blank, given=np.zeros(size), batch=np.ones(size, int), columns=columns)
+    columns = OwnColumns(size=len(cells), cells={"when": list(cells)})
+    catalog = SimpleNamespace(columns=columns, batch=np.ones(len(cells), int))
     return Breakdown(catalog).cells("month")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers import read_rows
 from PIL import Image
-from reviewing import BLUE, labels_of, save_table
+from reviewing import BLUE, labels_of, num_actions, save_table
 
 from byop_lightning import export
 from byop_lightning.cli import review
@@ -40,7 +40,7 @@ def test_a_table_with_a_bad_line_changes_nothing(squares, second, message, capsy
     save_table("t.csv", [{"id": first, "label": "a"}, {"id": second or first, "label": "b"}])
     assert review.main(["run=run", "answers=t.csv"]) == 2
     assert re.search(message, capsys.readouterr().err)
-    assert not Path("run/review.sqlite").exists()
+    assert num_actions() == 0
 
 
 def test_guesses_are_not_taken_for_answers_when_a_column_is_lost(project, capsys):

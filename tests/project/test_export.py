@@ -19,7 +19,7 @@ from reviewing import BLUE, DARK, JUNK, YELLOW, ids_of, kind_of
 from torchvision.datasets import ImageFolder
 
 from byop_lightning import InputError, Project, export
-from byop_lightning.project.outputs import layouts
+from byop_lightning.project.export import layouts
 
 
 @pytest.fixture

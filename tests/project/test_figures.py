@@ -4,7 +4,7 @@ from blobs import blobs
 from sklearn.metrics import silhouette_score
 
 from byop_lightning.clustering.inputs import unit_rows
-from byop_lightning.project.outputs.figures import embed_in_plane
+from byop_lightning.project.report.figures import embed_in_plane
 
 
 def test_the_map_keeps_classes_apart():

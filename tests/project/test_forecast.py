@@ -6,9 +6,9 @@ from helpers import read_rows, run_command
 from sklearn.preprocessing import normalize
 
 from byop_lightning import Project, predict
-from byop_lightning.clustering import classifier
 from byop_lightning.clustering.calibration import shift_shown_by
-from byop_lightning.clustering.ridge import kernel
+from byop_lightning.clustering.ridge import JITTER, KernelRidge, kernel
+from byop_lightning.project.project import workspace_of
 
 WIDTH = 24
 
@@ -44,27 +44,27 @@ def outcome(project, features, truth):
     return np.array([x.name for x in found]) == truth, np.array([x.confidence for x in found])
 
 
-@pytest.mark.parametrize("most_anchors", [1000, 12])
-def test_held_out_scores_are_those_of_a_fit_without_the_group(most_anchors, monkeypatch):
-    monkeypatch.setattr(classifier, "MOST_ANCHORS", most_anchors)
-    monkeypatch.setattr(classifier, "BALANCE", 0)
+@pytest.mark.parametrize("num_anchors", [60, 30, 12])
+def test_held_out_scores_are_those_of_a_fit_without_the_group(num_anchors):
     random = np.random.default_rng(0)
     points = normalize(random.normal(size=(60, 8))).astype(np.float32)
-    classes = np.arange(60) % 3
-    trust = random.uniform(0.2, 5, 60)
+    targets = np.eye(3, dtype=np.float32)[np.arange(60) % 3]
+    ridge = random.uniform(0.1, 2, 60)
     groups = random.permutation(np.r_[np.arange(20), np.arange(20) // 4 + 20, [99] * 20])
-    regression = classifier.Regression(points, classes, trust)
+    anchors = points[:num_anchors]
+    regression = KernelRidge(points, targets, ridge, sharpness=2, anchors=anchors)
     rows = random.permutation(60)[:40]
-    anchors = regression.classifier.anchors.astype(float)
-    gram = kernel(points, anchors, classifier.SHARPNESS)
-    penalty = kernel(anchors, anchors, classifier.SHARPNESS) + classifier.JITTER * np.eye(
-        len(anchors)
-    )
-    for row, scores in zip(rows, regression.held_out_scores(rows, groups), strict=True):
-        weighted = gram.T * np.where(groups == groups[row], 0, trust)
-        system = weighted @ gram + classifier.RIDGE * penalty
-        weights = np.linalg.solve(system, weighted @ np.eye(3)[classes])
-        np.testing.assert_allclose(scores, gram[row] @ weights, atol=2e-3)
+    gram = kernel(points.astype(float), anchors, 2)
+    penalty = gram[:num_anchors] + (num_anchors < 60) * JITTER * np.eye(num_anchors)
+
+    def fitted(weights):
+        weighted = gram.T * weights
+        return gram @ np.linalg.solve(weighted @ gram + penalty, weighted @ targets)
+
+    np.testing.assert_allclose(regression.scores(points), fitted(1 / ridge), atol=2e-3)
+    for row, scores in zip(rows, regression.left_out_scores(groups, rows), strict=True):
+        without_group = fitted(np.where(groups == groups[row], 0, 1 / ridge))
+        np.testing.assert_allclose(scores, without_group[row], atol=2e-3)
 
 
 def test_the_frames_of_a_burst_do_not_vouch_for_each_other():
@@ -86,7 +86,7 @@ def test_whole_batches_are_held_out_where_there_are_several():
     save("second.npz", features, names, np.roll(truth, 1))
     project.add("second.npz")
     assert project.expected_accuracy().value < 0.5
-    assert "whole batches" in project.forecaster().describe()
+    assert "whole batches" in workspace_of(project).forecaster().describe()
 
 
 def test_confidence_is_calibrated_and_a_threshold_keeps_its_precision(capsys):
@@ -132,5 +132,8 @@ def test_add_says_when_a_batch_is_unlike_the_earlier_ones(noise, is_unlike, caps
     features, _, names = bursts(1, 40, frames=4, noise=noise)
     save("second.npz", features, names)
     project.add("second.npz")
-    for text in (capsys.readouterr().err, (project.folder.path / "report.html").read_text()):
+    for text in (
+        capsys.readouterr().err,
+        (workspace_of(project).folder.path / "report.html").read_text(),
+    ):
         assert ("Batch 2 is unlike the earlier ones" in text) == is_unlike

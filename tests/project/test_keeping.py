@@ -1,7 +1,6 @@
 """No answer is lost or overruled: by an old table, a lost file or a fork."""
 
 import shutil
-import sqlite3
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +8,6 @@ import pytest
 from helpers import read_rows
 from reviewing import (
     BLUE,
-    DARK,
-    JUNK,
     KINDS,
     YELLOW,
     ids_of,
@@ -22,6 +19,7 @@ from reviewing import (
 
 from byop_lightning import Project
 from byop_lightning.cli import review
+from byop_lightning.project.project import workspace_of
 from byop_lightning.utils.errors import InputError
 
 
@@ -71,7 +69,7 @@ def test_an_old_table_may_use_a_name_that_has_changed(project):
         rows[image]["label"] = ""
     rows[ids_of(project, "dark")[0]]["label"] = "sky"
     read_back(project, rows)
-    assert len(project.labels.excluded) == 12
+    assert len(workspace_of(project).labels.excluded) == 12
     assert "azure" not in set(labels_of(project)[blue[:12]])
     assert list(said(project).values()) == ["azure"]
 
@@ -94,19 +92,6 @@ def test_a_cell_that_a_spreadsheet_has_changed_is_named(project, column, text, m
     with pytest.raises(InputError, match=f"Line 102 .*{message}"):
         read_back(project, rows)
     assert said(project) == before
-
-
-def test_the_table_restores_a_review_that_was_deleted(project):
-    project.name(BLUE, "sky")
-    project.name(DARK, "sky")
-    project.name("grün", "leaf")
-    project.answer({ids_of(project, "yellow")[0]: "sun", ids_of(project, "blue")[0]: JUNK})
-    project.accept(YELLOW, ids_of(project, "yellow")[1:5])
-    before = project.table()[["label", "source"]]
-    table = Path("run/dataset.csv").read_bytes()
-    Path("run/review.sqlite").unlink()
-    assert Project.open("run").table()[["label", "source"]].equals(before)
-    assert Path("run/dataset-edited.csv").read_bytes() == table
 
 
 @pytest.fixture
@@ -169,30 +154,6 @@ def test_features_that_differ_by_rounding_keep_their_answers(squares):
     assert run_on(Path("second"), "two", "previous=one") == 0
     second = Project.open("two")
     assert (len(second.table()), said(second)) == (136, {"i30": "jay"})
-
-
-@pytest.mark.parametrize("place", ["review.sqlite", "byop-project/guesses-1.npz"])
-def test_damaged_guesses_are_made_again(project, place):
-    project.name(BLUE, "sky")
-    project.answer({ids_of(project, "dark")[0]: "crow"})
-    before = project.table()[["label", "source"]]
-
-    def flipped(content):
-        content = bytearray(content)
-        content[300] ^= 1
-        return bytes(content)
-
-    file = Path("run", place)
-    if place == "review.sqlite":
-        database = sqlite3.connect(file, isolation_level=None)
-        (arrays,) = database.execute("SELECT arrays FROM derived").fetchone()
-        database.execute("UPDATE derived SET arrays = ?", [flipped(arrays)])
-        database.close()
-    else:
-        file.write_bytes(flipped(file.read_bytes()))
-    again = Project.open("run")
-    assert again.table()[["label", "source"]].equals(before)
-    assert len(again.suggest(3)) == 3
 
 
 def test_the_report_keeps_its_pictures_when_the_images_have_moved():

@@ -8,6 +8,7 @@ from helpers import ROOT, run_command
 from reviewing import BLUE, DARK, JUNK, RED, YELLOW, ids_of, labels_of
 
 from byop_lightning import ClassDiscovery, Project
+from byop_lightning.project.project import workspace_of
 
 SHOP = ROOT.parent / "shared/data/shop.npz"
 
@@ -62,7 +63,7 @@ def test_a_few_marks_of_junk_take_no_class_along(shop, is_question, marks):
     marked = (peppers or shop.members(home_of(shop, "pepper")))[:marks]
     shop.answer(dict.fromkeys(marked, JUNK))
     table = shop.table()
-    originals = shop.current_labels().first.original
+    originals = workspace_of(shop).current_labels().guesses.originals
     is_marked = np.isin(originals, originals[table["id"].isin(marked)])  # Copies go along.
     is_junk = table["id"].str.startswith("pepper") & (table["label"] == JUNK)
     assert (is_junk & ~is_marked).sum() == 0

@@ -15,7 +15,7 @@ from helpers import run_command
 from PIL import Image
 
 from byop_lightning import Project, export
-from byop_lightning.project.outputs import export as exporting
+from byop_lightning.project.export import dataset as exporting
 
 
 def classify(folder, images, monkeypatch):

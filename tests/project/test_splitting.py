@@ -13,7 +13,8 @@ from PIL import Image
 from torchvision.datasets import ImageFolder
 
 from byop_lightning import InputError, Project, export
-from byop_lightning.project.splitting import Links, split_images
+from byop_lightning.project.export.sides import Links, split_images
+from byop_lightning.project.project import workspace_of
 
 WIDTH = 32
 
@@ -126,7 +127,7 @@ def test_no_link_crosses_a_split_and_every_image_keeps_its_side(seed, share):
         split = split_images(
             links,
             keys=keys,
-            groups=groups[:size],
+            classes=groups[:size],
             is_answered=is_answered,
             is_wanted=is_wanted,
             earlier=earlier,
@@ -188,7 +189,7 @@ def test_a_split_without_any_validation_is_refused_and_settles_no_side(project):
     with pytest.raises(InputError, match="No image can go to validation"):
         project.export("out", split=0.2)
     assert not Path("out").exists()
-    assert Project.open("run").contents.sides == {}
+    assert workspace_of(Project.open("run")).store.sides() == {}
 
 
 @pytest.mark.parametrize("words", ["split=20", "split=0", "split=a", "split=0.2 format=csv"])

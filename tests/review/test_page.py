@@ -7,14 +7,18 @@ import signal
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import read_rows
 from playwright.sync_api import expect, sync_playwright
 from processes import start_command
-from reviewing import ids_of, kind_of, labels_in, write_batch
+from reviewing import ids_of, kind_of, labels_in, num_actions, write_batch
 
 from byop_lightning import Project
-from byop_lightning.project.catalog import JUNK
+from byop_lightning.project.folder import RunFolder
+from byop_lightning.project.project import workspace_of
+from byop_lightning.project.store.state import JUNK
+from byop_lightning.project.workspace import Workspace
 from byop_lightning.review.server import make_app, serve
 from byop_lightning.review.session import Session
 
@@ -90,7 +94,7 @@ def shown(page):
 
 
 def stored():
-    return Project.open("run").labels
+    return Workspace.open(RunFolder(Path("run").absolute())).labels
 
 
 def test_the_overview_leads_to_naming_and_a_name_stays_text(visit):
@@ -163,11 +167,11 @@ def test_a_merge_is_split_again_after_a_preview(visit):
     expect(page.locator("dialog h2")).to_have_count(3)
     press(page, "-")
     expect(page.locator("dialog h2").last).to_have_text("New cluster: 20 images")
-    assert len(Project.open("run").history.done) == 2
+    assert num_actions() == 1
     press(page, "Enter")
     labels = stored()
     is_dark = [kind_of(image) == "dark" for image in labels.catalog.ids]
-    assert {labels.names[group] for group in labels.group[is_dark]} == {"cluster_003"}
+    assert {labels.names[group] for group in labels.class_ids[is_dark]} == {"cluster_003"}
 
 
 def test_proposed_pairs_are_merged_or_kept_apart(visit):
@@ -187,7 +191,7 @@ def test_a_question_is_answered_by_one_key(visit, session):
     rows = []
     for key in "1jsxn":
         rows.append(shown(page))
-        best = session.project.labels.group[rows[0]]
+        best = session.workspace.labels.class_ids[rows[0]]
         press(page, key)
     type_name(page, "heron")
     labels = stored()
@@ -199,12 +203,12 @@ def test_a_question_is_answered_by_one_key(visit, session):
 def test_a_question_can_name_its_cluster(visit, session):
     page = visit("questions")
     row = shown(page)
-    group = session.project.labels.group[row]
+    group = session.workspace.labels.class_ids[row]
     press(page, "e")
     type_name(page, "heron")
-    assert (stored().answer[row], stored().state.groups[group].name) == (group, "heron")
+    assert (stored().answer[row], stored().state.classes[group].name) == (group, "heron")
     press(page, "z")
-    assert (stored().answer[row], stored().state.groups[group].name) == (-1, None)
+    assert (stored().answer[row], stored().state.classes[group].name) == (-1, None)
 
 
 def test_a_check_is_blind_and_gives_the_accuracy(visit, session):
@@ -213,7 +217,7 @@ def test_a_check_is_blind_and_gives_the_accuracy(visit, session):
     wrong = 0
     for _ in range(8):
         assert not re.search("luster|red|grün", page.locator("main").inner_text())
-        is_red = kind_of(session.project.labels.catalog.ids[shown(page)]) == "red"
+        is_red = kind_of(session.workspace.labels.catalog.ids[shown(page)]) == "red"
         type_name(page, "=red <b>" if is_red else "other")
         wrong += not is_red
     press(page, "Escape", "r")
@@ -273,7 +277,7 @@ def test_the_server_answers_only_its_own_page(session):
         *(client.get(f"/secret/{path}") for path in ("images/small/135", "static/..%2Fserver.py")),
     ]
     assert [each.status_code for each in refused if not 400 <= each.status_code < 500] == []
-    assert not Path("run/review.sqlite").exists()
+    assert num_actions() == 0
     assert client.get("/secret/images/small/134").mimetype == "image/jpeg"
     server = serve(session, 0)[0]
     assert server.socket.getsockname()[0] == "127.0.0.1"
@@ -346,7 +350,7 @@ def test_a_name_that_is_typed_into_no_field_does_nothing(visit):
     expect(page.locator("#error")).to_contain_text("does nothing here")
     page.get_by_text("Overview").click()
     expect(page.locator("#error")).to_be_hidden()
-    assert not Path("run/review.sqlite").exists()
+    assert num_actions() == 0
 
 
 def test_a_question_fits_a_small_screen_and_its_dialog_hides_no_image(visit):
@@ -375,7 +379,7 @@ def test_the_page_says_what_followed_and_shows_those_images(visit):
 
 
 def test_a_slip_is_shown_to_confirm_or_to_change(visit, project):
-    row = project.labels.catalog.ids.index(ids_of(project, "blue")[0])
+    row = workspace_of(project).labels.catalog.ids.index(ids_of(project, "blue")[0])
     Project.open("run").answer({ids_of(project, "blue")[0]: "grün"})
     page = visit("slips")
     assert shown(page) == row
@@ -412,14 +416,14 @@ def test_a_stale_tab_is_told_and_reverses_nothing(visit, gesture):
     page = visit(f"group/{YELLOW}")
     other = Project.open("run")
     if gesture == "accept":
-        other.answer({other.labels.catalog.ids[tiles(page)[0]]: "sun"})
+        other.answer({workspace_of(other).labels.catalog.ids[tiles(page)[0]]: "sun"})
         press(page, "Enter")
     else:
         other.name("cluster_001", "grün")
         press(page, "n")
         type_name(page, "sun")
     expect(page.locator("#error")).to_contain_text("Another tab has changed this")
-    assert len(Project.open("run").history.done) == 2
+    assert num_actions() == 1
 
 
 def test_a_splits_preview_counts_the_checked_images_too(visit):
@@ -457,11 +461,13 @@ def test_a_finished_review_offers_the_export_and_ends(browser, project):
     page.close()
 
 
-def test_a_filter_holds_on_every_screen_until_it_is_removed(project, visit):
-    catalog = project.contents.catalog
-    sites = ["north" if row % 5 else "<b>south & 1" for row in range(len(catalog))]
-    catalog.columns.cells["site"] = sites
-    project.contents.save(project.folder.path)
+def test_a_filter_holds_on_every_screen_until_it_is_removed(project, squares, visit):
+    ids = project.table()["id"].tolist()
+    sites = ["north" if row % 5 else "<b>south & 1" for row in range(len(ids))]
+    np.savez(
+        "sites.npz", features=np.load(squares / "features.npz")["features"], path=ids, site=sites
+    )
+    project.add("sites.npz")
     page = visit("overview")
     press(page, "=")
     page.get_by_role("button", name="site", exact=True).click()

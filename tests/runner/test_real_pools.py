@@ -9,7 +9,7 @@ from helpers import folder_overrides, read_metrics, read_rows, run_command
 
 from byop_lightning import ClassDiscovery, predict, predict_images
 from byop_lightning.config.composing import compose
-from byop_lightning.project.outputs.anchors import anchors_of
+from byop_lightning.project.export.tables import anchors_of
 
 KINDS = np.repeat(range(5), [80, 40, 70, 45, 25])
 FEATURES = np.eye(32)[KINDS] + np.random.default_rng(0).normal(0, 0.06, (260, 32))

@@ -11,7 +11,7 @@ from helpers import read_rows
 
 from byop_lightning import summarize
 from byop_lightning.config.composing import compose
-from byop_lightning.project.outputs import figures
+from byop_lightning.project.report import figures
 from byop_lightning.runner.collect import find_runs, group_runs
 from byop_lightning.runner.logs import setting_name
 from byop_lightning.runner.summary_plots import draw_all

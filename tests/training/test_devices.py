@@ -11,6 +11,7 @@ from helpers import folder_overrides, read_rows, run_command
 from byop_lightning import UNO, DiscoveryModule, InputError, Optimization, Project
 from byop_lightning.cli import predict
 from byop_lightning.embedding.pretrained import PretrainedBackbone
+from byop_lightning.project.project import workspace_of
 from byop_lightning.training import pretraining as module_file
 from byop_lightning.utils import hardware
 
@@ -136,7 +137,7 @@ def test_predict_honours_the_cache_and_the_accelerator(photos, tiny_model, tmp_p
     assert run_command(*folder_overrides(photos), *tiny_model, *settings) == 0
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.backends.mps, "is_available", lambda: True)
-        encoder = Project.open("run").embedder().encoder
+        encoder = workspace_of(Project.open("run")).embedder().encoder
     assert (encoder.device.type, encoder.cache.file.parents[1]) == ("cpu", tmp_path / "own")
     arguments = ["run=run", f"images={photos}", "out=out.csv"]
     assert predict.main([*arguments, "accelerator=tpu"]) == 2

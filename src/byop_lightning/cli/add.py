@@ -5,6 +5,8 @@ import logging
 from collections.abc import Sequence
 
 from byop_lightning.cli.console import exit_code_of, read_pairs
+from byop_lightning.project.folder import RunFolder
+from byop_lightning.utils.storage import absolute
 
 log = logging.getLogger(__name__)
 
@@ -45,5 +47,6 @@ def _add(arguments: Sequence[str]) -> None:
 
     project = Project.open(pairs["run"], trust=pairs.get("trust"))
     project.add(**{name: pairs[key] for key, name in _ARGUMENTS.items() if key in pairs})
-    log.info("\n%s", project.folder.review_hint)
-    log.info("Report: %s", project.folder.path / "report.html")
+    folder = RunFolder(absolute(pairs["run"]))
+    log.info("\n%s", folder.review_hint)
+    log.info("Report: %s", folder.path / "report.html")

@@ -25,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _export(arguments: Sequence[str]) -> None:
     optional = ["guessed", "links", "images", "skip_missing", "split", "by", "model.name", "trust"]
     pairs = read_pairs(arguments, ["run", "format", "out"], optional)
-    from byop_lightning.project.outputs.export import Request
+    from byop_lightning.project.export.dataset import Request
     from byop_lightning.project.project import Project
 
     request = Request(

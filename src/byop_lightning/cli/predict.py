@@ -4,7 +4,7 @@ import argparse
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from byop_lightning.cli.console import exit_code_of, read_flag, read_pairs, read_share
 from byop_lightning.project.folder import RunFolder
@@ -13,8 +13,8 @@ from byop_lightning.utils.ownership import holds_run, run_that_owns
 from byop_lightning.utils.storage import absolute, check_writable
 
 if TYPE_CHECKING:
-    from byop_lightning.project.forecast import Threshold
-    from byop_lightning.project.outputs.tables import Assignment
+    from byop_lightning.project.estimates.forecast import Threshold
+    from byop_lightning.project.export.tables import Assignment
 
 log = logging.getLogger(__name__)
 _HEADER = b"id,cluster,known_class,confidence"
@@ -23,9 +23,9 @@ _HEADER = b"id,cluster,known_class,confidence"
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="python -m byop_lightning.predict",
-        usage="%(prog)s run=RUN_DIR images=DIR|FEATURES.npy out=FILE.csv [open_pool=true]\n"
+        usage="%(prog)s run=RUN_DIR images=DIR|TABLE|FEATURES out=FILE.csv [open_pool=true]\n"
         "       [precision=0.95] [overwrite=true] [model.name=DIR] [accelerator=cpu]\n"
-        "       [cache_dir=DIR] [trust=PACKAGE]",
+        "       [cache_dir=DIR] [trust=PACKAGE] [data.path_column=NAME] [data.encoding=NAME]",
         description=__doc__,
     )
     parser.add_argument("pairs", nargs="*", help=argparse.SUPPRESS)
@@ -35,34 +35,33 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _predict(arguments: Sequence[str]) -> None:
     optional = ["open_pool", "overwrite", "trust", "model.name", "accelerator", "cache_dir"]
-    pairs = read_pairs(arguments, ["run", "images", "out"], [*optional, "precision"])
+    of_table = ["data.path_column", "data.encoding"]
+    pairs = read_pairs(arguments, ["run", "images", "out"], [*optional, *of_table, "precision"])
     precision = read_share(pairs, "precision")
     open_pool = read_flag(pairs, "open_pool")
     overwrite = read_flag(pairs, "overwrite")
     out = absolute(pairs["out"])
-    _check_out(out, absolute(pairs["run"]), bool(overwrite))
+    _check_out(out, absolute(pairs["run"]), absolute(pairs["images"]), bool(overwrite))
 
-    from byop_lightning.project.outputs.summaries import counts_text
-    from byop_lightning.project.outputs.tables import write_assignments
-    from byop_lightning.project.project import Project
-    from byop_lightning.runner.api import predict_images, record_without_images
+    from byop_lightning.project.export.tables import write_assignments
+    from byop_lightning.project.predict import Predictor
+    from byop_lightning.project.report.summaries import counts_text
 
-    options: dict[str, Any] = {
-        "open_pool": open_pool,
-        "model": pairs.get("model.name"),
-        "accelerator": pairs.get("accelerator"),
-        "cache_dir": pairs.get("cache_dir"),
-    }
-    forecaster = None
-    if record_without_images(RunFolder(absolute(pairs["run"]))):
-        require(precision is None, "precision= needs a run that has been reviewed.")
-        rows = predict_images(pairs["run"], pairs["images"], trust=pairs.get("trust"), **options)
-    else:
-        project = Project.open(pairs["run"], trust=pairs.get("trust"))
-        forecaster = project.forecaster(open_pool) if precision or not project.asks_heads else None
-        rows = project.predict(pairs["images"], **options)
-
+    predictor = Predictor.of_run(
+        pairs["run"],
+        open_pool,
+        pairs.get("trust"),
+        model=pairs.get("model.name"),
+        accelerator=pairs.get("accelerator"),
+        cache_dir=pairs.get("cache_dir"),
+    )
+    forecaster = predictor.workspace.forecaster(open_pool) if precision else predictor.forecaster
     threshold = forecaster.threshold(precision) if forecaster and precision else None
+    rows = predictor.predict(
+        pairs["images"],
+        path_column=pairs.get("data.path_column"),
+        encoding=pairs.get("data.encoding"),
+    )
     write_assignments(out, rows, threshold.confidence if threshold else None)
     log.info("%s\n", counts_text(rows))
     if forecaster:
@@ -90,7 +89,7 @@ def _tell_threshold(precision: float, threshold: "Threshold", rows: "list[Assign
     )
 
 
-def _check_out(out: Path, run: Path, overwrite: bool) -> None:
+def _check_out(out: Path, run: Path, images: Path, overwrite: bool) -> None:
     """Refuse an `out` that must stay: anything but a table, or one that a run wrote or read."""
     remedy = "Choose another name for out."
     require(not out.is_dir(), f"out must name a file, and {out} is a folder.")
@@ -103,6 +102,7 @@ def _check_out(out: Path, run: Path, overwrite: bool) -> None:
     with out.open("rb") as file:
         is_ours = file.read(len(_HEADER)) in (_HEADER, b"")
     require(is_ours or out.suffix.lower() == ".csv", f"{out} is no CSV file. {remedy}")
+    require(out.resolve() != images.resolve(), f"{out} is the table of images. {remedy}")
     data = RunFolder(run).read_config()["data"] if holds_run(run) else {}
     for key in ("file", "labels", "truth"):
         is_input = data.get(key) and Path(data[key]).resolve() == out.resolve()

@@ -15,6 +15,7 @@ from byop_lightning.utils.interrupts import Interrupted, raise_on_signals
 
 if TYPE_CHECKING:
     from byop_lightning.project.project import Project
+    from byop_lightning.project.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +56,7 @@ def _review(arguments: Sequence[str]) -> None:
     port = pairs.get("port", "0")
     opens_browser = bool(read_flag(pairs, "browser", default=sys.stdout.isatty()))
     require(port.isdecimal() and int(port) < 2**16, f"port must be up to 65535, not {port}.")
-    from byop_lightning.project.project import Project
+    from byop_lightning.project.project import Project, workspace_of
 
     project = Project.open(pairs["run"], images=pairs.get("images"), trust=pairs.get("trust"))
     if "join" in pairs:
@@ -66,7 +67,7 @@ def _review(arguments: Sequence[str]) -> None:
         project.write_report()
     elif not chooses:
         _show_page(project, int(port), opens_browser)
-        _tell_of_choosing(project)
+        _tell_of_choosing(workspace_of(project))
     if chooses:
         project.choose_features(
             dry_run=is_dry_run,
@@ -74,20 +75,20 @@ def _review(arguments: Sequence[str]) -> None:
             accelerator=pairs.get("accelerator"),
             cache_dir=pairs.get("cache_dir"),
         )
-    dataset = project.folder.path / "dataset.csv"
+    dataset = workspace_of(project).folder.path / "dataset.csv"
     if dataset.exists():
         log.info("The whole data set is in %s", dataset)
 
 
-def _tell_of_choosing(project: "Project") -> None:
+def _tell_of_choosing(workspace: "Workspace") -> None:
     """Point to choosing the features again, once the answers outnumber the labels that chose."""
-    labels = project.labels
+    labels = workspace.labels
     is_worth_it = labels.is_confirmed.sum() > max(_LEAST_ANSWERS, (labels.sources == "given").sum())
-    if is_worth_it and project.contents.settings.model and not labels.state.features:
+    if is_worth_it and workspace.settings.model and not labels.state.features:
         log.info(
             "Your answers may show better features. To see: python -m byop_lightning.review "
             "run=%s model.features=auto dry_run=true",
-            shlex.quote(str(project.folder.path)),
+            shlex.quote(str(workspace.folder.path)),
         )
 
 
@@ -95,15 +96,15 @@ def _show_page(project: "Project", port: int, opens_browser: bool) -> None:
     from byop_lightning.review.server import serve
     from byop_lightning.review.session import Session
 
-    missing = project.files.missing_rows()
+    session = Session(project)
+    missing = session.workspace.files.missing_rows()
     if missing:
         log.warning(
             "%d images have no file, such as %s. The page shows their names in their place. If "
             "they have moved, add images=DIR.",
             len(missing),
-            project.labels.catalog.ids[missing[0]],
+            session.workspace.labels.catalog.ids[missing[0]],
         )
-    session = Session(project)
     server, link = serve(session, port)
     with contextlib.suppress(Interrupted):
         log.info(

@@ -1,6 +1,6 @@
 """From a classifier's scores to the chance that it is right, and tests of such chances.
 
-Axes: M rows, C classes.
+Axes: M rows, C classes, S signs.
 """
 
 from dataclasses import dataclass
@@ -16,28 +16,26 @@ SHIFT_SPREAD = 0.45
 
 @dataclass(kw_only=True)
 class Calibration:
-    """A logistic regression from the best score, and the root of its lead, to being right."""
+    """A logistic regression from some signs of a guess, each about 0 to 1, to its being right."""
 
-    per_lead: float
-    per_score: float
+    weights: np.ndarray
     constant: float
 
     @classmethod
-    def fit(cls, scores: np.ndarray, chance_right: np.ndarray) -> Self:
-        """Fit held-out `scores` [M, C], whose best class is right with `chance_right` [M]."""
-        # A wrong tie and a right clear lead keep the fit finite where no row is wrong.
-        signs = np.r_[_signs(scores), [[0, 0], [1, 1]]]
+    def fit(cls, signs: np.ndarray, chance_right: np.ndarray, penalty: float = 0.01) -> Self:
+        """Fit the `signs` [M, S] of held-out guesses, which are right with `chance_right` [M]."""
+        # A wrong tie and a right clear lead keep the fit finite where no guess is wrong.
+        signs = np.r_[signs, [np.zeros(signs.shape[1]), np.ones(signs.shape[1])]]
         chances = np.r_[chance_right, 0, 1]
-        is_right = np.repeat([True, False], len(signs))
-        fit = LogisticRegression(C=10).fit(
-            np.r_[signs, signs], is_right, np.r_[chances, 1 - chances]
-        )
-        per_lead, per_score = fit.coef_[0].tolist()
-        return cls(per_lead=per_lead, per_score=per_score, constant=float(fit.intercept_[0]))
+        weights = np.r_[chances, 1 - chances]
+        outcomes, rows = np.nonzero(weights.reshape(2, -1))
+        fit = LogisticRegression(C=1 / penalty)
+        fit.fit(signs[rows], outcomes == 0, sample_weight=weights[weights != 0])
+        return cls(weights=fit.coef_[0], constant=float(fit.intercept_[0]))
 
-    def __call__(self, scores: np.ndarray) -> np.ndarray:
-        """Return the chance that the best class of `scores` [M, C] is right, [M]."""
-        return expit(_signs(scores) @ [self.per_lead, self.per_score] + self.constant)
+    def __call__(self, signs: np.ndarray) -> np.ndarray:
+        """Return the chance that each guess with these `signs` [M, S] is right, [M]."""
+        return expit(signs @ self.weights + self.constant)
 
 
 def best_and_lead(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -46,7 +44,8 @@ def best_and_lead(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return best, best - second
 
 
-def _signs(scores: np.ndarray) -> np.ndarray:
+def signs_of(scores: np.ndarray) -> np.ndarray:
+    """Return the root of the best score's lead, and that score, [M, 2]."""
     best, lead = best_and_lead(scores)
     return np.c_[np.sqrt(lead), best]
 

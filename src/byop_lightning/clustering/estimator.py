@@ -17,18 +17,23 @@ from byop_lightning.clustering.evidence import Kind
 from byop_lightning.clustering.fitting import first_fit, revise
 from byop_lightning.clustering.graph_clustering import CountEstimate, GraphClustering
 from byop_lightning.clustering.groups import shared_groups
+from byop_lightning.clustering.index import NeighborIndex
 from byop_lightning.clustering.inputs import checked_fit_input, checked_rows, number_answers
 from byop_lightning.clustering.known import KnownOrNew
-from byop_lightning.clustering.labeling import Steps
-from byop_lightning.clustering.learner import Guesses
+from byop_lightning.clustering.labeling import Findings, Steps
+from byop_lightning.clustering.learner import Inference
 from byop_lightning.clustering.neighbors import searching_on
 from byop_lightning.clustering.voting import LabeledRows, Votes
 from byop_lightning.clustering.whitening import Whitening
+from byop_lightning.migrations import estimators as stored
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.labels import cluster_label, free_cluster_numbers
 
 LEAST_ROWS_FOR_A_GPU = 20_000
 """A CPU searches fewer rows in less time than it takes to import torch and start CUDA."""
+
+# Python loads this module before any inner class that a pickle of an earlier release names.
+stored.stand_in_for_old_classes()
 
 
 class ClassDiscovery(ClusterMixin, BaseEstimator):
@@ -89,7 +94,7 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
     """
 
     _rows: LabeledRows
-    _guesses: Guesses | None
+    _guesses: Inference | None
 
     def __init__(
         self,
@@ -241,6 +246,32 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         """Return how far each new row lies from the fitted ones, [M]. Higher is stranger."""
         return self._vote(X).novelty
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Give a pickle arrays and plain values, so that it outlasts our inner classes."""
+        state = vars(self) | {"format_version": stored.FORMAT_VERSION}
+        if "_rows" in state:
+            index = self._first.index
+            state["_index"] = index.arrays() | {"features": index.features}
+            state["_first"] = vars(self._first) | {"index": None}
+            state["_rows"] = vars(self._rows) | {"index": None}
+            state["_findings"] = vars(self._findings) | {"count": _plain(self._findings.count)}
+            state["_guesses"] = self._guesses and self._guesses._asdict()
+            state["count_"] = _plain(self.count_)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = stored.migrated(state)
+        self.__dict__.update(state)
+        if "_rows" in state:
+            arrays = self.__dict__.pop("_index")
+            index = NeighborIndex.from_arrays(arrays["features"], arrays)
+            self._first = LabeledRows(**state["_first"] | {"index": index})
+            self._rows = LabeledRows(**state["_rows"] | {"index": index})
+            self._findings = Findings(**state["_findings"])
+            self._findings.count = self._findings.count and CountEstimate(*self._findings.count)
+            self._guesses = state["_guesses"] and Inference(**state["_guesses"])
+            self.count_ = state["count_"] and CountEstimate(*state["count_"])
+
     def _check_settings(self) -> None:
         count = self.num_novel
         granularity = self.granularity
@@ -336,6 +367,10 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
     def _vote(self, X: Any) -> Votes:
         check_is_fitted(self, "labels_")
         return self._rows.vote(checked_rows(self, X, reset=False))
+
+
+def _plain(count: CountEstimate | None) -> tuple[int, ...] | None:
+    return count and tuple(count)
 
 
 def fitted_rows(model: ClassDiscovery) -> LabeledRows:

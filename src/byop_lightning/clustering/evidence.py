@@ -40,6 +40,8 @@ class Evidence:
         excluded: Pairs of a row and a label that it does not have.
         junk: The label of the rows that belong to no class.
         num_labels: L.
+        is_absorbed: Whether the beliefs were made with the row's label already, [N]. Such a label
+            holds its surroundings in place, and is not learnt from a second time.
     """
 
     labels: np.ndarray
@@ -47,11 +49,17 @@ class Evidence:
     excluded: Sequence[tuple[int, int]]
     junk: int
     num_labels: int
+    is_absorbed: np.ndarray
 
     @property
     def answers(self) -> np.ndarray:
         """The label of each row for which it must stand, or -1, [N]."""
         return np.where(self.kinds > Kind.VOUCHED, self.labels, -1)
+
+    @property
+    def is_fresh(self) -> np.ndarray:
+        """Whether each row has a label that is not absorbed, [N]."""
+        return (self.labels >= 0) & ~self.is_absorbed
 
 
 class Beliefs(NamedTuple):

@@ -12,7 +12,7 @@ from byop_lightning.clustering.groups import renumbered
 from byop_lightning.clustering.index import N_VOTERS, build_index
 from byop_lightning.clustering.ivf import MOST_EXACT, IVFIndex
 from byop_lightning.clustering.labeling import Findings, Steps, label_points
-from byop_lightning.clustering.learner import Guesses
+from byop_lightning.clustering.learner import Inference
 from byop_lightning.clustering.neighbors import search
 from byop_lightning.clustering.voting import LabeledRows, tally
 
@@ -102,7 +102,7 @@ def revise(
     numbering: np.ndarray | None,
     is_junk: np.ndarray,
     excluded: Sequence[tuple[int, int]],
-) -> tuple[LabeledRows, Guesses]:
+) -> tuple[LabeledRows, Inference]:
     """Label the rows of a `first` fit again, with the learner of answers.
 
     Args:
@@ -134,6 +134,7 @@ def revise(
         excluded=excluded,
         junk=junk,
         num_labels=junk + 1,
+        is_absorbed=np.zeros(len(answers), bool),
     )
     guesses = index.learner.guess(evidence, beliefs)
 

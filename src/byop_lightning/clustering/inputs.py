@@ -11,7 +11,7 @@ from sklearn.preprocessing import normalize
 from sklearn.utils.validation import validate_data
 
 from byop_lightning.clustering.groups import number_groups
-from byop_lightning.utils.blocks import by_blocks, check_count
+from byop_lightning.utils.blocks import as_matrix, by_blocks, check_count
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.labels import label_values
 
@@ -44,7 +44,7 @@ def checked_rows(estimator: BaseEstimator, X: Any, reset: bool) -> np.ndarray:
     """Return the rows of `X` at unit length, in float32. `reset` is for a fit."""
     features = validate_data(
         estimator,
-        untensored(X),
+        as_matrix(untensored(X)),
         reset=reset,
         dtype=[np.float32, np.float64, np.float16],
         ensure_all_finite=False,

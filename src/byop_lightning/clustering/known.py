@@ -9,11 +9,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.isotonic import IsotonicRegression
 
+from byop_lightning.clustering.calibration import Calibration
 from byop_lightning.clustering.graph import Graph, diffuse, neighbor_graph, neighbor_mean, one_hot
 from byop_lightning.clustering.groups import at_least, folds_of, weights_of
 from byop_lightning.clustering.inputs import check_numbers, checked_fit_input
 from byop_lightning.clustering.merging import cost_of_noise, merge_all
-from byop_lightning.clustering.ridge import chance_right, held_out_scores
+from byop_lightning.clustering.ridge import held_out_scores
 from byop_lightning.utils.errors import require
 
 
@@ -120,7 +121,8 @@ class KnownOrNew(BaseEstimator):
 
         leads = _leads(scores, guesses)
         tested = _leads(scores, scores.argmax(axis=1))[is_test]
-        self.chance_right_ = np.where(is_labeled, 1, chance_right(leads, tested, is_right))
+        calibration = Calibration.fit(tested[:, None], is_right)
+        self.chance_right_ = np.where(is_labeled, 1, calibration(leads[:, None]))
         self.closest_labels_ = np.where(is_labeled, labels, guesses)
         chance_named = self.chance_known_ * self.chance_right_
         # Many labels reach all through their class, and also into the new ones beside it.

@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from byop_lightning.clustering.calibration import best_and_lead
+from byop_lightning.clustering.calibration import Calibration, best_and_lead
 from byop_lightning.clustering.evidence import Beliefs, Evidence, Kind
 from byop_lightning.clustering.graph import graph_of, neighbor_mean, one_hot
 from byop_lightning.clustering.judging import chance_of_guesses, find_slips
 from byop_lightning.clustering.questions import Coverage
-from byop_lightning.clustering.ridge import MOST_ANCHORS, chance_right, stratified_sample
+from byop_lightning.clustering.ridge import MOST_ANCHORS, stratified_sample
 from byop_lightning.clustering.spreading import Spreader
 from byop_lightning.utils.storage import digest
 
@@ -46,7 +46,7 @@ REACH = (0.2, 0.15, 0.12, 0.1)
 """The share of a lone correction that each of its nearest points takes over."""
 
 
-class Guesses(NamedTuple):
+class Inference(NamedTuple):
     choices: np.ndarray
     """Each row's likeliest labels, the best first, [N, K]. An answer comes first."""
     confidence: np.ndarray
@@ -117,10 +117,7 @@ class Learner:
         self._spreader = Spreader(self.points, graph, groups)
         self._latest: tuple[str, _Broad] | None = None
 
-    def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_latest": None}
-
-    def guess(self, evidence: Evidence, beliefs: Beliefs | None = None) -> Guesses:
+    def guess(self, evidence: Evidence, beliefs: Beliefs | None = None) -> Inference:
         """Give each row a label.
 
         Args:
@@ -152,9 +149,9 @@ class Learner:
                 is_taught=(broad.sizes[labels] > 0) & (answers < 0),
             )
         else:
-            confidence = chance_right(margins, *_held_out_tests(broad, taught))
+            confidence = _calibration_of(broad, taught)(margins[:, None])
         is_copy_of_answer = answered[self.inverse_index] == choices[:, 0]
-        return Guesses(
+        return Inference(
             choices=choices,
             confidence=np.where((answers >= 0) | is_copy_of_answer, 1, confidence),
             doubt=broad.doubt * (answered < 0),
@@ -163,7 +160,7 @@ class Learner:
         )
 
     def suggest(
-        self, guesses: Guesses, count: int, *, is_answered: np.ndarray, is_wanted: np.ndarray
+        self, guesses: Inference, count: int, *, is_answered: np.ndarray, is_wanted: np.ndarray
     ) -> np.ndarray:
         """Choose up to `count` rows to ask about. None is a copy of another, or of an answered one.
 
@@ -238,7 +235,9 @@ class Learner:
         # A new class that has one lone image so far changes nothing here.
         highest = max(labels.max(initial=0), believed.max(), evidence.junk)
         count = min(evidence.num_labels, max(CHOICES, int(highest) + 1))
-        key = digest(anchors, labels, noise, believed, strengths, count)
+        is_absorbed = np.isin(anchors, self.inverse_index[evidence.is_absorbed])
+        is_absorbed &= ~np.isin(anchors, self.inverse_index[evidence.is_fresh])
+        key = digest(anchors, labels, noise, believed, strengths, is_absorbed, count)
         latest = self._latest
         if latest and latest[0] == key:
             return latest[1].widened(evidence.num_labels)
@@ -247,7 +246,7 @@ class Learner:
         expected *= strengths[:, None]
         spread = self._spreader.spread(
             anchors,
-            targets=one_hot(labels, count).toarray() - expected[anchors],
+            targets=(one_hot(labels, count).toarray() - expected[anchors]) * ~is_absorbed[:, None],
             noise=noise,
             sharpness=NARROW if beliefs else WIDE,
         )
@@ -377,10 +376,11 @@ def _margins(scores: np.ndarray, inverse_index: np.ndarray, choices: np.ndarray)
     return chosen[:, 0] - chosen[:, 1:].max(axis=1, initial=0)
 
 
-def _held_out_tests(broad: _Broad, taught: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each anchor's margin when it is left out, and whether it is then guessed right."""
+def _calibration_of(broad: _Broad, taught: np.ndarray) -> Calibration:
+    """Fit how often an anchor that is left out is guessed right, by its margin."""
     labels = taught[broad.anchors]
     choices = _best(_balanced(broad.left_out, broad.sizes))
     # Without its label, a class's only point has no class to find.
     tests = np.flatnonzero(broad.sizes[labels] > 1)
-    return _margins(broad.left_out, tests, choices[tests]), (choices[:, 0] == labels)[tests]
+    margins = _margins(broad.left_out, tests, choices[tests])
+    return Calibration.fit(margins[:, None], (choices[:, 0] == labels)[tests])

@@ -1,17 +1,20 @@
-"""A classifier for the known classes: kernel ridge regression on the labelled points.
+"""Kernel ridge regression, which also scores its examples as if they had been left out.
 
-Axes: N points, D features, A anchors (the labelled points that it learns from), C classes.
+Axes: N examples, M new points, D features, A anchors (the examples that span the kernel),
+C classes.
 """
+
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
-from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 
 from byop_lightning.clustering.graph import one_hot
 from byop_lightning.clustering.groups import weights_of
 from byop_lightning.utils.blocks import by_blocks
 
+JITTER = 1e-3
+"""The jitter keeps the anchors' kernel invertible in float32, where some are nearly equal."""
 MOST_ANCHORS = 3000
 """Solving takes time that grows with the cube of the anchors."""
 
@@ -35,37 +38,101 @@ def kernel(points: np.ndarray, anchors: np.ndarray, sharpness: float) -> np.ndar
 
 
 class KernelRidge:
-    """Ridge regression in the dual, solved once.
+    """Ridge regression on unit vectors: exact, or by Nystrom's method for many examples.
 
     Args:
-        gram: The kernel among the anchors, [A, A].
-        targets: What to predict at each anchor, [A, C].
-        ridge: The penalty on the weights: one for all, or each anchor's own, [A].
+        points: The examples, [N, D].
+        targets: What to predict at each example, [N, C].
+        ridge: Each example's penalty, [N]. The fit follows an example less as this grows.
+        anchors: A sample of the `points` that spans the kernel, [A, D]. By default all do.
 
     Attributes:
         weights: They turn the kernel to the anchors into scores, [A, C].
     """
 
-    def __init__(self, gram: np.ndarray, targets: np.ndarray, ridge: float | np.ndarray) -> None:
+    def __init__(
+        self,
+        points: np.ndarray,
+        targets: np.ndarray,
+        ridge: np.ndarray,
+        *,
+        sharpness: float,
+        anchors: np.ndarray | None = None,
+    ) -> None:
+        self.anchors = points if anchors is None or len(anchors) == len(points) else anchors
+        self.sharpness = sharpness
         self._targets = targets
-        penalized = gram.copy()
-        penalized[np.diag_indices(len(gram))] += ridge
-        self._factor = linalg.cholesky(penalized, lower=True, overwrite_a=True)
-        self.weights = linalg.cho_solve((self._factor, True), targets)
+        self._is_exact = self.anchors is points
+        gram = kernel(self.anchors, self.anchors, sharpness)
+        if self._is_exact:
+            self._factor = _cholesky(gram, diagonal=ridge)
+            self.weights = linalg.cho_solve((self._factor, True), targets)
+            return
 
-    def left_out_scores(self, groups: np.ndarray | None = None) -> np.ndarray:
-        """Score each anchor as a fit on the others would, or on the other `groups` [A], [A, C]."""
-        if len(self._targets) == 0:
-            return self._targets
-        (invert,) = linalg.get_lapack_funcs(["trtri"], [self._factor])
-        root = invert(self._factor, lower=True)[0]
-        errors = self.weights / np.square(root).sum(axis=0)[:, None]
-        if groups is not None:
-            for group in np.flatnonzero(np.bincount(groups) > 1):
-                members = np.flatnonzero(groups == group)
-                inverse = root[:, members].T @ root[:, members]
-                errors[members] = np.linalg.solve(inverse, self.weights[members])
-        return self._targets - errors
+        # In these coordinates the kernel is a dot product, and every example has a ridge of 1.
+        basis = _inverted(_cholesky(gram, diagonal=JITTER)).T
+        self._scales = (ridge**-0.5).astype(np.float32)[:, None]
+        self._coordinates = self._scales * by_blocks(
+            lambda block: kernel(points[block], self.anchors, sharpness) @ basis, len(points)
+        )
+        self._factor = _cholesky(self._coordinates.T @ self._coordinates, diagonal=1)
+        moments = self._coordinates.T @ (self._scales * targets)
+        self._solution = linalg.cho_solve((self._factor, True), moments)
+        self.weights = basis @ self._solution
+
+    def scores(self, points: np.ndarray) -> np.ndarray:
+        """Score the unit vectors `points` [M, D], [M, C]."""
+        return by_blocks(
+            lambda block: kernel(points[block], self.anchors, self.sharpness) @ self.weights,
+            count=len(points),
+        )
+
+    def left_out_scores(self, groups: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        """Score the examples, or some `rows`, as a fit without their `groups` [N] would, [N, C]."""
+        rows = np.arange(len(groups)) if rows is None else rows
+        errors = np.zeros(self._targets.shape, self._targets.dtype)
+        sizes = np.bincount(groups)
+        # Examples that are alone in their groups are solved for all at once.
+        alone = rows[sizes[groups[rows]] == 1]
+        if len(alone):
+            errors[alone] = self._left_out_errors(alone[:, None])[:, 0]
+        for group in np.unique(groups[rows][sizes[groups[rows]] > 1]):
+            members = np.flatnonzero(groups == group)
+            errors[members] = self._left_out_errors(members[None])[0]
+        return self._targets[rows] - errors[rows]
+
+    @cached_property
+    def _root(self) -> np.ndarray:
+        """The R for which R @ R.T is the inverse of the penalised system, [A, A]."""
+        return _inverted(self._factor).T
+
+    def _left_out_errors(self, members: np.ndarray) -> np.ndarray:
+        """Return the errors [G, S, C] of G sets of S `members`, in the fit without their set."""
+        if self._is_exact:
+            roots = self._root[members]
+            return np.linalg.solve(roots @ roots.mT, self.weights[members])
+        scales = self._scales[members]
+        coordinates = self._coordinates[members.ravel()]
+        errors = scales * self._targets[members]
+        errors -= (coordinates @ self._solution).reshape(errors.shape)
+        spans = (coordinates @ self._root).reshape(*members.shape, -1).astype(float)
+        size, width = spans.shape[1:]
+        if size <= width:
+            return np.linalg.solve(np.eye(size) - spans @ spans.mT, errors) / scales
+        # Woodbury's identity gives a smaller system for a set as large as a batch.
+        rest = np.linalg.solve(np.eye(width) - spans.mT @ spans, spans.mT @ errors)
+        return (errors + spans @ rest) / scales
+
+
+def _cholesky(matrix: np.ndarray, diagonal: float | np.ndarray) -> np.ndarray:
+    """Add `diagonal` to `matrix` in place, and return the lower factor."""
+    matrix[np.diag_indices(len(matrix))] += diagonal
+    return linalg.cholesky(matrix, lower=True, overwrite_a=True)
+
+
+def _inverted(factor: np.ndarray) -> np.ndarray:
+    (invert,) = linalg.get_lapack_funcs(["trtri"], [factor])
+    return invert(factor, lower=True)[0]
 
 
 def held_out_scores(
@@ -79,21 +146,12 @@ def held_out_scores(
         labels: Each point's class, or -1, [N].
     """
     rows = stratified_sample(labels, MOST_ANCHORS)
-    anchors = points[rows]
     fit = KernelRidge(
-        kernel(anchors, anchors, sharpness),
+        points[rows],
         targets=one_hot(labels[rows], labels.max() + 1).toarray(),
         ridge=ridge / weights_of(groups[rows]),
+        sharpness=sharpness,
     )
-    scores = by_blocks(
-        lambda block: kernel(points[block], anchors, sharpness) @ fit.weights, len(points)
-    )
+    scores = fit.scores(points)
     scores[rows] = fit.left_out_scores(groups[rows])
     return scores
-
-
-def chance_right(margins: np.ndarray, tested: np.ndarray, is_right: np.ndarray) -> np.ndarray:
-    """Turn `margins` into chances, by how often held-out points with `tested` ones were right."""
-    # A wrong tie and a right clear lead keep the fit finite where no test point is wrong.
-    fit = LogisticRegression(C=100).fit(np.r_[tested, 0, 1][:, None], np.r_[is_right, False, True])
-    return expit(fit.coef_[0, 0] * margins + fit.intercept_[0])

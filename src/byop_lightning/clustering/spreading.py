@@ -38,9 +38,6 @@ class Spreader:
         self._is_sampled = _sampled(graph)
         self._cache: dict[tuple[float, int], np.ndarray] = {}
 
-    def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_cache": {}}
-
     def spread(
         self, anchors: np.ndarray, targets: np.ndarray, *, noise: np.ndarray, sharpness: float
     ) -> Spread:
@@ -50,11 +47,7 @@ class Spreader:
             noise: How far each anchor's targets may be missed, [A].
         """
         kept = self._kept_kernel(anchors, sharpness)
-        if kept is None:
-            gram = kernel(self.points[anchors], self.points[anchors], sharpness)
-        else:
-            gram = kept[:, anchors]
-        ridge = KernelRidge(gram, targets, ridge=noise)
+        ridge = KernelRidge(self.points[anchors], targets, ridge=noise, sharpness=sharpness)
 
         is_scored = self._is_sampled.copy()
         # A lesson is at its sharpest right beside its anchor.

@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from byop_lightning.io.arrays import read_numpy
+from byop_lightning.io.parquet import is_parquet, open_parquet
 from byop_lightning.io.tables.cells import read_parquet
 from byop_lightning.io.tables.columns import plain
 from byop_lightning.io.tables.joining import DESCRIBING_NAMES
 from byop_lightning.io.tables.table import Table, table_of_arrays
-from byop_lightning.utils.blocks import by_blocks, check_count
+from byop_lightning.utils.blocks import as_matrix, by_blocks, check_count
 from byop_lightning.utils.errors import InputError, require
 
 log = logging.getLogger(__name__)
@@ -42,12 +43,12 @@ class FeatureFile:
 
 def read_features(file: Path) -> FeatureFile:
     """Read a `.npy`, `.npz` or Parquet file."""
-    require(file.is_file(), f"{file} is not a file. Check the path.")
+    require(file.is_file() or is_parquet(file), f"{file} is not a file. Check the path.")
     require(
-        file.suffix.lower() in FEATURE_SUFFIXES,
+        file.suffix.lower() in FEATURE_SUFFIXES or is_parquet(file),
         f"{file} must be a .npy, .npz or .parquet file. Save the embeddings with numpy.save.",
     )
-    read = _from_parquet if file.suffix.lower() == ".parquet" else _from_numpy
+    read = _from_parquet if is_parquet(file) else _from_numpy
     parts, table = read(file)
     features = parts[0]
     require(features.size, f"{file} has no rows of features. Give it one for each image.")
@@ -65,23 +66,19 @@ def read_features(file: Path) -> FeatureFile:
 
 def holds_features(file: Path) -> bool:
     """Whether `file` is one of embeddings, and not a table of images."""
-    if file.suffix.lower() != ".parquet":
+    if not is_parquet(file):
         return file.suffix.lower() in FEATURE_SUFFIXES
     import pyarrow
-    from pyarrow import parquet
 
-    try:
-        with parquet.ParquetFile(file) as source:
-            first = next(source.iter_batches(batch_size=16), None)
-    except (pyarrow.ArrowException, OSError):
-        return True  # Reading it says what is wrong.
+    with open_parquet(file) as source:
+        first = next(source.iter_batches(batch_size=16), None)
     columns = first.columns if first else []
     num_floats = sum(pyarrow.types.is_floating(column.type) for column in columns)
     return any(map(_holds_vectors, columns)) or num_floats > len(columns) / 2
 
 
 def _from_numpy(file: Path) -> tuple[list[np.ndarray], Table]:
-    arrays = read_numpy(file, lone_name="features")
+    arrays = {name: as_matrix(x) for name, x in read_numpy(file, lone_name="features").items()}
     matrices = [name for name, x in arrays.items() if x.ndim == 2 and x.dtype.kind in "fiu"]
     shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
     require(
@@ -101,23 +98,17 @@ def _from_numpy(file: Path) -> tuple[list[np.ndarray], Table]:
 
 
 def _from_parquet(file: Path) -> tuple[list[np.ndarray], Table]:
-    import pyarrow
-    from pyarrow import parquet
-
-    try:
-        with parquet.ParquetFile(file) as source:
-            first = next(source.iter_batches(batch_size=16), None)
-            if not first:
-                raise InputError(f"{file} has no rows of features. Give it one for each image.")
-            vectors = [name for name in source.schema_arrow.names if _holds_vectors(first[name])]
-            if vectors:
-                names = [_choose(file, vectors)]
-                parts = [_matrix_of(file, names[0], source.read(names)[0])]
-            else:
-                names = _columns_of_numbers(file, source.schema_arrow)
-                parts = [column.to_numpy()[:, None] for column in source.read(names).columns]
-    except (pyarrow.ArrowException, OSError) as error:
-        raise InputError(f"{file} is damaged, or is no Parquet file. Save it again.") from error
+    with open_parquet(file) as source:
+        first = next(source.iter_batches(batch_size=16), None)
+        if not first:
+            raise InputError(f"{file} has no rows of features. Give it one for each image.")
+        vectors = [name for name in source.schema_arrow.names if _holds_vectors(first[name])]
+        if vectors:
+            names = [_choose(file, vectors)]
+            parts = [_matrix_of(file, names[0], source.read(names)[0])]
+        else:
+            names = _columns_of_numbers(file, source.schema_arrow)
+            parts = [column.to_numpy()[:, None] for column in source.read(names).columns]
     for name in vectors:
         if name not in names:
             log.info("Passed over %s in %s.", name, file)

@@ -43,7 +43,7 @@ def with_times(columns: OwnColumns, images: Sequence[Any]) -> OwnColumns:
     files = {row: image for row, image in enumerate(images) if isinstance(image, Path)}
     for row, file in tracked(files.items(), "Reading times", len(files), "image"):
         times[row] = time_of_capture(file)
-    columns = columns.head(columns.size)
+    columns = columns.copy()
     if any(times):
         found = OwnColumns(size=columns.size, cells={CAPTURED: times}, types={CAPTURED: TIME})
         columns.fill(range(columns.size), found)

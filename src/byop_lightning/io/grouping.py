@@ -20,17 +20,13 @@ def compiled(pattern: str | None) -> re.Pattern[str] | None:
         ) from error
 
 
-def groups_in_paths(listing: Listing, pattern: re.Pattern[str]) -> list[str]:
-    """Search each image's path for the `pattern`, and return its first group, or else its match.
+def group_in_path(path: Path | str, pattern: re.Pattern[str]) -> str:
+    """Search an image's path for the `pattern`, and return its first group, or else its match.
 
     The path has forward slashes on any system. An image without a file goes by its id.
     """
-    groups = []
-    for name, image in zip(listing.ids, listing.images, strict=True):
-        path = image.as_posix() if isinstance(image, Path) else name
-        match = pattern.search(normal_name(path))
-        groups.append((match[min(1, pattern.groups)] or "") if match else "")
-    return groups
+    match = pattern.search(normal_name(path.as_posix() if isinstance(path, Path) else path))
+    return (match[min(1, pattern.groups)] or "") if match else ""
 
 
 def check_groups(listing: Listing, setting: str) -> None:

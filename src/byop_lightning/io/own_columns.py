@@ -6,14 +6,28 @@ loses nothing, so `007` stays `007` whichever batch it comes in.
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Self
+
+from byop_lightning.utils.labels import is_missing
 
 FOLDER = "folder"
 CAPTURED = "captured"
 """The two columns that come from the files themselves."""
-OUR_NAMES = ("id", "label", "source", "confidence", "cluster", "batch", "written_as", "key")
+REVISION = "written_from"
+"""The last column of a table that we write names the project's state at that time."""
+OUR_NAMES = (
+    "id",
+    "label",
+    "source",
+    "confidence",
+    "cluster",
+    "batch",
+    "written_as",
+    "key",
+    REVISION,
+)
 """The columns of dataset.csv. One of the user's with such a name gets a prefix."""
 PREFIX = "own_"
 
@@ -22,6 +36,7 @@ TIME = "time"
 ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:\d\d)?)?")
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+][0-9]+)?")
+_WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
 _NO_NUMBER = {"NA", "NaN", "nan"}
 
 
@@ -32,11 +47,13 @@ class OwnColumns:
     Attributes:
         size: How many rows there are.
         types: `TEXT` or `TIME`, for the columns whose file has said so.
+        grouped_by: The columns that together name each row's burst or patient.
     """
 
     size: int
     cells: dict[str, list[str]] = field(default_factory=dict)
     types: dict[str, str] = field(default_factory=dict)
+    grouped_by: list[str] = field(default_factory=list)
 
     def take(self, rows: Sequence[Any] | Any) -> Self:
         """Return these rows. A row of None is an empty one."""
@@ -44,17 +61,18 @@ class OwnColumns:
             name: ["" if row is None else column[row] for row in rows]
             for name, column in self.cells.items()
         }
-        return type(self)(size=len(rows), cells=cells, types=dict(self.types))
+        return replace(self, size=len(rows), cells=cells, types=dict(self.types))
 
-    def head(self, size: int) -> Self:
-        cells = {name: column[:size] for name, column in self.cells.items()}
-        return type(self)(size=min(size, self.size), cells=cells, types=dict(self.types))
+    def copy(self) -> Self:
+        cells = {name: list(column) for name, column in self.cells.items()}
+        return replace(self, cells=cells, types=dict(self.types))
 
-    def followed_by(self, other: Self) -> Self:
+    def extend(self, other: Self) -> None:
         """Put the rows of `other` below ours. `Site` there is our `site`."""
-        joined = self.take([*range(self.size), *[None] * other.size])
-        joined.fill(range(self.size, joined.size), other)
-        return joined
+        self.size += other.size
+        for column in self.cells.values():
+            column += [""] * other.size
+        self.fill(range(self.size - other.size, self.size), other)
 
     def fill(self, rows: Iterable[int], other: Self, replaces: bool = False) -> int:
         """Put the cells of `other` into these `rows`, and count those that had another value.
@@ -64,6 +82,7 @@ class OwnColumns:
         """
         rows = list(rows)
         num_different = 0
+        our_names = {}
         for their_name, theirs in other.cells.items():
             name = their_name if their_name in self.cells else self.find(their_name)
             if name is None or (name != their_name and name in other.cells):
@@ -71,11 +90,18 @@ class OwnColumns:
                 self.cells[name] = [""] * self.size
             if their_name in other.types:
                 self.types.setdefault(name, other.types[their_name])
+            our_names[their_name] = name
             ours = self.cells[name]
             for row, cell in zip(rows, theirs, strict=True):
                 num_different += bool(cell and ours[row] and cell != ours[row])
                 ours[row] = (cell or ours[row]) if replaces else (ours[row] or cell)
+        self.grouped_by = [our_names[name] for name in other.grouped_by] or self.grouped_by
         return num_different
+
+    def groups(self) -> list[str]:
+        """Return each row's burst or patient by the columns `grouped_by`, or an empty string."""
+        columns = [self.cells[name] for name in self.grouped_by]
+        return list(map(group_of, zip(*columns, strict=True))) if columns else [""] * self.size
 
     def find(self, name: str) -> str | None:
         """Return the column that is called `name`, in any letter case."""
@@ -92,7 +118,21 @@ class OwnColumns:
 
 def renamed_beside(taken: Collection[str], own: dict[str, Any]) -> dict[str, Any]:
     """Rename those of the user's columns whose name is `taken`."""
-    return {PREFIX + name if name in taken else name: value for name, value in own.items()}
+    renamed: dict[str, Any] = {}
+    for name, value in own.items():
+        free_name = name
+        if name in taken:
+            while free_name in taken or free_name in own or free_name in renamed:
+                free_name = PREFIX + free_name
+        renamed[free_name] = value
+    return renamed
+
+
+def group_of(cells: Sequence[str]) -> str:
+    """Join a row's cells to the name of its group. pandas writes patient 7 as 7.0 beside a gap."""
+    if all(map(is_missing, cells)):
+        return ""
+    return "/".join(cell[:-2] if _WHOLE_FLOAT.fullmatch(cell) else cell for cell in cells)
 
 
 def is_number(cell: str) -> bool:

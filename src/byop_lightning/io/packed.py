@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from byop_lightning.utils.errors import InputError
+from byop_lightning.io.parquet import is_parquet, open_parquet
 from byop_lightning.utils.progress import tracked
 from byop_lightning.utils.storage import cache_root, draft_of
 from byop_lightning.utils.text import safe_file_name
@@ -29,29 +29,23 @@ def unpacking_folder(cache_dir: str | Path | None) -> Path:
 
 def unpack_images(file: Path, cache_dir: str | Path | None) -> Unpacked | None:
     """Write the images that `file` holds into the cache. Return None if it holds none."""
-    if file.suffix.lower() != ".parquet":
+    if not is_parquet(file):
         return None
-    import pyarrow
-    from pyarrow import parquet
-
     root = unpacking_folder(cache_dir)
     files = []
     names: list[str] = []
-    try:
-        with parquet.ParquetFile(file) as source:
-            paths = [column.path for column in source.schema]
-            column = next((x.removesuffix(".bytes") for x in paths if x.endswith(".bytes")), None)
-            if column is None:
-                return None
-            batches = source.iter_batches(batch_size=256, columns=[column])
-            images = (image or {} for batch in batches for image in batch[0].to_pylist())
-            for image in tracked(images, "Unpacking", source.metadata.num_rows, "image"):
-                name = image.get("path") or str(len(names))
-                content = image.get("bytes")
-                names.append(name)
-                files.append(_stored(content, name, root) if content else file.parent / name)
-    except pyarrow.ArrowException as error:
-        raise InputError(f"{file} is damaged, or is no Parquet file. Save it again.") from error
+    with open_parquet(file) as source:
+        paths = [column.path for column in source.schema]
+        column = next((x.removesuffix(".bytes") for x in paths if x.endswith(".bytes")), None)
+        if column is None:
+            return None
+        batches = source.iter_batches(batch_size=256, columns=[column])
+        images = (image or {} for batch in batches for image in batch[0].to_pylist())
+        for image in tracked(images, "Unpacking", source.metadata.num_rows, "image"):
+            name = image.get("path") or str(len(names))
+            content = image.get("bytes")
+            names.append(name)
+            files.append(_stored(content, name, root) if content else file.parent / name)
     if not any(path.is_relative_to(root) for path in files):
         return None
     log.info("The images within %s are unpacked to %s", file.name, root)

@@ -1,4 +1,4 @@
-"""The four forms of a user's data: folders, a table, a file of features, and images in memory.
+"""The forms of a user's data: folders, a table, features, and images in memory.
 
 Each reader checks its arguments when it is made, and `read` gives a `Listing` in which the labelled
 images come first. The data modules of the same names document the arguments.
@@ -15,13 +15,13 @@ from typing import Any
 from byop_lightning.io.class_folders import classes_by_folder
 from byop_lightning.io.feature_files import read_features
 from byop_lightning.io.file_facts import add_folders
-from byop_lightning.io.grouping import check_groups, compiled, groups_in_paths, tell_groups
+from byop_lightning.io.grouping import check_groups, compiled, group_in_path, tell_groups
 from byop_lightning.io.images.arrays import as_images, ids_of
 from byop_lightning.io.images.decoding import ImageSource, UnreadableImage, content_key, is_image
 from byop_lightning.io.listing import Listing
 from byop_lightning.io.own_columns import OwnColumns
 from byop_lightning.io.packed import unpack_images, unpacking_folder
-from byop_lightning.io.tables.columns import TableSettings
+from byop_lightning.io.tables.columns import NO_COLUMN, TableSettings
 from byop_lightning.io.tables.entries import Entry, read_entries
 from byop_lightning.io.tables.joining import check_distinct, describe_own, join_table
 from byop_lightning.io.tables.locating import Finder
@@ -41,12 +41,14 @@ class Reader:
     Attributes:
         cache_dir: Where images that lie within a table are unpacked.
         needs_pool: Whether there must be unlabelled images. A later batch may have none.
+        is_for_predict: Whether the images alone are wanted, in their order and with no labels.
         group_column: The table's column of groups.
         group_pattern: A regular expression that finds an image's group in its path.
     """
 
     cache_dir: str | Path | None = None
     needs_pool: bool = True
+    is_for_predict: bool = False
     group_column: str | int | None = None
     group_pattern: str | None = None
     passed_over: PassedOver = field(default_factory=PassedOver, init=False)
@@ -59,16 +61,21 @@ class Reader:
         )
         pattern = compiled(self.group_pattern)
         try:
-            listing = self._list().labeled_first()
+            listing = self._list()
         finally:
             self.passed_over.tell()
+        if self.is_for_predict:
+            return listing
+        listing = listing.labeled_first()
         listing.passed_over = self.passed_over
         hidden = unpacking_folder(self.cache_dir)
         add_folders(listing.columns, listing.images, roots=self._roots(), hidden=hidden)
         listing.labels = [printable(label) for label in listing.labels]
         listing.warn_of_odd_classes()
         if pattern:
-            listing.groups = groups_in_paths(listing, pattern)
+            pairs = zip(listing.images, listing.ids, strict=True)
+            paths = [image if isinstance(image, Path) else name for image, name in pairs]
+            listing.groups = [group_in_path(path, pattern) for path in paths]
         if pattern or self.group_column:
             setting = "data.group_pattern" if pattern else "data.group_column"
             # A later batch may well be one group.
@@ -101,10 +108,11 @@ class _FileReader(Reader):
         self.image_folder = existing_folder(self.images, "data.images") if self.images else None
         self.settings = TableSettings(
             path_column=self.path_column,
-            label_column=self.label_column,
+            label_column=NO_COLUMN if self.is_for_predict else self.label_column,
             encoding=self.encoding,
             group_column=self.group_column,
             not_labels=self.not_labels,
+            needs_pool=self.needs_pool,
         )
 
     def _listing_of(self, labels: dict[Path, str]) -> Listing:
@@ -130,7 +138,7 @@ class _FileReader(Reader):
 class FolderReader(_FileReader):
     """Reads a folder of unlabelled images, and one with a folder for each class."""
 
-    unlabeled: str | Path | None
+    unlabeled: str | Path | None = None
     labeled: str | Path | None = None
 
     def __post_init__(self) -> None:
@@ -176,7 +184,7 @@ class FolderReader(_FileReader):
 class TableReader(_FileReader):
     """Reads the images that a table lists, and those of a folder beside them."""
 
-    file: str | Path
+    file: str | Path = ""
     unlabeled: str | Path | None = None
 
     def __post_init__(self) -> None:
@@ -191,7 +199,9 @@ class TableReader(_FileReader):
         file = absolute(self.file)
         root = self.image_folder or file.parent
         finder = Finder(root, lambda: find_images(root, is_strict=False))
+        self.settings.lists_pool = self.pool_folder is None
         entries, columns = read_entries(file, finder, self.settings, self.cache_dir)
+        self.settings.lists_pool = False  # A table of truth follows, which has no gaps.
         labels: dict[Path, str] = {}
         for entry in entries:
             earlier = labels.setdefault(entry.path, entry.label)
@@ -216,7 +226,7 @@ class TableReader(_FileReader):
             "folder as data.unlabeled.",
         )
         names = {entry.path: entry.packed_name for entry in entries if entry.packed_name}
-        order = list(labels) if names else sorted(labels, key=str)
+        order = list(labels) if names or self.is_for_predict else sorted(labels, key=str)
         listing = self._listing_of({path: labels[path] for path in order})
         groups = {entry.path: entry.group for entry in entries}
         listing.groups = [groups.get(path, "") for path in order]
@@ -230,7 +240,7 @@ class TableReader(_FileReader):
 class FeatureReader(_FileReader):
     """Reads embeddings, and the tables that describe their rows."""
 
-    file: str | Path
+    file: str | Path = ""
     labels: str | Path | None = None
 
     def __post_init__(self) -> None:
@@ -253,6 +263,13 @@ class FeatureReader(_FileReader):
         groups = own.groups or blank
         columns = own.others if own.others.cells else OwnColumns(size=size)
         typed_paths = list(own.paths or blank)
+        if self.is_for_predict:
+            # Only the features are needed, so the rows' names may repeat, and name no file.
+            ids = [name or str(row) for row, name in enumerate(ids or typed_paths)]
+            check_rows(source.features, str(file), ids)
+            return Listing(
+                ids=ids, images=[None] * size, labels=blank, truth=blank, features=source.features
+            )
         packed = unpack_images(file, self.cache_dir)
         folder = self.image_folder or file.parent
         files = [absolute(folder / path) if path else None for path in typed_paths]
@@ -317,7 +334,7 @@ class FeatureReader(_FileReader):
 class ArrayReader(Reader):
     """Reads images that are in Python already."""
 
-    unlabeled: Any
+    unlabeled: Any = None
     labeled: Any = None
     labels: Sequence[Any] | None = None
     truth: Sequence[Any] | None = None
@@ -349,6 +366,34 @@ class ArrayReader(Reader):
             images=[*known, *pool],
             labels=[*filter(None, labels), *[""] * len(pool)],
             truth=[""] * len(known) + truth + [""] * len(without_label),
+        )
+
+
+@dataclass(kw_only=True)
+class MatrixReader(Reader):
+    """Reads unlabelled embeddings that are in Python already."""
+
+    features: Any
+
+    def _list(self) -> Listing:
+        from sklearn.utils import check_array
+
+        from byop_lightning.clustering.inputs import check_rows, untensored
+
+        try:
+            features = check_array(
+                untensored(self.features), dtype="float32", ensure_all_finite=False, copy=True
+            )
+        except ValueError as error:
+            raise InputError(f"The features must be a matrix of numbers: {error}") from error
+        check_rows(features, "the features")
+        size = len(features)
+        return Listing(
+            ids=[str(row) for row in range(size)],
+            images=[None] * size,
+            labels=[""] * size,
+            truth=[""] * size,
+            features=features,
         )
 
 

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from byop_lightning.migrations.configs import migrated
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.ownership import (
+    DATABASE,
     PROJECT,
     RESULT_FILES,
     REVIEW,
@@ -34,6 +35,12 @@ class RunFolder:
     @property
     def holds_review(self) -> bool:
         """Whether the run has had a project, and actions have been taken on it."""
+        if (self.path / DATABASE).exists():
+            from byop_lightning.project.store.database import Database  # It imports NumPy.
+
+            return Database(self.path, is_saved=True).query("SELECT count(*) FROM actions") != [
+                (1,)
+            ]
         has_result = (self.path / PROJECT).exists() or self.checkpoint.exists()
         return has_result and (self.path / REVIEW).exists()
 
@@ -63,15 +70,16 @@ class RunFolder:
     def write_config(self, config: dict[str, Any]) -> None:
         write_text(self.config_file, yaml.safe_dump(config, sort_keys=False))
 
-    def check_finished(self) -> None:
-        """Refuse a folder that is not the whole folder of a finished run."""
+    def check_finished(self) -> dict[str, Any]:
+        """Refuse a folder that is not the whole folder of a finished run, and return its config."""
         require(
             self.config_file.is_file() or not self.checkpoint.is_file(),
             f"{self.path} holds only a checkpoint, which lacks the run's names and answers. Copy "
             "the run's whole folder.",
         )
-        self.read_config()
+        config = self.read_config()
         require(self.is_finished, f"This run has not finished. To go on: {self.resume_command}")
+        return config
 
     @contextlib.contextmanager
     def locked(self, seconds: float = 0) -> Iterator[None]:

@@ -1,92 +1,149 @@
-"""The one table of labels: what a person said, or else the latest guess that fits all they said.
+"""The one table of labels: what a person said, or else the stored guess that fits all they said.
 
 The page, the tables, the report, the scores, the exports and `predict` are all made from it.
 
-Axes: N images, K choices, G groups by their id.
+Axes: N images, C classes by their id.
 """
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
-from byop_lightning.project.catalog import JUNK, Catalog, FirstGuesses
-from byop_lightning.project.state import State
+from byop_lightning.project.store.catalog import Catalog
+from byop_lightning.project.store.guesses import LEARNER_VERSION, Guesses
+from byop_lightning.project.store.history import Action
+from byop_lightning.project.store.state import JUNK, State
+from byop_lightning.project.store.store import Store
 
 MOVED_CONFIDENCE = 0.6
 """The confidence in the part that a split has put an image in."""
 
 
-class Refit(NamedTuple):
-    """The guesses of a refit. Actions may have followed it."""
-
-    action_id: np.ndarray
-    """The last action that it knew of."""
-    belief: np.ndarray
-    """The group that it started from for each image, [N]."""
-    choices: np.ndarray
-    """Each image's likeliest groups, the best first, [N, K]."""
-    confidence: np.ndarray
-    """The confidence in the first of those, [N]."""
-    questions: np.ndarray
-    """The rows that are most worth asking about."""
-    slips: np.ndarray = np.zeros((0, 2), int)
-    """Pairs of a row whose answer the others contradict and its likelier group, the worst first."""
-
-    @classmethod
-    def before_any(cls, first: FirstGuesses) -> Self:
-        """Stand in for a refit, while there has been none."""
-        return cls(
-            action_id=np.array(0),
-            belief=first.group,
-            choices=np.c_[first.group, first.closest],
-            confidence=first.confidence,
-            questions=np.zeros(0, int),
-        )
-
-
 @dataclass(kw_only=True)
 class Labels:
-    """Every image's label at one moment. Later actions leave it alone.
+    """Every image's label after one action. Later actions leave it alone.
 
-    No group in its arrays is one that has been merged into another.
+    No class in its arrays is one that has been merged into another.
 
     Attributes:
-        action_id: The last action that counts here.
-        answer: The group that a person or a given label says, or -1, [N].
-        is_confirmed: Whether that is a person's answer, [N].
-        excluded: Pairs of a row and a group that it is not in.
-        belief: The group that the first guess or a split chose, [N].
-        belief_confidence: The probability that the belief is right, [N].
-        choices: The likeliest groups, the best first, or -1 for one that is ruled out, [N, K].
-        confidence: The confidence in each image's label, [N].
+        guessed_at: The last action up to this one that has guesses.
+        believed_at: The action whose guesses the learner starts from. What a person had said by
+            then is absorbed in them. It is the last fit, or a later action of another learner.
+        read_guesses: Gives the guesses of an action, by its id.
     """
 
+    action: Action
     catalog: Catalog
-    first: FirstGuesses
     state: State
-    action_id: int
-    answer: np.ndarray
-    is_confirmed: np.ndarray
-    excluded: np.ndarray
-    belief: np.ndarray
-    belief_confidence: np.ndarray
-    choices: np.ndarray
-    confidence: np.ndarray
+    guessed_at: int
+    believed_at: int
+    read_guesses: Callable[[int], Guesses]
+
+    @classmethod
+    def at(cls, store: Store, action: Action) -> Self:
+        line = store.history.line_to(action)
+        state = store.history.state_at(action)
+        guessed = [each.id for each in line if each.id in store.guessed]
+        foreign = [each for each in guessed if store.guessed[each].learner != LEARNER_VERSION]
+        return cls(
+            action=action,
+            catalog=store.catalog(line),
+            state=state,
+            guessed_at=guessed[-1],
+            believed_at=max([state.fitted_by, *foreign]),
+            read_guesses=store.guesses,
+        )
+
+    def after(self, action: Action) -> Self:
+        """Return the labels after an `action` that follows ours, before any new guesses."""
+        state = self.state.copy()
+        action.apply(state)
+        return replace(self, action=action, state=state)
+
+    def with_guesses(self, guesses: Guesses) -> Self:
+        """Return these labels with the `guesses` that their last lesson has led to."""
+        lesson = self.state.taught_by
+        read_earlier = self.read_guesses
+        return replace(
+            self,
+            guessed_at=lesson,
+            believed_at=max(self.believed_at, self.state.fitted_by),
+            read_guesses=lambda each: guesses if each == lesson else read_earlier(each),
+        )
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the guesses know all that has been said."""
+        return self.guessed_at >= self.state.taught_by
 
     @cached_property
-    def group(self) -> np.ndarray:
-        """Each image's group, [N]."""
-        return _first_allowed(self.choices, self.choices >= 0, otherwise=JUNK)
+    def guesses(self) -> Guesses:
+        return self.read_guesses(self.guessed_at)
+
+    @cached_property
+    def first(self) -> Guesses:
+        """The guesses that the latest images or features came with."""
+        return self.read_guesses(self.state.fitted_by)
+
+    @cached_property
+    def is_confirmed(self) -> np.ndarray:
+        """Whether a person has answered for each image, [N]."""
+        return self.catalog.is_among(self.state.answers)
+
+    @cached_property
+    def excluded(self) -> np.ndarray:
+        """Pairs of a row and a class that it is not in."""
+        barred: dict[str, list[int]] = {}
+        for key, class_id in sorted(self.state.excluded):
+            barred.setdefault(key, []).append(self.state.home(class_id))
+        rows = np.flatnonzero(self.catalog.is_among(barred)).tolist()
+        pairs = [(row, class_id) for row in rows for class_id in barred[self.catalog.keys[row]]]
+        return np.array(pairs, int).reshape(-1, 2)
+
+    def without_excluded(self, class_ids: np.ndarray) -> np.ndarray:
+        """Follow each row's class [N] through its merges, and put -1 where it is ruled out."""
+        homes = self.state.homes(class_ids)
+        rows, barred = self.excluded.T
+        homes[rows[homes[rows] == barred]] = -1
+        return homes
+
+    @cached_property
+    def answer(self) -> np.ndarray:
+        """The class that a person or a given label says, or -1, [N]."""
+        said = self.state.homes(self.catalog.column_of(self.state.answers))
+        return np.where(said >= 0, said, self.without_excluded(self.catalog.given))
+
+    def moved_since(self, action_id: int) -> np.ndarray:
+        """Return the class that a split after an action has put each image in, or -1, [N]."""
+        moves = self.state.moved.items()
+        return self.catalog.column_of({key: to for key, (to, when) in moves if when > action_id})
+
+    @cached_property
+    def _choices(self) -> np.ndarray:
+        """Each image's answer, best guess and runner-up, or -1 where ruled out, [3, N]."""
+        moved = self.moved_since(self.guessed_at)
+        guesses = [np.where(moved >= 0, moved, self.guesses.best), self.guesses.runner_up]
+        return np.array([self.answer, *map(self.without_excluded, guesses)])
+
+    @cached_property
+    def class_ids(self) -> np.ndarray:
+        """Each image's class, [N]."""
+        return np.select(list(self._choices >= 0), list(self._choices), JUNK)
 
     @cached_property
     def closest(self) -> np.ndarray:
-        """Like `group`, but for junk the likeliest other group, [N]."""
-        homes = self.state.homes(self.state.num_groups)[self.first.closest]
-        fallback = np.where(homes > JUNK, homes, self.first.closest)
-        return _first_allowed(self.choices, self.choices > JUNK, otherwise=fallback)
+        """Like `class_ids`, but for junk the likeliest other class, [N]."""
+        choices = [*self._choices, self.state.homes(self.first.runner_up)]
+        return np.select([each > JUNK for each in choices], choices, self.first.runner_up)
+
+    @cached_property
+    def confidence(self) -> np.ndarray:
+        """The probability that each image's class is right, [N]."""
+        cases = [self.answer >= 0, self.moved_since(self.guessed_at) >= 0, self._choices[1] < 0]
+        return np.select(cases, [1, MOVED_CONFIDENCE, 0], self.guesses.confidence)
 
     @cached_property
     def sources(self) -> np.ndarray:
@@ -95,111 +152,51 @@ class Labels:
 
     @cached_property
     def names(self) -> dict[int, str]:
-        """What each group is called."""
+        """What each class is called."""
         return self.state.labels()
 
     @property
     def latest_batch(self) -> int:
         return int(self.catalog.batch.max())
 
-    def is_among(self, keys: Collection[str]) -> np.ndarray:
-        """Mark the rows that have one of these `keys`, [N]."""
-        if not keys:
-            return np.zeros(len(self.catalog), bool)
-        return np.array([key in keys for key in self.catalog.keys])
-
     def sizes(self, rows: np.ndarray) -> np.ndarray:
-        """Count the images of each group among `rows`, [G]."""
-        return np.bincount(self.group[rows], minlength=self.state.num_groups)
+        """Count the images of each class among `rows`, [C]."""
+        return np.bincount(self.class_ids[rows], minlength=self.state.num_classes)
 
     def changed_since(self, earlier: "Labels") -> np.ndarray:
         """Return the rows whose guess has changed by itself, and not by a merge or a split."""
-        homes = self.state.homes(max(self.state.num_groups, earlier.state.num_groups))
-        is_untouched = (self.answer < 0) & (self.belief == homes[earlier.belief])
-        rows, barred = self.excluded.T
-        is_untouched[rows[homes[earlier.group[rows]] == barred]] = False
-        return np.flatnonzero(is_untouched & (self.group != homes[earlier.group]))
+        before = self.without_excluded(earlier.class_ids)
+        is_untouched = (self.answer < 0) & (self.moved_since(earlier.action.id) < 0) & (before >= 0)
+        return np.flatnonzero(is_untouched & (self.class_ids != before))
 
     @property
     def suspects(self) -> list[tuple[int, int]]:
-        """The rows whose given label looks wrong and is not settled, with their likelier groups."""
-        pairs = [(row, self.state.home(group)) for row, group in self.first.suspects.tolist()]
-        return [
-            (row, likelier)
-            for row, likelier in pairs
-            if self.sources[row] == "given" and self.group[row] != likelier
-        ]
+        """The rows whose given label looks wrong and is not settled, with the likelier classes."""
+        return self._open_doubts(self.guesses.suspects, (self.answer >= 0) & ~self.is_confirmed)
+
+    @property
+    def doubts(self) -> list[tuple[int, int]]:
+        """The same for answers that have been given only once, and then the `suspects`."""
+        is_open = self.is_confirmed & ~self.catalog.is_among(self.state.repeated)
+        return self._open_doubts(self.guesses.slips, is_open) + self.suspects
+
+    def _open_doubts(self, pairs: np.ndarray, is_open: np.ndarray) -> list[tuple[int, int]]:
+        rows = pairs[:, 0]
+        likelier = self.state.homes(pairs[:, 1])
+        is_kept = is_open[rows] & (likelier >= 0) & (likelier != self.class_ids[rows])
+        return list(zip(rows[is_kept].tolist(), likelier[is_kept].tolist(), strict=True))
 
     @cached_property
     def clusters(self) -> list[int]:
         """The clusters that hold images of the pool, in the order of their numbers."""
         filled = np.flatnonzero(self.sizes(self.catalog.pool)).tolist()
-        clusters = [group for group in filled if self.state.is_cluster(group)]
-        return sorted(clusters, key=lambda group: self.state.groups[group].number or 0)
+        clusters = [each for each in filled if self.state.is_cluster(each)]
+        return sorted(clusters, key=lambda each: self.state.classes[each].number or 0)
 
     @cached_property
     def new_clusters(self) -> list[int]:
         """The clusters that the latest batch has brought: no earlier image was in them then."""
         is_earlier = self.catalog.batch < self.latest_batch
-        earlier = {self.state.home(x) for x in np.unique(self.first.group[is_earlier]).tolist()}
+        earlier = set(self.state.homes(np.unique(self.first.best[is_earlier])).tolist())
         sizes = self.sizes(np.flatnonzero(~is_earlier & (self.catalog.given < 0)))
-        return [group for group in self.clusters if sizes[group] and group not in earlier]
-
-
-def labels_of(
-    catalog: Catalog, first: FirstGuesses, state: State, refit: Refit, action_id: int
-) -> Labels:
-    """Lay a person's answers over the guesses of a `refit`, which may not know of all of them."""
-    homes = state.homes(max(state.num_groups, refit.choices.max() + 1, refit.belief.max() + 1))
-
-    def column(group_by_key: dict[str, int]) -> np.ndarray:
-        return homes[[group_by_key.get(key, -1) for key in catalog.keys]]
-
-    said = column(state.answers)
-    moved = column(state.moved)
-    belief = np.where(moved >= 0, moved, homes[first.group])
-    belief_confidence = np.where(moved >= 0, MOVED_CONFIDENCE, first.confidence)
-
-    excluded = _excluded_rows(catalog, state)
-    excluded_rows, excluded_groups = excluded.T
-    answer = homes[catalog.given]
-    answer[excluded_rows[answer[excluded_rows] == excluded_groups]] = -1
-    answer = np.where(said >= 0, said, answer)
-
-    # A split, or the undoing of a merge, outdates the guesses for its rows.
-    is_outdated = homes[refit.belief] != belief
-    choices = np.c_[np.where(is_outdated[:, None], -1, homes[refit.choices]), belief]
-    pair_codes = np.arange(len(catalog))[:, None] * len(homes) + choices
-    is_barred = np.isin(pair_codes, excluded_rows * len(homes) + excluded_groups)
-    choices[is_barred & (choices >= 0)] = -1
-    confidence = np.select(
-        [answer >= 0, is_outdated, choices[:, 0] < 0], [1, belief_confidence, 0], refit.confidence
-    )
-    return Labels(
-        catalog=catalog,
-        first=first,
-        state=state,
-        action_id=action_id,
-        answer=answer,
-        is_confirmed=said >= 0,
-        excluded=excluded,
-        belief=belief,
-        belief_confidence=belief_confidence,
-        choices=np.c_[answer, choices],
-        confidence=confidence,
-    )
-
-
-def _excluded_rows(catalog: Catalog, state: State) -> np.ndarray:
-    barred: dict[str, list[int]] = {}
-    for key, group in sorted(state.excluded):
-        barred.setdefault(key, []).append(state.home(group))
-    pairs = [(row, group) for row, key in enumerate(catalog.keys) for group in barred.get(key, ())]
-    return np.array(pairs, int).reshape(-1, 2)
-
-
-def _first_allowed(
-    choices: np.ndarray, is_allowed: np.ndarray, otherwise: int | np.ndarray
-) -> np.ndarray:
-    first = choices[np.arange(len(choices)), is_allowed.argmax(axis=1)]
-    return np.where(is_allowed.any(axis=1), first, otherwise)
+        return [each for each in self.clusters if sizes[each] and each not in earlier]

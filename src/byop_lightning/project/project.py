@@ -2,38 +2,36 @@
 
 import logging
 import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from byop_lightning.io.images.decoding import UnreadableImage
-from byop_lightning.project import actions
-from byop_lightning.project.breakdown import fields_in
-from byop_lightning.project.check import Interval, estimates_of
-from byop_lightning.project.core import ProjectCore
+from byop_lightning.project.answers import steps
+from byop_lightning.project.estimates.breakdown import fields_in
+from byop_lightning.project.estimates.check import Interval, estimates_of
+from byop_lightning.project.export import tables
+from byop_lightning.project.export.dataset import Request, export_dataset
+from byop_lightning.project.export.tables import Assignment
 from byop_lightning.project.folder import RunFolder
-from byop_lightning.project.history import History, Step
-from byop_lightning.project.labels import Labels
-from byop_lightning.project.outputs import export, summaries, tables
-from byop_lightning.project.outputs.results import Results
-from byop_lightning.project.outputs.tables import Assignment
-from byop_lightning.project.state import brings_first_guesses
-from byop_lightning.project.store import Store
+from byop_lightning.project.report import summaries
+from byop_lightning.project.report.files import finish_interrupted_work, update_files
+from byop_lightning.project.report.results import Results
+from byop_lightning.project.store.changes import Join, Name
+from byop_lightning.project.store.history import changes_in
+from byop_lightning.project.workspace import Workspace, learning
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.labels import is_missing
-from byop_lightning.utils.ownership import REVIEW, REVIEW_TABLES
-from byop_lightning.utils.storage import absolute
+from byop_lightning.utils.storage import absolute, remove_drafts
 from byop_lightning.utils.text import normal_name
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from byop_lightning.project.forecast import Threshold
-    from byop_lightning.project.rechoosing import FeatureAdvice
+    from byop_lightning.project.batches.features import FeatureAdvice
+    from byop_lightning.project.estimates.forecast import Threshold
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +60,7 @@ class CheckResult(NamedTuple):
     """That of the latest batch, if there are several."""
 
 
-class Project(ProjectCore):
+class Project:
     """A run's folder: its images, their features, every answer, and the labels that follow.
 
     Open one with `Project.open`. An image goes by its `id` in `table()`, and a class or a cluster
@@ -73,7 +71,8 @@ class Project(ProjectCore):
     Bad input raises `InputError`, and changes nothing.
     """
 
-    _suggested: frozenset[str] = frozenset()
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
 
     @classmethod
     def open(
@@ -86,53 +85,25 @@ class Project(ProjectCore):
             trust: Packages of your own, separated by commas, whose classes the run may name.
         """
         run = RunFolder(absolute(folder))
-        run.check_finished()
-        project = cls.load(run, trust)
+        config = run.check_finished()
+        workspace = Workspace.open(run, trust)
         if images is not None:
-            project.find_images(absolute(images))
-        if project.has_lost_review:
-            project._restore()
-        project._tell_of_fork()
-        return project
-
-    def _restore(self) -> None:
-        from byop_lightning.project.joining import restore
-
-        table = self.folder.path / REVIEW_TABLES[0]
-        log.warning("%s is gone, so the names and answers are taken from %s.", REVIEW, table)
-        try:
-            self._act(lambda history, labels: restore(history, labels, table))
-        except InputError as error:
-            log.warning("That failed, and the table will be kept. %s", error)
-
-    def _tell_of_fork(self) -> None:
-        """Warn if the run that this one was copied from has had answers since."""
-        previous = self.folder.read_config()["previous"]
-        store = Store(absolute(previous or self.folder.path) / REVIEW)
-        if not previous or not store.path.is_file():
-            return
-        own = self.history.actions
-        shared = {(action.time, action.summary) for action in own}
-        joined = max(action.change.get("joined", "") for action in self.history.done)
-        with suppress(InputError):
-            later = [x for x in History(store.actions()).done[1:] if x.time > joined]
-            if any((action.time, action.summary) not in shared for action in later):
-                log.warning(
-                    "%s has had answers since this run was made from it. To take them in: "
-                    "python -m byop_lightning.review run=%s join=%s",
-                    previous,
-                    shlex.quote(str(self.folder.path)),
-                    shlex.quote(previous),
-                )
+            workspace.find_images(absolute(images))
+        if workspace.store.database.is_saved:
+            finish_interrupted_work(workspace)
+        if config["previous"]:
+            _tell_of_fork(workspace, config["previous"])
+        return cls(workspace)
 
     def __repr__(self) -> str:
-        return f"Project({str(self.folder.path)!r}: {summaries.headline(self.labels)})"
+        workspace = self._workspace
+        return f"Project({str(workspace.folder.path)!r}: {summaries.headline(workspace.labels)})"
 
     # Looking
 
     def table(self) -> "pd.DataFrame":
-        """Return a row for each image, with the columns of `dataset.csv`. Yours come last."""
-        labels = self.current_labels()
+        """Return a row for each image, as in `dataset.csv`. Your own columns come last."""
+        labels = self._workspace.current_labels()
         frame = tables.data_frame(tables.label_columns(labels), labels.catalog.columns)
         return frame.astype({"cluster": "Int64"})
 
@@ -146,7 +117,7 @@ class Project(ProjectCore):
         """
         import pandas as pd
 
-        labels = self.current_labels()
+        labels = self._workspace.current_labels()
         if by is None:
             return pd.DataFrame(tables.counts_columns(labels))
         fields = fields_in(by, labels.catalog)
@@ -155,23 +126,19 @@ class Project(ProjectCore):
 
     def scores(self) -> dict[str, float]:
         """Score the labels as they are now against the run's `data.truth`, if it had one."""
-        return Results(labels=self.current_labels()).scores
+        return Results(labels=self._workspace.current_labels()).scores
 
     def members(self, label: str) -> list[str]:
         """List the images of a class or a cluster, from the most typical to the least."""
-        labels = self.current_labels()
-        rows = np.flatnonzero(labels.group == _group_of(labels, label))
-        return _ids_of(labels, self.by_typicality(rows))
+        labels = self._workspace.current_labels()
+        rows = np.flatnonzero(labels.class_ids == self._class_of(label))
+        return self._ids_of(learning.by_typicality(self._workspace.index, rows))
 
     def file(self, image: ImageId) -> Path | None:
         """Return where an image's file is now, or None if it is gone, has changed or never was."""
-        self.sync()
-        (row,) = _rows_of(self.labels, {image: ""})
-        try:
-            source = self.files.source(row)
-        except UnreadableImage:
-            return None
-        return source if isinstance(source, Path) else None
+        self._workspace.sync()
+        (row,) = self._rows_of([image])
+        return self._workspace.files.file(row)
 
     def suggest(self, n: int = 10) -> list[str]:
         """Return the `n` images of the latest batch whose answers teach the most, the best first.
@@ -179,15 +146,17 @@ class Project(ProjectCore):
         The answer to a typical one also names its cluster, if that has no name yet.
         """
         require(n >= 0, f"n must be a whole number from 0 up, not {n!r}.")
-        labels = self.current_labels()
-        rows = self.prepare_refit(num_questions=n)().questions
-        self._suggested |= {labels.catalog.keys[row] for row in rows}
-        return _ids_of(labels, rows)
+        labels = self._workspace.current_labels()
+        index = self._workspace.index
+        rows = learning.suggest(index, labels, learning.infer(index, labels), count=n).rows.tolist()
+        ids = self._ids_of(rows)
+        self._workspace.note_questions(rows)
+        return ids
 
     def suggest_merges(self, n: int = 10) -> list[tuple[str, str]]:
         """Return the `n` pairs of labels that look most alike, for `merge` or `keep_apart`."""
-        labels = self.current_labels()
-        pairs = self.likely_merges(n)
+        labels = self._workspace.current_labels()
+        pairs = learning.likely_merges(self._workspace.index, labels, n)
         return [(labels.names[first], labels.names[second]) for first, second in pairs]
 
     def slips(self) -> dict[str, str]:
@@ -195,25 +164,25 @@ class Project(ProjectCore):
 
         Each comes with its likelier label. Answering it again, either way, takes it off the list.
         """
-        labels = self.current_labels()
-        return {labels.catalog.ids[row]: labels.names[group] for row, group in self.doubted()}
+        labels = self._workspace.current_labels()
+        return {labels.catalog.ids[row]: labels.names[likelier] for row, likelier in labels.doubts}
 
     def followers(self) -> dict[str, str]:
         """Return the other images whose label the last action changed, with their new labels."""
-        labels = self.current_labels()
-        rows = self.following_rows()
-        return {labels.catalog.ids[row]: labels.names[labels.group[row]] for row in rows}
+        labels = self._workspace.current_labels()
+        rows = self._workspace.followers()
+        return {labels.catalog.ids[row]: labels.names[labels.class_ids[row]] for row in rows}
 
     def search(self, text: str) -> list[str]:
         """List the images whose id holds `text`, in any letter case."""
-        self.sync()
-        return _ids_of(self.labels, self.labels.catalog.search(text))
+        self._workspace.sync()
+        return self._ids_of(self._workspace.labels.catalog.search(text))
 
     def similar(self, image: ImageId, n: int = 40) -> list[str]:
         """List the `n` images that are most like `image`, the nearest first."""
-        self.sync()
-        (row,) = _rows_of(self.labels, {image: ""})
-        return _ids_of(self.labels, self.rows_like(row, n))
+        self._workspace.sync()
+        (row,) = self._rows_of([image])
+        return self._ids_of(learning.rows_like(self._workspace.index, row, n))
 
     # Acting
 
@@ -222,45 +191,34 @@ class Project(ProjectCore):
 
         A cluster's name vouches for the typical images among its first 40 `members`.
         """
-
-        def step(history: History, labels: Labels) -> Step:
-            group = _group_of(labels, label)
-            return actions.name(history, labels, group, str(name), shown=self.first_page(group))
-
-        self._act(step)
+        with self._acting() as draft:
+            class_id = self._class_of(label)
+            shown = learning.first_page(self._workspace.index, draft.labels, class_id)
+            steps.name(draft, class_id, str(name), shown)
 
     def merge(self, label: str, into: str) -> None:
         """Put all images of one class or cluster into another."""
-
-        def step(history: History, labels: Labels) -> Step:
-            group = _group_of(labels, label)
-            other = _group_of(labels, into)
-            return actions.merge(history, labels, group, other, shown=self.first_page(group))
-
-        self._act(step)
+        with self._acting() as draft:
+            class_id = self._class_of(label)
+            shown = learning.first_page(self._workspace.index, draft.labels, class_id)
+            steps.merge(draft, class_id, self._class_of(into), shown)
 
     def keep_apart(self, first: str, second: str) -> None:
         """Say that two classes or clusters differ, so that they are not suggested again."""
-
-        def step(history: History, labels: Labels) -> Step:
-            pair = _group_of(labels, first), _group_of(labels, second)
-            return actions.keep_apart(history, labels, *pair)
-
-        self._act(step)
+        with self._acting() as draft:
+            steps.keep_apart(draft, self._class_of(first), self._class_of(second))
 
     def split(self, label: str, parts: int = 2) -> list[str]:
         """Divide a class or a cluster, and return the labels of its parts.
 
         The first part keeps the label, and all images that were given or confirmed.
         """
-
-        def step(history: History, labels: Labels) -> Step:
-            group = _group_of(labels, label)
-            return actions.split(history, labels, group, self.split_parts(group, parts))
-
-        labels = self._act(step)
-        made = [group for group, _, _ in self.history.done[-1].change["groups"]]
-        return [labels.names[group] for group in [_group_of(labels, label), *made]]
+        with self._acting() as draft:
+            class_id = self._class_of(label)
+            rows = learning.split_parts(self._workspace.index, draft.labels, class_id, parts)
+            steps.split(draft, class_id, rows)
+        made = [each.class_id for each in draft.changes if isinstance(each, Name)]
+        return [self._workspace.labels.names[each] for each in [class_id, *made]]
 
     def answer(self, answers: Mapping[Any, Any]) -> None:
         """Give images their classes, as one action.
@@ -268,91 +226,65 @@ class Project(ProjectCore):
         Args:
             answers: A label for each image. It may be a new name, a cluster, or `"(junk)"`.
         """
-
-        def step(history: History, labels: Labels) -> Step:
-            accepted = _rows_of(labels, _checked(answers))
-            asked = [row for row in accepted if labels.catalog.keys[row] in self._suggested]
-            return actions.answer(history, labels, accepted=accepted, rejected={}, asked=asked)
-
         if len(answers):
-            self._act(step)
+            with self._acting() as draft:
+                steps.answer(draft, accepted=self._by_row(answers), rejected={})
 
     def reject(self, rejections: Mapping[Any, Any]) -> None:
         """Say, for each of some images, one class or cluster that it is not in."""
-
-        def step(history: History, labels: Labels) -> Step:
-            rejected = _rows_of(labels, _checked(rejections))
-            return actions.answer(history, labels, accepted={}, rejected=rejected)
-
         if len(rejections):
-            self._act(step)
+            with self._acting() as draft:
+                steps.answer(draft, accepted={}, rejected=self._by_row(rejections))
 
     def accept(self, label: str, images: Iterable[Any], *, but: Iterable[Any] = ()) -> None:
         """Accept a page of `images` as members of `label`, `but` for those that are unticked.
 
         The ticked ones count as confirmed. They teach less than answers that were given one by one.
         """
-
-        def step(history: History, labels: Labels) -> Step:
-            group = _group_of(labels, label)
-            rejected = dict.fromkeys(_rows_of(labels, dict.fromkeys(but, label)), group)
-            rows = _rows_of(labels, dict.fromkeys(images, label))
-            accepted = {row: group for row in rows if row not in rejected}
-            return actions.answer(history, labels, accepted, rejected, are_ticks=True)
-
-        self._act(step)
+        with self._acting() as draft:
+            class_id = self._class_of(label)
+            rejected = dict.fromkeys(self._rows_of(but), class_id)
+            accepted = {row: class_id for row in self._rows_of(images) if row not in rejected}
+            steps.answer(draft, accepted, rejected, are_ticks=True)
 
     def skip(self, images: Iterable[Any]) -> None:
         """Set images aside, so that `suggest` does not return them again."""
-
-        def step(history: History, labels: Labels) -> Step:
-            return actions.skip(history, labels, list(_rows_of(labels, dict.fromkeys(images, ""))))
-
-        self._act(step)
+        with self._acting() as draft:
+            steps.skip(draft, list(dict.fromkeys(self._rows_of(images))))
 
     def read_answers(self, file: str | Path, *, encoding: str = "utf-8") -> None:
         """Take the corrections in an edited copy of the table, as one action."""
-        from byop_lightning.project.corrections import read_corrections
+        from byop_lightning.project.answers.spreadsheet import read_answers
 
-        self._act(
-            lambda history, labels: read_corrections(history, labels, absolute(file), encoding)
-        )
+        with self._acting() as draft:
+            read_answers(draft, absolute(file), encoding)
 
     def join(self, folder: str | Path) -> None:
         """Take the names and answers of another copy of the project, as one action.
 
         Where the two have answered differently, this one's answer stands, and a warning says so.
         """
-        from byop_lightning.project.joining import join
+        from byop_lightning.project.answers.joining import join
 
-        other = Project.open(folder, trust=self.trust)
+        other = workspace_of(Project.open(folder, trust=self._workspace.trust))
         theirs = other.current_labels()
-        name = other.folder.path.name
-        self._act(lambda history, labels: join(history, labels, other.history, theirs, name))
-        log.info("%s.", self.history.done[-1].summary)
+        with self._acting() as draft:
+            join(draft, other.history, theirs, name=other.folder.path.name)
+        log.info("%s.", draft.summary)
 
     def undo(self) -> str:
         """Take back the last action, which may be the adding of a batch, and say what it was."""
-        with self.changing():
-            action = self.step_back()
-            self.write_files(with_report=brings_first_guesses(action.change))
+        with self._workspace.changing():
+            action = self._workspace.undo()
+            self._show_restored_state()
         return action.summary
 
     def redo(self) -> str:
         """Take the action that was undone last again, and say what it was."""
-        with self.changing():
-            action = self.step_forward()
-            self.write_files(with_report=brings_first_guesses(action.change))
+        with self._workspace.changing():
+            action = self._workspace.redo()
+            self._show_restored_state()
         return action.summary
-
-    def _act(self, make_step: Callable[[History, Labels], Step | None]) -> Labels:
-        with self.changing():
-            labels = self.current_labels()
-            step = make_step(self.history, labels)
-            if step:
-                self.do(step)
-                self.write_files(with_report=False)
-        return self.labels
 
     def choose_features(
         self,
@@ -370,32 +302,28 @@ class Project(ProjectCore):
         Args:
             dry_run: Whether to return the advice alone. The other arguments are those of `add`.
         """
-        from byop_lightning.project.rechoosing import Rechooser
+        from byop_lightning.project.batches.features import Rechooser
 
-        with self.changing():
-            embedder = self.embedder(model=model, accelerator=accelerator, cache_dir=cache_dir)
-            rechooser = Rechooser(self, embedder)
+        workspace = self._workspace
+        with workspace.changing():
+            embedder = workspace.embedder(model=model, accelerator=accelerator, cache_dir=cache_dir)
+            rechooser = Rechooser(workspace, embedder)
             advice = rechooser.advise()
             log.info("%s", advice.text)
             if advice.features != advice.current and not dry_run:
-                batch = rechooser.batch_with(advice.features)
-                contents = replace(
-                    self.contents,
-                    catalog=self.labels.catalog,
-                    batches=[*self.batches, batch],
-                    settings=embedder.settings_now(),
-                )
-                self.take_contents(contents, batch.step)
-                self.write_files(with_report=True)
+                rechooser.switch_to(advice.features)
+                update_files(workspace)
         return advice
 
     # Checking
 
     def start_check(self, size: int = 300) -> list[str]:
         """Draw a random sample of the unlabelled images. Label it, unguided, with `check`."""
-        labels = self._act(lambda history, labels: actions.start_check(history, labels, size))
+        with self._acting() as draft:
+            steps.start_check(draft, size)
+        labels = self._workspace.labels
         assert labels.state.check
-        return _ids_of(labels, np.array(labels.state.check["rows"]))
+        return self._ids_of(labels.catalog.rows_of(labels.state.check.numbers))
 
     def check(self, answers: Mapping[Any, Any] | None = None) -> CheckResult | None:
         """Give the true classes of images of the sample, and return what it says so far.
@@ -405,19 +333,17 @@ class Project(ProjectCore):
         the check has an answer.
         """
         if answers is not None and len(answers):
-            truths = _checked(answers)
-            self._act(
-                lambda history, labels: actions.check(history, labels, _rows_of(labels, truths))
-            )
-        self.sync()
-        estimates = estimates_of(self.labels)
+            with self._acting() as draft:
+                steps.check(draft, self._by_row(answers))
+        self._workspace.sync()
+        labels = self._workspace.labels
+        estimates = estimates_of(labels)
         if estimates is None:
             return None
-        shares = {self.labels.names[group]: share for group, share in estimates.shares.items()}
         return CheckResult(
             size=estimates.size,
             accuracy=estimates.accuracy,
-            shares=shares,
+            shares={labels.names[each]: share for each, share in estimates.shares.items()},
             of_guesses=estimates.of_guesses,
             of_latest_batch=estimates.of_latest_batch,
         )
@@ -453,31 +379,29 @@ class Project(ProjectCore):
             **table_options: `path_column`, `label_column` and `encoding`, for the tables. And
                 `group_column` or `group_pattern`, which by default are the project's own.
         """
-        from byop_lightning.project.adding import read_batch
+        from byop_lightning.io.sources import read_source, source_of
+        from byop_lightning.project.batches.adding import add_listing
 
-        with self.changing():
-            embedder = self.embedder(model=model, accelerator=accelerator, cache_dir=cache_dir)
-            listing = read_batch(
-                images,
-                labeled=labeled,
-                labels=labels,
-                truth=truth,
-                cache_dir=embedder.cache_dir,
-                not_labels=list(self.labels.catalog.columns.cells),
-                **self.contents.settings.with_groups(table_options),
-            )
-            size_before = len(self.labels.catalog)
-            has_new_images = self.add_listing(listing, embedder)
-            self.write_files(with_report=True)
-        now = self.labels
-        if not has_new_images:
+        require(images is not None or labeled is not None, "Give the next batch as images=DIR.")
+        kind, arguments = source_of(images, labeled, labels)
+        workspace = self._workspace
+        with workspace.changing():
+            embedder = workspace.embedder(model=model, accelerator=accelerator, cache_dir=cache_dir)
+            defaults = workspace.settings.grouping | {
+                "cache_dir": embedder.cache_dir,
+                "needs_pool": False,
+                "not_labels": list(workspace.labels.catalog.columns.cells),
+            }
+            listing = read_source(kind, arguments | table_options | {"truth": truth}, defaults)
+            count = add_listing(workspace, listing, embedder, table_options)
+            update_files(workspace, with_report=True)
+        if count == 0:
             return Added(num_images=0, new_classes=[])
+        now = workspace.labels
         log.info("\n%s", summaries.batch_text(now))
-        drift = self.drift()
-        if drift:
-            log.warning("%s", drift)
-        new_classes = [now.names[group] for group in now.new_clusters]
-        return Added(num_images=len(now.catalog) - size_before, new_classes=new_classes)
+        if workspace.drift():
+            log.warning("%s", workspace.drift())
+        return Added(num_images=count, new_classes=[now.names[each] for each in now.new_clusters])
 
     def predict(
         self,
@@ -487,25 +411,15 @@ class Project(ProjectCore):
         model: str | Path | None = None,
         accelerator: str | None = None,
         cache_dir: str | Path | None = None,
+        **table_options: Any,
     ) -> list[Assignment]:
         """Label images without adding them. The arguments are those of `predict_images`."""
-        from byop_lightning.project.predicting import Predictor, list_new, voters_of
+        from byop_lightning.project.predict import Predictor
 
-        embedder = self.embedder(model=model, accelerator=accelerator, cache_dir=cache_dir)
-        listing = list_new(images, embedder.cache_dir)
-        labels = self.current_labels()
-        settings = self.contents.settings
-        asks_heads = self.asks_heads
-        has_voters = not asks_heads or (settings.marks_doubts and not settings.has_backbone)
         predictor = Predictor(
-            embedder=embedder,
-            state=labels.state,
-            anchors=tables.cluster_anchors(labels),
-            voters=voters_of(self.index, labels) if has_voters else None,
-            asks_heads=asks_heads,
-            forecaster=None if asks_heads else self.forecaster(open_pool),
+            self._workspace, open_pool, model=model, accelerator=accelerator, cache_dir=cache_dir
         )
-        return predictor.predict(listing, open_pool)
+        return predictor.predict(images, **table_options)
 
     def expected_accuracy(self) -> Interval:
         """Estimate the share of new images that `predict` gets right, with a 95% interval.
@@ -513,14 +427,14 @@ class Project(ProjectCore):
         It holds for images like the project's own, from other groups. Unlike a check, which is
         about today's labels, it needs no sample.
         """
-        return self.forecaster().accuracy
+        return self._workspace.forecaster().accuracy
 
     def threshold(self, precision: float) -> "Threshold":
         """Return the `confidence` from which a share `precision` of the predictions is right.
 
         Its other field, `left_to_person`, is the expected share of new images below it.
         """
-        return self.forecaster().threshold(precision)
+        return self._workspace.forecaster().threshold(precision)
 
     # Writing
 
@@ -551,7 +465,7 @@ class Project(ProjectCore):
             by: The columns by which `counts` are divided.
             model: Where the pretrained model is now, if it has moved.
         """
-        request = export.Request(
+        request = Request(
             out=absolute(out),
             format=format,
             guessed=guessed,
@@ -562,17 +476,19 @@ class Project(ProjectCore):
         )
         request.check()
         require(model is None or format == "model", "model.name goes with format=model.")
+        remove_drafts(request.out.parent)
+        workspace = self._workspace
         if format == "model":
-            from byop_lightning.project.outputs.model_export import export_model
+            from byop_lightning.project.export.model import export_model
 
-            export_model(self, self.embedder(model=model, accelerator="cpu"), request.out)
+            export_model(workspace, workspace.embedder(model=model, accelerator="cpu"), request.out)
         elif split is not None:
-            from byop_lightning.project.outputs.split_export import export_split
+            from byop_lightning.project.export.split import export_split
 
-            with self.changing():
-                export_split(self, request)
+            with workspace.changing():
+                export_split(workspace, request)
         else:
-            export.export_dataset(self.current_labels(), self.files, request)
+            export_dataset(workspace.current_labels(), workspace.files, request)
         return request.out
 
     def write_report(self, by: str | Sequence[str] = ()) -> Path:
@@ -581,40 +497,84 @@ class Project(ProjectCore):
         Args:
             by: The columns of its first grid of counts. By default it chooses them itself.
         """
-        with self.changing():
-            fields = fields_in(by, self.labels.catalog)
+        workspace = self._workspace
+        with workspace.changing():
+            fields = fields_in(by, workspace.labels.catalog)
             if fields:
                 self.counts(fields)  # It refuses a wrong name before any file is touched.
-            self.write_files(with_report=True, by=fields)
-        return self.folder.path / "report.html"
+            update_files(workspace, with_report=True, by=fields)
+        return workspace.folder.path / "report.html"
+
+    @contextmanager
+    def _acting(self) -> Iterator[steps.Draft]:
+        """Take what the block adds to a draft as one action, with the guesses that follow."""
+        workspace = self._workspace
+        with workspace.changing():
+            workspace.current_labels()
+            draft = workspace.draft()
+            yield draft
+            if draft.changes:
+                labels = workspace.preview(draft)
+                has_learnt = labels.guessed_at == labels.action.id
+                workspace.do(draft, labels.guesses if has_learnt else None)
+                update_files(workspace)
+
+    def _show_restored_state(self) -> None:
+        if not self._workspace.labels.is_current:
+            log.info("No guesses were stored for this state, so they are worked out again.")
+        update_files(self._workspace)
+
+    def _class_of(self, label: str) -> int:
+        class_id = self._workspace.labels.state.find(normal_name(str(label)).strip())
+        if class_id is None:
+            raise InputError(f"There is no class or cluster {label!r}. counts() lists the labels.")
+        return class_id
+
+    def _by_row(self, answers: Mapping[Any, Any]) -> dict[int, str]:
+        """Turn the images of `answers` into rows, and their labels into text."""
+        by_image = dict(answers.items())
+        for image, label in by_image.items():
+            if is_missing(label):
+                raise InputError(f"The label for {image} is {label!r}. Leave that image out.")
+        return dict(zip(self._rows_of(by_image), map(str, by_image.values()), strict=True))
+
+    def _rows_of(self, images: Iterable[Any]) -> list[int]:
+        """Find the rows of `images`, which are ids or the paths of files."""
+        workspace = self._workspace
+        row_of_id = workspace.labels.catalog.row_of_id
+        typed = list(map(str, images))
+        names = [name if name in row_of_id else str(absolute(name)) for name in typed]
+        if not row_of_id.keys() >= set(names):
+            places = workspace.files.places
+            row_of_id = {str(x): row for row in row_of_id.values() for x in places(row)} | row_of_id
+        for image, name in zip(typed, names, strict=True):
+            require(
+                name in row_of_id, f"The project has no image {image!r}. table() lists the ids."
+            )
+        return [row_of_id[name] for name in names]
+
+    def _ids_of(self, rows: Iterable[int]) -> list[str]:
+        ids = self._workspace.labels.catalog.ids
+        return [ids[row] for row in rows]
 
 
-def _group_of(labels: Labels, label: str) -> int:
-    group = labels.state.find(normal_name(str(label)).strip())
-    if group is None:
-        raise InputError(f"There is no class or cluster {label!r}. counts() lists the labels.")
-    return group
+def workspace_of(project: Project) -> Workspace:
+    """Return what a `project` works through, for the page and the runs."""
+    return project._workspace
 
 
-def _checked(answers: Mapping[Any, Any]) -> dict[Any, str]:
-    """Turn the labels of `answers` into text, and refuse any that is missing."""
-    for image, label in answers.items():
-        require(not is_missing(label), f"The label for {image} is {label!r}. Leave that image out.")
-    return {image: str(label) for image, label in answers.items()}
-
-
-def _rows_of(labels: Labels, by_image: Mapping[Any, str]) -> dict[int, str]:
-    """Turn the keys of `by_image`, which are ids or the images' paths, into rows."""
-    rows = {path: row for row, path in enumerate(labels.catalog.paths) if path}
-    rows |= {name: row for row, name in enumerate(labels.catalog.ids)}
-    found = {}
-    for image, label in by_image.items():
-        row = rows.get(str(image), rows.get(str(absolute(str(image)))))
-        if row is None:
-            raise InputError(f"The project has no image {image!r}. table() lists the ids.")
-        found[row] = label
-    return found
-
-
-def _ids_of(labels: Labels, rows: np.ndarray) -> list[str]:
-    return [labels.catalog.ids[row] for row in rows.tolist()]
+def _tell_of_fork(workspace: Workspace, previous: str) -> None:
+    """Warn if the run that this one was copied from has had answers since."""
+    folder = RunFolder(absolute(previous))
+    shared = {(action.time, action.summary) for action in workspace.history.actions.values()}
+    joined = max((each.time for each in changes_in(workspace.history.done, Join)), default="")
+    with suppress(InputError):
+        theirs = Workspace.open(folder, workspace.trust).history.done if folder.holds_review else []
+        if any(x.time > joined and (x.time, x.summary) not in shared for x in theirs[1:]):
+            log.warning(
+                "%s has had answers since this run was made from it. To take them in: "
+                "python -m byop_lightning.review run=%s join=%s",
+                previous,
+                shlex.quote(str(workspace.folder.path)),
+                shlex.quote(previous),
+            )

@@ -2,20 +2,19 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from flask import Blueprint, Response, abort, jsonify, request
 
-from byop_lightning.project import actions
-from byop_lightning.project.history import History, Step
-from byop_lightning.project.labels import Labels
-from byop_lightning.project.outputs import export
-from byop_lightning.project.state import Change
-from byop_lightning.project.store import DONE, Action
+from byop_lightning.project.answers import steps
+from byop_lightning.project.answers.steps import Draft, Target
+from byop_lightning.project.export.dataset import Request, export_dataset
+from byop_lightning.project.store import changes
+from byop_lightning.project.store.history import Action, changes_in
 from byop_lightning.review import views
 from byop_lightning.review.session import Session
-from byop_lightning.utils.errors import require
+from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.ownership import EXPORTS
 
 _SUFFIXES = {
@@ -29,58 +28,65 @@ _SUFFIXES = {
 VALIDATION_SHARE = 0.2
 
 
+def _rows(draft: Draft, numbers: Sequence[int]) -> list[int]:
+    """The page sends images by their numbers, under the names `row` and `rows`."""
+    return draft.labels.catalog.rows_of(numbers)
+
+
 def _answer(
-    history: History,
-    labels: Labels,
-    rows: list[int],
-    target: actions.Target,
-    strays: Sequence[int] = (),
-    ticks: bool = False,
-) -> Step:
-    return actions.answer(
-        history,
-        labels,
-        accepted=dict.fromkeys(rows, target),
-        rejected=dict.fromkeys(strays, target),
-        are_ticks=ticks,
-    )
+    draft: Draft, rows: list[int], target: Target, strays: Sequence[int] = (), ticks: bool = False
+) -> None:
+    accepted = dict.fromkeys(_rows(draft, rows), target)
+    rejected = dict.fromkeys(_rows(draft, strays), target)
+    steps.answer(draft, accepted, rejected, are_ticks=ticks)
 
 
 def _reply(
-    history: History,
-    labels: Labels,
+    draft: Draft,
     row: int,
-    target: actions.Target | None = None,
+    target: Target | None = None,
     is_not: bool = False,
     text: str | None = None,
     shown: Sequence[int] = (),
-) -> Step:
+) -> None:
     """Answer a question, or without a `target` skip it. With `text`, name the target as well."""
+    rows = _rows(draft, [row])
+    draft.changes.append(changes.Question(row))
     if target is None:
-        step = actions.skip(history, labels, [row])
+        steps.skip(draft, rows)
     elif is_not:
-        step = actions.answer(history, labels, accepted={}, rejected={row: target})
+        steps.answer(draft, accepted={}, rejected=dict.fromkeys(rows, target))
     else:
-        step = actions.answer(history, labels, accepted={row: target}, rejected={}, asked=[row])
+        steps.answer(draft, dict.fromkeys(rows, target), rejected={}, are_questions=True)
     if text is not None and isinstance(target, int):
-        naming = actions.name(history, labels, target, text, shown)
-        step = Step(f"{naming.summary}, with 1 image", naming.change | step.change)
-    # So that an undo can show the question again.
-    return Step(step.summary, step.change | {"question": [row]})
+        _name(draft, target, text, shown)
+        draft.summary += ", with 1 image"
 
 
-def _check(history: History, labels: Labels, row: int, target: actions.Target) -> Step:
-    return actions.check(history, labels, {row: target})
+def _name(draft: Draft, group: int, text: str, shown: Sequence[int] = ()) -> None:
+    steps.name(draft, group, text, _rows(draft, shown))
 
 
-_STEPS: dict[str, Callable[..., Step]] = {
+def _merge(draft: Draft, group: int, into: int, shown: Sequence[int] = ()) -> None:
+    steps.merge(draft, group, into, _rows(draft, shown))
+
+
+def _split(draft: Draft, group: int, parts: Sequence[Sequence[int]]) -> None:
+    steps.split(draft, group, [_rows(draft, part) for part in parts])
+
+
+def _check(draft: Draft, row: int, target: Target) -> None:
+    steps.check(draft, dict.fromkeys(_rows(draft, [row]), target))
+
+
+_STEPS: dict[str, Callable[..., None]] = {
     "answer": _answer,
     "reply": _reply,
-    "name": actions.name,
-    "merge": actions.merge,
-    "keep_apart": actions.keep_apart,
-    "split": actions.split,
-    "start_check": actions.start_check,
+    "name": _name,
+    "merge": _merge,
+    "keep_apart": steps.keep_apart,
+    "split": _split,
+    "start_check": steps.start_check,
     "check": _check,
 }
 
@@ -97,37 +103,39 @@ def action_routes(session: Session) -> Blueprint:
     @routes.post(f"/api/do/<any({', '.join(_STEPS)}):name>")
     def act(name: str) -> views.View:
         arguments = _arguments()
-        with session.acting() as project:
-            history = project.history
-            seen = arguments.pop("seen", history.done[-1].id)
-            own = arguments.pop("own", [])
+        with session.acting() as workspace:
+            draft = workspace.draft()
             try:
-                step = _STEPS[name](history, project.labels, **arguments)
+                news = _news(draft, arguments.pop("seen", None), own=arguments.pop("own", []))
+                # The screen may show images that are no longer in the project.
+                undone = [each for each in news if each not in workspace.history.done]
+                _refuse(x for x in undone if any(changes_in([x], changes.AddImages)))
+                _STEPS[name](draft, **arguments)
                 named = [arguments.get(key) for key in ("target", "group", "into")]
-                _refuse_if_stale(history, step, named, seen=seen, own=own)
+                _refuse(each for each in news if _clashes(each, draft, named))
             except TypeError as error:
                 abort(400, str(error))
-            project.do(step)
-            return views.status(project, session.trouble)
+            workspace.do(draft)
+            return views.status(session)
 
     @routes.post("/api/do/undo")
     def undo() -> views.View:
-        with session.acting() as project:
-            check_is_seen(project.history.next_to_undo)
-            project.step_back()
-            return views.status(project, session.trouble)
+        with session.acting() as workspace:
+            check_is_seen(workspace.history.next_to_undo)
+            workspace.undo()
+            return views.status(session)
 
     @routes.post("/api/do/redo")
     def redo() -> views.View:
-        with session.acting() as project:
-            check_is_seen(project.history.next_to_redo)
-            project.step_forward()
-            return views.status(project, session.trouble)
+        with session.acting() as workspace:
+            check_is_seen(workspace.history.next_to_redo)
+            workspace.redo()
+            return views.status(session)
 
     @routes.post("/api/write")
     def write() -> views.View:
         session.write_files(with_report=True)
-        return {"folder": str(session.project.folder.path)}
+        return {"folder": str(session.workspace.folder.path)}
 
     @routes.post("/api/export")
     def export_now() -> views.View:
@@ -136,58 +144,71 @@ def action_routes(session: Session) -> Blueprint:
         kind = str(arguments.get("format"))
         require(kind in _SUFFIXES, f"There is no format {kind}.")
         names = (f"export-{number}{_SUFFIXES[kind]}" for number in itertools.count(1))
-        folder = session.project.folder.path / EXPORTS
+        folder = session.workspace.folder.path / EXPORTS
         out = next(folder / x for x in names if not any(folder.glob(f"{x.partition('.')[0]}*")))
         guessed = bool(arguments.get("guessed", True))
-        with session.looking() as project:
+        with session.looking() as workspace:
             if kind == "split":
-                project.export(out, "folders", guessed=guessed, split=VALIDATION_SHARE)
+                session.project.export(out, "folders", guessed=guessed, split=VALIDATION_SHARE)
             elif kind == "model":
-                project.export(out, "model")
-            labels = project.current_labels()
-            files = project.files
+                session.project.export(out, "model")
+            labels = workspace.current_labels()
+            files = workspace.files
         if kind not in ("split", "model"):  # These need no lock, so the page goes on meanwhile.
-            wanted = export.Request(out=out, format=kind, guessed=guessed)
+            wanted = Request(out=out, format=kind, guessed=guessed)
             wanted.check()
-            export.export_dataset(labels, files, wanted)
+            export_dataset(labels, files, wanted)
         return {"path": str(out)}
 
     @routes.post("/api/finish")
     def finish() -> Response:
-        response = jsonify(folder=str(session.project.folder.path))
+        response = jsonify(folder=str(session.workspace.folder.path))
         response.call_on_close(threading.Thread(target=session.on_finish).start)
         return response
 
     return routes
 
 
-def _refuse_if_stale(
-    history: History, step: Step, named: Sequence[Any], *, seen: int, own: Collection[int]
-) -> None:
-    """Refuse a `step` about images or groups that have changed since its screen was drawn.
+def _news(draft: Draft, seen: int | None, own: Collection[int]) -> list[Action]:
+    """List the actions that were taken or undone since a screen was drawn.
 
     Args:
-        named: The groups that the step is about, among other values.
         seen: The last action that the screen knew of.
         own: The actions that the same tab has taken since.
     """
-    keys = _keys_in(step.change)
-    groups = {group for group in named if isinstance(group, int)}
-    for action in history.actions:
-        is_news = action.id > seen if action.status == DONE else action.id == seen
-        if is_news and action.id not in own:
-            change = action.change
-            changed = {entry[0] for entry in [*change.get("groups", ()), *change.get("merged", ())]}
-            is_same_check = not ("check" in change and "checked" in step.change)
-            require(
-                is_same_check and not (keys & _keys_in(change) or groups & changed),
-                f"Nothing was saved. Another tab has changed this meanwhile ({action.summary}). "
-                "The screen now shows how things stand.",
-            )
+    history = draft.store.history
+    then = history.line_to(history.actions.get(seen or 0, history.head))
+    ids = {action.id for action in then} ^ {action.id for action in history.done}
+    return [history.actions[action_id] for action_id in sorted(ids) if action_id not in own]
 
 
-def _keys_in(change: Change) -> set[str]:
-    return {key for name in ("answers", "excluded", "moved") for key, _ in change.get(name, ())}
+def _clashes(action: Action, draft: Draft, named: Sequence[Any]) -> bool:
+    """Whether `action` changed an image of the `draft`, its check, or a class among the `named`."""
+    kinds = {type(change) for change in draft.changes}
+    for change in action.changes:
+        if isinstance(change, changes.Name | changes.Merge) and change.class_id in named:
+            return True
+        if isinstance(change, changes.StartCheck) and changes.Check in kinds:
+            return True
+    return bool(_keys_in(action.changes) & _keys_in(draft.changes))
+
+
+def _keys_in(some: Sequence[changes.Change]) -> set[str]:
+    keys: set[str] = set()
+    for change in some:
+        if isinstance(change, changes.Answer | changes.Move):
+            keys.update(change.classes)
+        elif isinstance(change, changes.Reject):
+            keys.update(key for key, _ in change.pairs)
+    return keys
+
+
+def _refuse(clashing: Iterable[Action]) -> None:
+    for action in clashing:
+        raise InputError(
+            f"Nothing was saved. Another tab has changed this meanwhile ({action.summary}). "
+            "The screen now shows how things stand."
+        )
 
 
 def _arguments() -> dict[str, Any]:

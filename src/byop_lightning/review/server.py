@@ -87,13 +87,12 @@ def _files(session: Session) -> Blueprint:
         kind = "text/javascript" if name.endswith(".js") else None
         return send_from_directory("static", name, mimetype=kind)
 
-    @routes.get("/images/<any(small, large):size>/<int:row>")
-    def image(size: str, row: int) -> Response:
-        """Send an image by its row, never by a path, and encoded afresh."""
-        with session.looking() as project:
-            files = project.files
-        if row >= len(files.catalog):
-            abort(404)
+    @routes.get("/images/<any(small, large):size>/<int:number>")
+    def image(size: str, number: int) -> Response:
+        """Send an image by its number, never by a path, and encoded afresh."""
+        with session.looking() as workspace:
+            files = workspace.files
+        (row,) = files.catalog.rows_of([number])
         try:
             picture = files.picture(row, SIDES[size])
         except UnreadableImage:
@@ -104,12 +103,11 @@ def _files(session: Session) -> Blueprint:
         buffer.seek(0)
         return send_file(buffer, "image/jpeg", max_age=3600)
 
-    @routes.get("/api/names/<int:row>")
-    def name_of(row: int) -> views.View:
-        with session.looking() as project:
-            catalog = project.labels.catalog
-        if row >= len(catalog):
-            abort(404)
+    @routes.get("/api/names/<int:number>")
+    def name_of(number: int) -> views.View:
+        with session.looking() as workspace:
+            catalog = workspace.labels.catalog
+        (row,) = catalog.rows_of([number])
         cells = [[name, cells[row]] for name, cells in catalog.columns.cells.items() if cells[row]]
         return {"id": catalog.ids[row], "cells": cells}
 
@@ -121,9 +119,9 @@ def _screens(session: Session) -> Blueprint:
 
     def add(rule: str, view: Callable[..., views.View]) -> None:
         def screen(**arguments: Any) -> views.View:
-            with session.looking() as project:
+            with session.looking() as workspace:
                 # An action that is sent from this screen is about what was true now.
-                return view(project, **arguments) | {"seen": project.history.done[-1].id}
+                return view(workspace, **arguments) | {"seen": workspace.history.head.id}
 
         routes.add_url_rule(f"/api/{rule}", endpoint=rule, view_func=screen)
 
@@ -132,31 +130,31 @@ def _screens(session: Session) -> Blueprint:
             pairs = zip(request.args.getlist("field"), request.args.getlist("value"), strict=False)
             return dict(pairs)
 
-        add(rule, lambda project, **arguments: view(project, where=where(), **arguments))
+        add(rule, lambda workspace, **arguments: view(workspace, where=where(), **arguments))
 
     def text() -> str:
         return request.args.get("text", "")
 
-    add("status", lambda project: views.status(project, session.trouble))
+    add("status", lambda _: views.status(session))
     for view in (views.merges, views.check, views.batch, views.fields):
         add(view.__name__, view)
-    add("values", lambda project: views.values(project, request.args["of"], text()))
-    add("groups/<int:group>/split/<int(min=2, max=9):count>", views.split_preview)
-    add("question", lambda project: views.question(project, request.args.get("row", type=int)))
-    add("lists/rows", lambda project: views.listed(project, request.args.getlist("row", int)))
+    add("values", lambda workspace: views.values(workspace, request.args["of"], text()))
+    add("groups/<int:class_id>/split/<int(min=2, max=9):count>", views.split_preview)
+    add("question", lambda _: views.question(session, request.args.get("row", type=int)))
+    add("lists/rows", lambda workspace: views.some(workspace, request.args.getlist("row", int)))
     add_filtered("overview", views.overview)
     add_filtered("slips", views.slips)
-    add_filtered("groups/<int:group>", views.members)
-    add_filtered("groups/<int:group>/latest", partial(views.members, only_latest=True))
+    add_filtered("groups/<int:class_id>", views.members)
+    add_filtered("groups/<int:class_id>/latest", partial(views.members, only_latest=True))
     add_filtered("lists/followed", views.followed)
-    add_filtered("lists/search", lambda project, where: views.search(project, text(), where))
-    add_filtered("lists/like/<int:row>", views.like)
+    add_filtered("lists/search", lambda workspace, where: views.search(workspace, text(), where))
+    add_filtered("lists/like/<int:number>", views.like)
     add_filtered("lists/checked", views.checked)
 
     @routes.get("/api/outlook")
     def outlook() -> views.View:
-        with session.looking() as project:
-            forecaster = project.forecaster()
+        with session.looking() as workspace:
+            forecaster = workspace.forecaster()
         return {"text": forecaster.describe()}  # Outside the lock, as it takes seconds.
 
     return routes

@@ -5,10 +5,13 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from byop_lightning.project.project import Project
+from byop_lightning.project.project import Project, workspace_of
+from byop_lightning.project.report.files import update_files
+from byop_lightning.project.workspace import Workspace, learning
 
 log = logging.getLogger(__name__)
 
+NUM_QUESTIONS = 50
 QUIET_SECONDS = 2
 """The tables are written once nothing has happened for so long."""
 
@@ -17,12 +20,15 @@ class Session:
     """Answers an action at once, and brings the guesses and the files up to date behind it.
 
     Attributes:
+        questions: The last that were chosen. Actions may have followed.
         trouble: Why the last refit or writing failed, if it did.
         on_finish: Called from another thread, when the person ends the review on the page.
     """
 
     def __init__(self, project: Project) -> None:
         self.project = project
+        self.workspace = workspace_of(project)
+        self.questions: learning.Questions | None = None
         self.trouble = ""
         self.on_finish: Callable[[], None] = lambda: None
         self._lock = threading.RLock()
@@ -32,31 +38,36 @@ class Session:
         self._is_over = False
         self._thread = threading.Thread(target=self._work, daemon=True)
 
+    @property
+    def is_refitting(self) -> bool:
+        """Whether the guesses or the questions are behind the last action."""
+        return not self.questions or self.questions.labels.action is not self.workspace.history.head
+
     def start(self) -> None:
         self._wakes.set()
         self._thread.start()
 
     @contextmanager
-    def looking(self) -> Iterator[Project]:
+    def looking(self) -> Iterator[Workspace]:
         """Read the project, with all that a notebook or a command has done to it meanwhile."""
         with self._lock:
-            self.project.sync()
-            if not self.project.has_current_refit and not self.trouble:
+            self.workspace.sync()
+            if self.is_refitting and not self.trouble:
                 self._wakes.set()
-            yield self.project
+            yield self.workspace
 
     @contextmanager
-    def acting(self) -> Iterator[Project]:
-        with self._lock, self.project.changing():
-            yield self.project
+    def acting(self) -> Iterator[Workspace]:
+        with self._lock, self.workspace.changing():
+            yield self.workspace
             self._has_acted = True
             self._has_stale_tables = True
         self._wakes.set()
 
     def write_files(self, with_report: bool) -> None:
-        self._refit()  # Outside the lock, so that the page goes on meanwhile.
-        with self._lock, self.project.changing():
-            self.project.write_files(with_report)
+        self.refit()
+        with self._lock, self.workspace.changing():
+            update_files(self.workspace, with_report)
             self._has_stale_tables = False
 
     def stop(self) -> None:
@@ -68,7 +79,7 @@ class Session:
 
     def close(self) -> None:
         """Bring all files up to date. If nothing has been said, there is nothing to wait for."""
-        if self._has_acted or self.project.has_saved_actions:
+        if self._has_acted or len(self.workspace.history.actions) > 1:
             log.info("Your answers are saved. Writing the tables and the report.")
             self.stop()
             self.write_files(with_report=True)
@@ -77,7 +88,7 @@ class Session:
         while self._wakes.wait() and not self._is_over:
             self._wakes.clear()
             try:
-                self._refit()
+                self.refit()
                 if self._has_stale_tables and not self._wakes.wait(QUIET_SECONDS):
                     self.write_files(with_report=False)
                 self.trouble = ""
@@ -85,12 +96,17 @@ class Session:
                 self.trouble = f"Your answers are saved, but updating from them failed: {error}"
                 log.error("%s", self.trouble)
 
-    def _refit(self) -> None:
+    def refit(self) -> None:
+        """Guess again and choose questions, outside the lock so that the page goes on meanwhile."""
         with self._lock:
-            if self.project.has_current_refit:
+            if not self.is_refitting:
                 return
-            work = self.project.prepare_refit()
-        refit = work()
+            labels = self.workspace.labels
+            index = self.workspace.index
+        inference = learning.infer(index, labels)
+        guesses = None if labels.is_current else learning.refit(index, labels, inference)
+        questions = learning.suggest(index, labels, inference, NUM_QUESTIONS)
         with self._lock:
-            if not self.project.has_current_refit:
-                self.project.take_refit(refit)
+            if guesses:
+                self.workspace.take_guesses(labels, guesses)
+            self.questions = questions

@@ -1,4 +1,4 @@
-"""What each screen of the page shows, as JSON."""
+"""What each screen of the page shows, as JSON. There an image goes by its number."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,12 +6,20 @@ from typing import Any
 import numpy as np
 
 from byop_lightning.io.own_columns import FOLDER
-from byop_lightning.project.breakdown import Breakdown
-from byop_lightning.project.catalog import JUNK
-from byop_lightning.project.check import Estimates, all_estimates, answers_in, estimates_of
-from byop_lightning.project.outputs.summaries import headline
-from byop_lightning.project.project import Project
-from byop_lightning.project.store import Action
+from byop_lightning.project.estimates.breakdown import Breakdown
+from byop_lightning.project.estimates.check import (
+    Estimates,
+    all_estimates,
+    answers_in,
+    estimates_of,
+)
+from byop_lightning.project.labels import Labels
+from byop_lightning.project.report.summaries import headline
+from byop_lightning.project.store.changes import Question
+from byop_lightning.project.store.history import Action, changes_in
+from byop_lightning.project.store.state import JUNK
+from byop_lightning.project.workspace import Workspace, learning
+from byop_lightning.review.session import Session
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.text import normal_name
 
@@ -28,40 +36,42 @@ NUM_SIMILAR = 80
 MOST_LISTED = 2000
 
 
-def status(project: Project, trouble: str) -> View:
-    labels = project.labels
+def status(session: Session) -> View:
+    workspace = session.workspace
+    labels = workspace.labels
     state = labels.state
     pool = labels.catalog.pool
-    current = [group for group in state.groups if group != JUNK and group not in state.merged]
-    names = [state.groups[group].name for group in current]
+    names = [state.classes[class_id].name for class_id in state.current]
 
     def described(action: Action | None) -> list[View]:
         if action is None:
             return []
-        rows = action.change.get("question", [])
-        return [{"id": action.id, "summary": action.summary, "questions": rows}]
+        numbers = [each.number for each in changes_in([action], Question)]
+        return [{"id": action.id, "summary": action.summary, "questions": numbers}]
 
-    followers, counts = np.unique(labels.group[project.following_rows()], return_counts=True)
+    # After an undo, the followers of the action before it are no news.
+    rows = workspace.followers()[:0] if workspace.history.next_to_redo else workspace.followers()
+    followers, counts = np.unique(labels.class_ids[rows], return_counts=True)
     by_count = np.argsort(-counts, kind="stable")
 
     return {
-        "run": project.folder.path.name,
+        "run": workspace.folder.path.name,
         "size": len(pool),
         "confirmed": int(labels.is_confirmed[pool].sum()),
-        "undo": described(project.history.next_to_undo),
-        "redo": described(project.history.next_to_redo),
+        "undo": described(workspace.history.next_to_undo),
+        "redo": described(workspace.history.next_to_redo),
         "names": sorted(filter(None, names), key=str.casefold),
         "followed": [[labels.names[followers[x]], int(counts[x])] for x in by_count],
-        "slips": len(project.doubted()),
+        "slips": len(labels.doubts),
         "batches": labels.latest_batch,
-        "refitting": not project.has_current_refit,
-        "trouble": trouble,
+        "refitting": session.is_refitting,
+        "trouble": session.trouble,
     }
 
 
-def fields(project: Project) -> View:
+def fields(workspace: Workspace) -> View:
     """List what the images can be filtered by."""
-    breakdown = Breakdown(project.labels.catalog)
+    breakdown = Breakdown(workspace.labels.catalog)
     names = []
     for name in breakdown.columns.cells:
         names.append(name)
@@ -74,9 +84,9 @@ def fields(project: Project) -> View:
     return {"fields": names}
 
 
-def values(project: Project, field: str, text: str) -> View:
+def values(workspace: Workspace, field: str, text: str) -> View:
     """List the values of a `field` that hold `text`, with their numbers of images."""
-    cells, numbers = Breakdown(project.labels.catalog).numbered(field)
+    cells, numbers = Breakdown(workspace.labels.catalog).numbered(field)
     sizes = zip(cells, np.bincount(numbers).tolist(), strict=True)
     wanted = normal_name(text).casefold().strip()
     found = [(cell, size) for cell, size in sizes if wanted in cell.casefold()]
@@ -84,18 +94,18 @@ def values(project: Project, field: str, text: str) -> View:
     return {"values": found[:MOST_VALUES], "count": len(found)}
 
 
-def _only(project: Project, rows: Any, where: Where) -> np.ndarray:
+def _only(workspace: Workspace, rows: Any, where: Where) -> np.ndarray:
     """Keep those of the `rows` that pass the filter."""
     rows = np.array(rows, int)
-    return rows[Breakdown(project.labels.catalog).matching(where)[rows]] if where else rows
+    return rows[Breakdown(workspace.labels.catalog).matching(where)[rows]] if where else rows
 
 
-def overview(project: Project, where: Where = None) -> View:
-    labels = project.labels
-    order = _only(project, np.argsort(labels.group, kind="stable"), where)
-    groups, starts = np.unique(labels.group[order], return_index=True)
-    members = zip(groups.tolist(), np.split(order, starts)[1:], strict=True)
-    cards = [_card(project, group, rows) for group, rows in members]
+def overview(workspace: Workspace, where: Where = None) -> View:
+    labels = workspace.labels
+    order = _only(workspace, np.argsort(labels.class_ids, kind="stable"), where)
+    class_ids, starts = np.unique(labels.class_ids[order], return_index=True)
+    members = zip(class_ids.tolist(), np.split(order, starts)[1:], strict=True)
+    cards = [_card(workspace, class_id, rows) for class_id, rows in members]
     return {
         "headline": headline(labels),
         "groups": sorted(cards, key=lambda card: (not card["is_new"], -card["size"])),
@@ -103,147 +113,169 @@ def overview(project: Project, where: Where = None) -> View:
     }
 
 
-def members(project: Project, group: int, only_latest: bool = False, where: Where = None) -> View:
-    """List a group's images from the most typical. The page keeps that order while it is open."""
-    labels = project.labels
-    require(group in labels.state.groups, "That cluster is gone, since its making was undone.")
-    group = labels.state.home(group)
-    rows = project.by_typicality(np.flatnonzero(labels.group == group))
-    rows = _only(project, rows, where)
-    card = _card(project, group, rows)
+def members(
+    workspace: Workspace, class_id: int, only_latest: bool = False, where: Where = None
+) -> View:
+    """List a class's images from the most typical. The page keeps that order while it is open."""
+    labels = workspace.labels
+    require(class_id in labels.state.classes, "That cluster is gone, since its making was undone.")
+    class_id = labels.state.home(class_id)
+    rows = learning.by_typicality(workspace.index, np.flatnonzero(labels.class_ids == class_id))
+    rows = _only(workspace, rows, where)
+    card = _card(workspace, class_id, rows)
     if only_latest:
         rows = rows[labels.catalog.batch[rows] == labels.latest_batch]
     is_done = labels.answer[rows] >= 0
-    return card | {"open": rows[~is_done].tolist(), "done": rows[is_done].tolist()}
+    return card | {
+        "open": _numbers(labels, rows[~is_done]),
+        "done": _numbers(labels, rows[is_done]),
+    }
 
 
-def split_preview(project: Project, group: int, count: int) -> View:
+def split_preview(workspace: Workspace, class_id: int, count: int) -> View:
     """Return the parts of a split, with their sizes. The first also keeps the checked images."""
-    parts = project.split_parts(group, count)
+    parts = learning.split_parts(workspace.index, workspace.labels, class_id, count)
     sizes = [len(part) for part in parts]
-    sizes[0] += int((project.labels.group == group).sum()) - sum(sizes)
-    return {"parts": parts, "sizes": sizes}
+    sizes[0] += int((workspace.labels.class_ids == class_id).sum()) - sum(sizes)
+    return {"parts": [_numbers(workspace.labels, part) for part in parts], "sizes": sizes}
 
 
-def merges(project: Project) -> View:
-    pairs = project.likely_merges(NUM_MERGES)
-    return {"pairs": [[_card(project, group) for group in pair] for pair in pairs]}
+def merges(workspace: Workspace) -> View:
+    pairs = learning.likely_merges(workspace.index, workspace.labels, NUM_MERGES)
+    return {"pairs": [[_card(workspace, class_id) for class_id in pair] for pair in pairs]}
 
 
-def question(project: Project, wanted: int | None) -> View:
-    """Return the next suggested image, or the `wanted` one, with its likeliest groups."""
-    labels = project.labels
-    keys = labels.catalog.keys
-    rows = [wanted] if wanted is not None and 0 <= wanted < len(keys) else []
-    rows += project.questions
-    waiting = [x for x in rows if labels.answer[x] < 0 and keys[x] not in labels.state.skipped]
+def question(session: Session, wanted: int | None) -> View:
+    """Return the next suggested image, or the `wanted` one, with its likeliest classes."""
+    workspace = session.workspace
+    labels = workspace.labels
+    catalog = labels.catalog
+    questions = session.questions
+    if questions is None or questions.labels.state.fitted_by != labels.state.fitted_by:
+        return {"row": None, "skipped": 0}  # They are about other images, and new ones are due.
+    rows = [*np.flatnonzero(catalog.numbers == wanted).tolist(), *questions.rows.tolist()]
+    waiting = [
+        x for x in rows if labels.answer[x] < 0 and catalog.keys[x] not in labels.state.skipped
+    ]
     if not waiting:
         return {"row": None, "skipped": len(labels.state.skipped)}
     row = waiting[0]
-    choices = list(dict.fromkeys(group for group in labels.choices[row].tolist() if group > JUNK))
-    cards = [_card(project, group, without=row) for group in choices[:NUM_CHOICES]]
-    choices_shown = [card for card in cards if card["examples"]]
-    return {"row": row, "name": labels.catalog.ids[row], "choices": choices_shown}
+    workspace.note_questions([row])
+    likeliest = [labels.class_ids[row], *labels.state.homes(questions.choices[row])]
+    barred = labels.excluded[labels.excluded[:, 0] == row, 1]
+    choices = [int(each) for each in dict.fromkeys(likeliest) if each > JUNK and each not in barred]
+    cards = [_card(workspace, class_id, without=row) for class_id in choices[:NUM_CHOICES]]
+    shown = [card for card in cards if card["examples"]]
+    return {"row": int(catalog.numbers[row]), "name": catalog.ids[row], "choices": shown}
 
 
-def slips(project: Project, where: Where = None) -> View:
-    """List the labels that look wrong. Each has a card for its own group and for the likelier."""
-    labels = project.labels
-    doubted = project.doubted()
-    shown = set(_only(project, [row for row, _ in doubted], where).tolist())
+def slips(workspace: Workspace, where: Where = None) -> View:
+    """List the labels that look wrong. Each has a card for its own class and for the likelier."""
+    labels = workspace.labels
+    doubted = labels.doubts
+    shown = set(_only(workspace, [row for row, _ in doubted], where).tolist())
     doubted = [(row, likelier) for row, likelier in doubted if row in shown]
     entries = [
         {
-            "row": row,
+            "row": int(labels.catalog.numbers[row]),
             "name": labels.catalog.ids[row],
-            "said": _card(project, int(labels.group[row]), without=row),
-            "likelier": _card(project, likelier),
+            "said": _card(workspace, int(labels.class_ids[row]), without=row),
+            "likelier": _card(workspace, likelier),
         }
         for row, likelier in doubted[:NUM_MERGES]
     ]
     return {"slips": entries, "count": len(doubted)}
 
 
-def batch(project: Project) -> View:
+def batch(workspace: Workspace) -> View:
     """Set the latest batch beside the earlier ones: new kinds first, then by change of share."""
-    labels = project.labels
+    labels = workspace.labels
     pool = labels.catalog.pool
     is_latest = labels.catalog.batch[pool] == labels.latest_batch
     latest = labels.sizes(pool[is_latest])
     earlier = labels.sizes(pool[~is_latest])
     changes = abs(latest / max(1, latest.sum()) - earlier / max(1, earlier.sum()))
-    groups = sorted(np.flatnonzero(latest + earlier).tolist(), key=lambda group: -changes[group])
+    class_ids = sorted(
+        np.flatnonzero(latest + earlier).tolist(), key=lambda class_id: -changes[class_id]
+    )
     return {
         "headline": headline(labels),
-        "drift": project.drift(),
-        "new": [_card(project, group) for group in labels.new_clusters],
+        "drift": workspace.drift(),
+        "new": [_card(workspace, class_id) for class_id in labels.new_clusters],
         "totals": [int(latest.sum()), int(earlier.sum())],
-        "counts": [[x, labels.names[x], int(latest[x]), int(earlier[x])] for x in groups],
+        "counts": [[x, labels.names[x], int(latest[x]), int(earlier[x])] for x in class_ids],
     }
 
 
-def check(project: Project) -> View:
+def check(workspace: Workspace) -> View:
     """Return the sample's next image, but never our guess for it, and the estimates so far."""
-    labels = project.labels
+    labels = workspace.labels
     state = labels.state
     estimates = estimates_of(labels)
-    rows = state.check["rows"] if state.check else []
+    numbers = state.check.numbers if state.check else []
     answers = answers_in(labels, state.checked)
     shares = [
-        {"label": labels.names[group], "counted": estimates.counted[group], "share": share}
-        for group, share in (estimates.shares.items() if estimates else ())
+        {"label": labels.names[class_id], "counted": estimates.counted[class_id], "share": share}
+        for class_id, share in (estimates.shares.items() if estimates else ())
         if estimates
     ]
     checks = all_estimates(labels)
     return {
-        "planned": len(rows),
+        "planned": len(numbers),
         "size": len(answers),
-        "row": next((row for row in rows if row not in answers), None),
-        "nameless": sum(state.groups[group].name is None for group in labels.clusters),
+        "row": next((number for number in numbers if number not in answers), None),
+        "nameless": sum(state.classes[class_id].name is None for class_id in labels.clusters),
         "figures": _figures(estimates),
         "shares": sorted(shares, key=lambda entry: -entry["share"][0]),
         "earlier": [_figures(each) for each in checks[: len(checks) - bool(estimates)]],
     }
 
 
-def search(project: Project, text: str, where: Where = None) -> View:
-    return listed(project, project.labels.catalog.search(text), where)
+def search(workspace: Workspace, text: str, where: Where = None) -> View:
+    return listed(workspace, workspace.labels.catalog.search(text), where)
 
 
-def like(project: Project, row: int, where: Where = None) -> View:
-    size = len(project.labels.catalog)
-    require(row < size, "There is no such image.")
-    others = _only(project, project.rows_like(row, size), where)
-    return listed(project, [row, *others[: NUM_SIMILAR - 1]])
+def like(workspace: Workspace, number: int, where: Where = None) -> View:
+    size = len(workspace.labels.catalog)
+    (row,) = workspace.labels.catalog.rows_of([number])
+    others = _only(workspace, learning.rows_like(workspace.index, row, size), where)
+    return listed(workspace, [row, *others[: NUM_SIMILAR - 1]])
 
 
-def followed(project: Project, where: Where = None) -> View:
-    return listed(project, project.following_rows(), where)
+def followed(workspace: Workspace, where: Where = None) -> View:
+    return listed(workspace, workspace.followers(), where)
 
 
-def checked(project: Project, where: Where = None) -> View:
+def checked(workspace: Workspace, where: Where = None) -> View:
     """List the answers of the check by class, so that a slip stands out."""
-    labels = project.labels
-    rows = answers_in(labels, labels.state.checked)
-    by_class = sorted(rows, key=lambda row: labels.names[labels.group[row]].casefold())
-    return listed(project, by_class, where)
+    labels = workspace.labels
+    rows = labels.catalog.rows_of(list(answers_in(labels, labels.state.checked)))
+    by_class = sorted(rows, key=lambda row: labels.names[labels.class_ids[row]].casefold())
+    return listed(workspace, by_class, where)
 
 
-def listed(project: Project, rows: Sequence[int] | np.ndarray, where: Where = None) -> View:
-    """Describe images of any groups, each with its label."""
-    labels = project.labels
-    rows = _only(project, rows, where) if where else rows
+def some(workspace: Workspace, numbers: list[int]) -> View:
+    return listed(workspace, workspace.labels.catalog.rows_of(numbers))
+
+
+def listed(workspace: Workspace, rows: Sequence[int] | np.ndarray, where: Where = None) -> View:
+    """Describe images of any classes, each with its label."""
+    labels = workspace.labels
+    rows = _only(workspace, rows, where) if where else rows
     images = [
         {
-            "row": int(row),
-            "group": int(labels.group[row]),
-            "label": labels.names[labels.group[row]],
+            "row": int(labels.catalog.numbers[row]),
+            "group": int(labels.class_ids[row]),
+            "label": labels.names[labels.class_ids[row]],
             "is_guess": bool(labels.answer[row] < 0),
         }
         for row in rows[:MOST_LISTED]
-        if 0 <= row < len(labels.catalog)
     ]
     return {"images": images, "count": len(rows)}
+
+
+def _numbers(labels: Labels, rows: Any) -> list[int]:
+    return labels.catalog.numbers[rows].tolist()
 
 
 def _figures(estimates: Estimates | None) -> View | None:
@@ -251,19 +283,21 @@ def _figures(estimates: Estimates | None) -> View | None:
     return {name: getattr(estimates, name) for name in names} if estimates else None
 
 
-def _card(project: Project, group: int, rows: np.ndarray | None = None, without: int = -1) -> View:
-    """Describe a group in a few facts and images. Checked images show best what it is."""
-    labels = project.labels
-    rows = np.flatnonzero(labels.group == group) if rows is None else rows
+def _card(
+    workspace: Workspace, class_id: int, rows: np.ndarray | None = None, without: int = -1
+) -> View:
+    """Describe a class in a few facts and images. Checked images show best what it is."""
+    labels = workspace.labels
+    rows = np.flatnonzero(labels.class_ids == class_id) if rows is None else rows
     others = rows[rows != without]
-    sample = project.by_typicality(others[:: 1 + len(others) // EXAMPLE_SAMPLE])
+    sample = learning.by_typicality(workspace.index, others[:: 1 + len(others) // EXAMPLE_SAMPLE])
     examples = sample[np.argsort(labels.answer[sample] < 0, kind="stable")[:NUM_EXAMPLES]]
     return {
-        "id": group,
-        "name": labels.state.groups[group].name,
-        "label": labels.names[group],
-        "is_new": labels.latest_batch > 1 and group in labels.new_clusters,
-        "examples": examples.tolist(),
+        "id": class_id,
+        "name": labels.state.classes[class_id].name,
+        "label": labels.names[class_id],
+        "is_new": labels.latest_batch > 1 and class_id in labels.new_clusters,
+        "examples": _numbers(labels, examples),
         "size": len(rows),
         "checked": int((labels.answer[rows] >= 0).sum()),
     }

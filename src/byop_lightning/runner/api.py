@@ -4,18 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from byop_lightning.config.settings import is_benchmark, trains_nothing
-from byop_lightning.io.checkpoints import RECORD, read_checkpoint
-from byop_lightning.migrations.checkpoints import lists_no_images
-from byop_lightning.project.folder import RunFolder
+from byop_lightning.config.settings import trains_nothing
 from byop_lightning.runner.job import Job
 from byop_lightning.runner.launch import launch
-from byop_lightning.utils.errors import require
-from byop_lightning.utils.ownership import PROJECT
 from byop_lightning.utils.storage import absolute
 
 if TYPE_CHECKING:
-    from byop_lightning.project.outputs.tables import Assignment
+    from byop_lightning.project.export.tables import Assignment
 
 
 def discover(
@@ -54,42 +49,27 @@ def predict_images(
     model: str | Path | None = None,
     accelerator: str | None = None,
     cache_dir: str | Path | None = None,
+    **table_options: Any,
 ) -> "list[Assignment]":
     """Label images with a finished run. One that cannot be read is logged and left out.
 
     Args:
         run: The run's folder.
-        images: A folder, a file, or anything that `ArrayDataModule` takes. For a run on fixed
-            features, it may be those: a matrix, or a `.npy`, `.npz` or Parquet file.
+        images: A folder, a file, a table, or anything that `ArrayDataModule` takes. For a run on
+            fixed features, it may be those: a matrix, or a `.npy`, `.npz` or Parquet file.
         open_pool: Whether an image may get a known class. By default, as in the run.
         trust: Packages of your own, separated by commas, whose classes the run may name.
         model: Where the pretrained model is now, if it has moved. Other weights are refused.
         accelerator: `auto`, `cpu`, `cuda` or `mps`. By default `cpu` if the run said so.
         cache_dir: Where features are kept. By default the run's own, if this machine has it.
+        **table_options: `path_column` and `encoding`, for a table of images.
 
     Returns:
         A named tuple for each image, whose fields are the columns of `assignments.csv`.
     """
-    from byop_lightning.project.predicting import list_new
-    from byop_lightning.project.project import Project
+    from byop_lightning.project.predict import Predictor
 
-    folder = RunFolder(absolute(run))
-    options: dict[str, Any] = {"model": model, "accelerator": accelerator, "cache_dir": cache_dir}
-    record = record_without_images(folder)
-    if record is None:
-        return Project.open(run, trust=trust).predict(images, open_pool=open_pool, **options)
-    from byop_lightning.runner.trained import predictor_in_checkpoint
-
-    predictor = predictor_in_checkpoint(folder, record, trust=trust, **options)
-    return predictor.predict(list_new(images, predictor.embedder.cache_dir), open_pool)
-
-
-def record_without_images(folder: RunFolder) -> dict[str, Any] | None:
-    """Return the record of a run whose checkpoint is all that it has to predict from."""
-    if (folder.path / PROJECT).exists() or folder.holds_review or not folder.checkpoint.is_file():
-        return None
-    record = read_checkpoint(folder.checkpoint)[RECORD]
-    require("result" in record, f"This run has not finished. To go on: {folder.resume_command}")
-    if not is_benchmark(record["config"]):
-        folder.check_finished()
-    return record if lists_no_images(record) else None
+    predictor = Predictor.of_run(
+        run, open_pool, trust, model=model, accelerator=accelerator, cache_dir=cache_dir
+    )
+    return predictor.predict(images, **table_options)

@@ -7,9 +7,9 @@ import numpy as np
 from byop_lightning.clustering.estimator import ClassDiscovery, fitted_rows
 from byop_lightning.clustering.fit_result import FitResult, tell_count, weakness_warning
 from byop_lightning.config.settings import Config
-from byop_lightning.project.contents import Notes, Settings
-from byop_lightning.project.core import ProjectCore
-from byop_lightning.project.founding import FoundImages, first_contents
+from byop_lightning.project.batches.first import FoundImages, create_store, start_of
+from byop_lightning.project.store.settings import Notes, Settings
+from byop_lightning.project.workspace import Workspace
 from byop_lightning.runner.collapse import collapse_warning
 from byop_lightning.runner.finishing import finish_reviewed, finish_untrained, main_settings
 from byop_lightning.runner.job import Job
@@ -67,7 +67,7 @@ def _save(job: Job, embedded: Embedded, model: ClassDiscovery) -> None:
         passed_over=listing.passed_over.sentences(),
     )
     settings = Settings.of_config(job.config, model=embedded.model, pixel_ranges=embedded.ranges)
-    project = ProjectCore(
-        job.folder, first_contents(found, fit=fit, settings=settings, notes=notes)
-    )
-    finish_untrained(job, project, embedded.hardware, embedded.precision)
+    run = job.folder.path
+    store = create_store(run, start_of(run, found, fit), settings, notes)
+    workspace = Workspace(job.folder, store, is_held=True, pixels=listing.images)
+    finish_untrained(job, workspace, embedded.hardware, embedded.precision)

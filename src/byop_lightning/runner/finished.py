@@ -2,7 +2,6 @@
 
 import logging
 from collections import Counter
-from pathlib import Path
 
 from byop_lightning.project.folder import RunFolder
 from byop_lightning.runner.folders import check_spares_images
@@ -12,16 +11,19 @@ log = logging.getLogger(__name__)
 
 def export_run(folder: RunFolder, mode: str, trust: str | None) -> None:
     """Lay the pool out as folders of `links` or of `copies`, as it is labelled now."""
-    from byop_lightning.project.outputs.export import check_links_work, export_clusters
-    from byop_lightning.project.project import Project
+    from byop_lightning.project.export.dataset import check_links_work, export_clusters
+    from byop_lightning.project.project import Project, workspace_of
 
-    project = Project.open(folder.path, trust=trust)
-    with project.changing():
-        labels = project.current_labels()
-        check_spares_images(folder, [Path(path) for path in labels.catalog.paths if path])
+    workspace = workspace_of(Project.open(folder.path, trust=trust))
+    with workspace.changing():
+        labels = workspace.current_labels()
+        files = workspace.files
+        check_spares_images(
+            folder, (x for row in range(len(labels.catalog)) for x in files.places(row))
+        )
         if mode == "links":
             check_links_work(folder.path)
-        export_clusters(labels, project.files, folder.path, links=mode == "links")
+        export_clusters(labels, files, folder.path, links=mode == "links")
 
 
 def collapse_of(folder: RunFolder) -> str | None:

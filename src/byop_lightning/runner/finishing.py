@@ -2,22 +2,25 @@
 
 import logging
 import os
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from byop_lightning.config.settings import Config, is_given_features, trains_nothing
-from byop_lightning.project.core import ProjectCore
-from byop_lightning.project.outputs import summaries
-from byop_lightning.project.outputs.export import check_links_work, export_clusters
-from byop_lightning.project.outputs.results import Results, write_again
+from byop_lightning.project.export.dataset import check_links_work, export_clusters
+from byop_lightning.project.report import summaries
+from byop_lightning.project.report.files import project_tables, run_files, update_files, write_again
+from byop_lightning.project.report.results import Results
+from byop_lightning.project.store.database import set_fact
+from byop_lightning.project.workspace import Workspace
 from byop_lightning.runner.environment import write_environment
 from byop_lightning.runner.folders import check_spares_images, clear_run
 from byop_lightning.runner.job import Job
 from byop_lightning.runner.logs import RunLogs, open_logs
 from byop_lightning.utils.history import Row, numbered
 from byop_lightning.utils.ownership import Ledger
-from byop_lightning.utils.storage import write_json
+from byop_lightning.utils.storage import replacing, write_json
 
 log = logging.getLogger(__name__)
 
@@ -41,29 +44,29 @@ def begin_folder(job: Job, hardware: str, precision: str) -> None:
 
 
 def finish_folder(
-    job: Job, project: ProjectCore, results: Results, rows: list[Row], logs: RunLogs
+    job: Job, workspace: Workspace, results: Results, rows: list[Row], logs: RunLogs
 ) -> None:
     """Write the files that show a new project, and at last metrics.json, which ends the run."""
     folder = job.folder.path
-    writers = project.writers(results, with_report=True)
+    writers = run_files(workspace, results)
     for name, write in writers.items():
         write(folder / name)
-    if not project.contents.settings.is_benchmark:
+    if not workspace.settings.is_benchmark:
         _write_project_tables(job, results)
     if job.config["export"]:
         export_clusters(
-            results.labels, project.files, folder, links=job.config["export"] == "links"
+            results.labels, workspace.files, folder, links=job.config["export"] == "links"
         )
     rows[-1] |= results.scores
     logs.conclude(rows, results.scores)
     write_json(folder / "metrics.json", results.scores)
     if job.config["previous"]:  # They show a review already, so none is kept as before it.
         Ledger(folder).add(*writers, "metrics.json")
-    _tell_result(project, results)
+    _tell_result(workspace, results)
 
 
 def finish_untrained(
-    job: Job, project: ProjectCore, hardware: str, precision: str, checkpoint: Path | None = None
+    job: Job, workspace: Workspace, hardware: str, precision: str, checkpoint: Path | None = None
 ) -> None:
     """Save a project for which nothing trained. Its history is one row, for the loggers.
 
@@ -71,21 +74,28 @@ def finish_untrained(
         checkpoint: That of an earlier run, whose networks the project may go on using.
     """
     begin_folder(job, hardware, precision)
-    project.save_new(checkpoint)
-    results = Results(labels=project.labels)
+    settings = workspace.settings
+    has_model = settings.model is not None and settings.model.is_in_checkpoint
+    if checkpoint and (has_model or settings.has_heads or settings.has_backbone):
+        with replacing(job.folder.checkpoint) as draft:
+            shutil.copyfile(checkpoint, draft)
+    workspace.store.commit([set_fact("written", workspace.history.head.id)])
+    workspace.store.database.save()
+    results = Results(labels=workspace.labels)
     row = {"step": 0, "stage": "discovery", "epoch": 0}
     row |= numbered("prior/true", results.true_shares)
     row |= numbered("prior/estimated", results.shares.values())
     with open_logs(job.config, job.folder.path, job.group) as logs:
         logs.log_row(row)
-        finish_folder(job, project, results, [row], logs)
+        finish_folder(job, workspace, results, [row], logs)
 
 
 def finish_reviewed(job: Job, scores: dict[str, float]) -> None:
     """End a run again that has lost its metrics.json since it was reviewed. Its project stays."""
-    project = ProjectCore.load(job.folder, trust=job.trusted_packages)
-    project.is_detached = True  # This job holds the folder.
-    project.write_files(with_report=True)
+    workspace = Workspace.open(job.folder, trust=job.trusted_packages, is_held=True)
+    if not workspace.store.database.is_saved:
+        workspace.store.database.save()
+    update_files(workspace, with_report=True)
     if not job.folder.is_finished:
         write_json(job.folder.path / "metrics.json", scores)
     log.info("This run keeps its review. Report: %s", job.folder.path / "report.html")
@@ -93,7 +103,7 @@ def finish_reviewed(job: Job, scores: dict[str, float]) -> None:
 
 def _write_project_tables(job: Job, results: Results) -> None:
     ledger = Ledger(job.folder.path)
-    for name, write in results.project_tables().items():
+    for name, write in project_tables(results).items():
         if os.path.lexists(job.folder.path / name) and not ledger.is_unchanged(name):
             log.warning(
                 "%s is yours, and stays. A review will keep a copy of it.", job.folder.path / name
@@ -102,18 +112,18 @@ def _write_project_tables(job: Job, results: Results) -> None:
             write_again(job.folder.path, {name: write})
 
 
-def _tell_result(project: ProjectCore, results: Results) -> None:
+def _tell_result(workspace: Workspace, results: Results) -> None:
     labels = results.labels
     parts = [summaries.score_text(results.scores)] if results.scores else []
     if labels.latest_batch > 1:
-        parts += filter(None, [summaries.batch_text(labels), project.drift()])
+        parts += filter(None, [summaries.batch_text(labels), workspace.drift()])
     elif not results.scores:
         parts.append(f"{summaries.headline(labels)}.\n\n{summaries.sizes_text(labels)}")
-    doubts = summaries.doubts_text(labels) if project.contents.settings.marks_doubts else ""
-    log.info("\n%s\n\n%s", "\n\n".join(parts), doubts + project.folder.review_hint)
-    log.info("Report: %s", project.folder.path / "report.html")
-    if project.contents.notes.warning and labels.action_id == 1:
-        log.warning("%s", project.contents.notes.warning)
+    doubts = summaries.doubts_text(labels) if workspace.settings.marks_doubts else ""
+    log.info("\n%s\n\n%s", "\n\n".join(parts), doubts + workspace.folder.review_hint)
+    log.info("Report: %s", workspace.folder.path / "report.html")
+    if workspace.store.notes.warning and labels.action.id == 1:
+        log.warning("%s", workspace.store.notes.warning)
 
 
 def main_settings(config: Config, hardware: str, precision: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The folder of a job: its name, what it must not replace, and clearing it for a new run."""
 
+import csv
 import itertools
 import os
 import re
@@ -7,10 +8,12 @@ import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from byop_lightning.config.instantiating import packages_in
 from byop_lightning.config.overrides import PATH_KEYS, is_for_hydra
 from byop_lightning.config.settings import HOUSEKEEPING, Config, config_hash, flatten
 from byop_lightning.project.folder import RunFolder
 from byop_lightning.utils.errors import require
+from byop_lightning.utils.labels import CLUSTER_LABEL
 from byop_lightning.utils.ownership import (
     EXPORT,
     PROJECT,
@@ -64,11 +67,10 @@ def check_spares_other_run(folder: RunFolder, config: Config) -> None:
     stored = folder.read_config() if folder.config_file.exists() else None
     remedy = "Choose another hydra.run.dir, or add overwrite=true."
     if folder.holds_review:
-        from byop_lightning.project.history import History
-        from byop_lightning.project.store import Store
+        from byop_lightning.project.workspace import Workspace
 
         require(
-            not History(Store(folder.path / REVIEW).actions()).holds_work,
+            not Workspace.open(folder, packages_in(config)).history.holds_work,
             f"{folder.path} holds a review, whose answers would be lost. Choose another "
             "hydra.run.dir, and name this one as previous=.",
         )
@@ -84,19 +86,29 @@ def check_spares_other_run(folder: RunFolder, config: Config) -> None:
 
 def clear_run(folder: RunFolder) -> None:
     """Delete a run without answers. A table that has changed, or that holds answers, stays."""
-    from byop_lightning.project.outputs.export import retire_export
+    from byop_lightning.project.export.dataset import retire_export
 
     for name in (*RESULT_FILES, REVIEW, "metrics-before-review.json"):
         (folder.path / name).unlink(missing_ok=True)
     shutil.rmtree(folder.path / PROJECT, ignore_errors=True)
     ledger = Ledger(folder.path)
     for table in (folder.path / name for name in REVIEW_TABLES):
-        if table.is_file() and b",confirmed," in table.read_bytes():
+        if table.is_file() and _shows_review(table):
             ledger.disown(table.name)
         elif table.is_file() and ledger.is_unchanged(table.name):
             table.unlink()
     ledger.forget(*RESULT_FILES)
     retire_export(folder.path)
+
+
+def _shows_review(table: Path) -> bool:
+    """Whether a table has an answer or a cluster's name, of which it may be the last copy."""
+    with table.open(encoding="utf-8", errors="replace", newline="") as file:
+        return any(
+            row.get("source") == "confirmed"
+            or (row.get("cluster") and not CLUSTER_LABEL.match(row.get("label") or ""))
+            for row in csv.DictReader(file)
+        )
 
 
 def _lies_in(path: Path, folder: Path) -> bool:

@@ -92,7 +92,7 @@ def _last_step(row: Row) -> int:
 def _log_prior(logger: Any, rows: list[Row], step: int) -> None:
     from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
 
-    from byop_lightning.project.outputs import figures
+    from byop_lightning.project.report import figures
 
     if not isinstance(logger, TensorBoardLogger | WandbLogger):
         return

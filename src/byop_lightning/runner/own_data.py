@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 from byop_lightning.config.instantiating import construct
 from byop_lightning.config.settings import OWN_DATA, Config, without
-from byop_lightning.io import readers
 from byop_lightning.io.images.levels import PixelRanges
 from byop_lightning.io.listing import Listing
-from byop_lightning.project.contents import Model, Settings
-from byop_lightning.project.embedder import describe_model
-from byop_lightning.project.founding import keys_of
+from byop_lightning.io.sources import read_source
+from byop_lightning.project.batches.embedder import describe_model
+from byop_lightning.project.batches.first import keys_of
+from byop_lightning.project.store.settings import Model, Settings
 from byop_lightning.runner.finishing import check_folder
 from byop_lightning.runner.input_checks import (
     check_images_exist,
@@ -28,13 +28,6 @@ from byop_lightning.utils.storage import cache_root, check_writable, digest
 if TYPE_CHECKING:
     from byop_lightning.embedding.encoders import FeatureEncoder
     from byop_lightning.embedding.pretrained import PretrainedBackbone
-
-_READERS = {
-    "folder": readers.FolderReader,
-    "table": readers.TableReader,
-    "features": readers.FeatureReader,
-    "arrays": readers.ArrayReader,
-}
 
 
 @dataclass(kw_only=True)
@@ -62,15 +55,9 @@ def list_data(job: Job, earlier: Settings | None = None) -> Listing:
     """
     config = job.config
     arguments = {key: x for key, x in config["data"].items() if key not in ("_target_", "side")}
-    if earlier and (earlier.group_pattern or "group_column" in arguments):
-        arguments = earlier.with_groups(arguments)
-    reader = construct(
-        _READERS[OWN_DATA[config["data"]["_target_"]]],
-        cache_dir=config["cache_dir"],
-        needs_pool=not config["previous"],
-        **arguments | job.images,
-    )
-    listing = reader.read()
+    defaults = {"cache_dir": config["cache_dir"], "needs_pool": not config["previous"]}
+    defaults |= earlier.grouping if earlier else {}
+    listing = read_source(OWN_DATA[config["data"]["_target_"]], arguments | job.images, defaults)
     require(
         config["num_novel"], "Say how many classes to look for with num_novel=N, or num_novel=auto."
     )
@@ -95,8 +82,8 @@ def read_listing(job: Job) -> Listing:
 
 def load_encoder(config: Config) -> "FeatureEncoder":
     """Load the pretrained model on each rank."""
+    from byop_lightning.embedding.choosing import unsettled
     from byop_lightning.embedding.encoders import FeatureEncoder
-    from byop_lightning.project.extracting import unsettled
     from byop_lightning.utils.hardware import choose_embedding_device, choose_precision
 
     device = on_each_rank(lambda: choose_embedding_device(config["accelerator"]))
@@ -121,7 +108,7 @@ def embed_listing(listing: Listing, config: Config) -> Embedded:
     """Give the listing its features, unless it has them. An unreadable image is left out."""
     if listing.features is not None:
         return Embedded(listing=listing, keys=keys_of(listing, known={}), hardware=processor_name())
-    from byop_lightning.project.extracting import settle
+    from byop_lightning.embedding.choosing import settle
     from byop_lightning.utils.hardware import describe
 
     encoder = load_encoder(config)

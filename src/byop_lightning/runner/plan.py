@@ -22,13 +22,9 @@ from byop_lightning.training.module import DiscoveryModule
 from byop_lightning.training.optimization import Optimization
 from byop_lightning.training.pretraining import PretrainingModule
 from byop_lightning.training.runtime import derive_seed
+from byop_lightning.training.trained import build_objective
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.extraction import Extraction
-
-
-def build_objective(config: Config, stage: str, facts: dict[str, Any]) -> Objective:
-    backbone = instantiate(config["backbone"], **facts)
-    return instantiate(config["stages"][stage]["objective"], backbone=backbone, **facts)
 
 
 @dataclass

@@ -7,17 +7,16 @@ import torch
 from lightning.pytorch.callbacks import LearningRateMonitor
 from torch import Tensor
 
-from byop_lightning.config.instantiating import instantiate, locate
 from byop_lightning.config.settings import (
     Config,
     is_adaptive,
     is_frozen,
 )
+from byop_lightning.embedding.choosing import settle, unsettled
 from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.io.checkpoints import RECORD, objective_weights, read_checkpoint
 from byop_lightning.io.images.framing import Framing
 from byop_lightning.migrations.checkpoints import has_same_data, uses_own_filter
-from byop_lightning.project.extracting import settle, unsettled
 from byop_lightning.runner.input_checks import (
     check_images_exist,
     check_num_novel,
@@ -28,12 +27,12 @@ from byop_lightning.runner.logs import make_loggers
 from byop_lightning.runner.own_data import load_backbone
 from byop_lightning.runner.plan import Plan
 from byop_lightning.runner.trainers import make_trainer
-from byop_lightning.training.data.long_tail import LongTailDataModule
 from byop_lightning.training.data.module import DiscoveryDataModule
 from byop_lightning.training.feature_priors import KMeansPriorCallback
 from byop_lightning.training.methods.base import Objective
 from byop_lightning.training.methods.labelers import PartitionLabeler
 from byop_lightning.training.priors import OraclePriorCallback, find_labeler
+from byop_lightning.training.trained import make_data
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.extraction import Extraction
 from byop_lightning.utils.hardware import (
@@ -163,14 +162,6 @@ def _list_data(
         extraction = Extraction(**record["extraction"]) if record else unsettled(config["model"])
         data.encoder = encoder.extracting(extraction)
     return data
-
-
-def make_data(config: Config, **images: Any) -> Any:
-    node = config["data"]
-    kind = locate(node["_target_"])
-    if isinstance(kind, type) and issubclass(kind, LongTailDataModule) and config["cache_dir"]:
-        node = {"cache_dir": config["cache_dir"]} | node  # A subclass may take it among **kwargs.
-    return instantiate(node, cache_dir=config["cache_dir"], **images)
 
 
 def _wanted_count(config: Config, data: DiscoveryDataModule) -> int | None:

@@ -4,9 +4,13 @@ from dataclasses import replace
 
 from byop_lightning.config.composing import DEFAULT_MODEL
 from byop_lightning.config.settings import Config, is_given_features, without
-from byop_lightning.project.contents import Model
-from byop_lightning.project.embedder import Embedder
-from byop_lightning.project.project import Project
+from byop_lightning.project.batches.adding import add_listing
+from byop_lightning.project.batches.embedder import Embedder
+from byop_lightning.project.project import Project, workspace_of
+from byop_lightning.project.store.database import set_fact
+from byop_lightning.project.store.settings import Model
+from byop_lightning.project.store.store import Store, describe
+from byop_lightning.project.workspace import Workspace
 from byop_lightning.runner.finishing import check_folder, finish_untrained, main_settings
 from byop_lightning.runner.job import Job
 from byop_lightning.runner.own_data import list_data
@@ -15,10 +19,10 @@ from byop_lightning.utils.extraction import AUTO, Extraction
 from byop_lightning.utils.processor import processor_name
 
 
-def open_previous(job: Job) -> Project:
+def open_previous(job: Job) -> Workspace:
     path = job.config["previous"]
     try:
-        return Project.open(path, trust=job.trusted_packages)
+        return workspace_of(Project.open(path, trust=job.trusted_packages))
     except InputError as error:
         raise InputError(f"Cannot use previous={path}. {error}") from error
 
@@ -27,37 +31,42 @@ def run_next_batch(job: Job) -> None:
     """Add the job's images to a copy of the earlier project, which is left as it is."""
     config = job.config
     earlier = open_previous(job)
-    listing = list_data(job, earlier.contents.settings)
+    listing = list_data(job, earlier.settings)
     check_folder(job, listing.images)
 
-    project = earlier.copied_to(job.folder)
     # A benchmark's pixels are found through its own config, which the copy does not have.
     settings = replace(
-        earlier.contents.settings,
+        earlier.store.settings,
         open_pool=config["open_pool"],
         granularity=config["granularity"],
         accelerator=config["accelerator"],
         cache_dir=config["cache_dir"],
         is_benchmark=False,
     )
+    model_name = _model_name(config, settings.model) if listing.features is None else None
+    notes = earlier.store.notes
+    notes.settings = main_settings(config, processor_name(), settings.precision)
+    if settings.model:
+        notes.settings["model"] = model_name or settings.model.name
+    store = Store(earlier.store.database.copied_to(job.folder.path))
+    folders = [str(folder) for folder in earlier.store.folders]
+    store.commit([*describe(settings, notes), set_fact("folders", folders)])
+    workspace = Workspace(job.folder, store, is_held=True)
     embedder = Embedder(
         earlier.folder,
-        settings,
-        features=earlier.history.state.features,
-        model=_model_name(config, settings.model) if listing.features is None else None,
+        workspace.settings,
+        features=earlier.labels.state.features,
+        model=model_name,
         accelerator=config["accelerator"],
         cache_dir=config["cache_dir"],
         trust=job.trusted_packages,
     )
     _check_extraction(config, embedder.extraction)
-    project.add_listing(listing, embedder, renames=True)
-    project.current_labels()
-
-    hardware = processor_name()
-    project.contents.notes.settings = main_settings(config, hardware, settings.precision)
-    if project.contents.settings.model:
-        project.contents.notes.settings["model"] = project.contents.settings.model.name
-    finish_untrained(job, project, hardware, settings.precision, earlier.folder.checkpoint)
+    add_listing(workspace, listing, embedder, config["data"], renames=True)
+    workspace.current_labels()
+    finish_untrained(
+        job, workspace, processor_name(), settings.precision, earlier.folder.checkpoint
+    )
 
 
 def _model_name(config: Config, model: Model | None) -> str | None:

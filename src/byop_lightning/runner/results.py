@@ -12,13 +12,12 @@ from byop_lightning.clustering.matching import final_scores
 from byop_lightning.config.settings import is_benchmark
 from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.io.checkpoints import RECORD, read_checkpoint, write_checkpoint
-from byop_lightning.project.contents import Notes
-from byop_lightning.project.core import ProjectCore
-from byop_lightning.project.embedder import describe_model
-from byop_lightning.project.founding import FoundImages, first_contents, keys_of
-from byop_lightning.project.outputs.results import Results
-from byop_lightning.project.outputs.tables import cluster_anchors
-from byop_lightning.project.records import settings_in
+from byop_lightning.project.batches.embedder import describe_model
+from byop_lightning.project.batches.first import FoundImages, create_store, keys_of, start_of
+from byop_lightning.project.export.tables import cluster_anchors
+from byop_lightning.project.report.results import Results
+from byop_lightning.project.store.settings import Notes, Settings
+from byop_lightning.project.workspace import Workspace
 from byop_lightning.runner.collapse import collapse_warning
 from byop_lightning.runner.finishing import finish_folder, finish_reviewed, main_settings
 from byop_lightning.runner.job import Job
@@ -45,15 +44,15 @@ def write_results(
     record["result"] = _result_record(plan, module, outcome)
     module.on_save_checkpoint(checkpoint)  # The last evaluation has numbered the clusters.
     found = _found_images(plan, module, outcome)
-    project = _project_of(job, plan, found, record)
-    results = _results_of(plan, project, outcome, rows)
+    workspace = _project_of(job, plan, found, record)
+    results = _results_of(plan, workspace, outcome, rows)
 
     anchors = cluster_anchors(results.labels)
-    record["result"]["anchors"] = [anchors.get(group) for group in results.shares]
+    record["result"]["anchors"] = [anchors.get(class_id) for class_id in results.shares]
     write_checkpoint(checkpoint, job.folder.checkpoint)
     if record["result"]["has_project"]:
-        project.save_new()
-    finish_folder(job, project, results, rows, logs)
+        workspace.store.database.save()
+    finish_folder(job, workspace, results, rows, logs)
 
 
 def _result_record(plan: Plan, module: DiscoveryModule, outcome: Outcome) -> dict[str, Any]:
@@ -98,9 +97,9 @@ def _found_images(plan: Plan, module: DiscoveryModule, outcome: Outcome) -> Foun
     )
 
 
-def _project_of(job: Job, plan: Plan, found: FoundImages, record: dict[str, Any]) -> ProjectCore:
+def _project_of(job: Job, plan: Plan, found: FoundImages, record: dict[str, Any]) -> Workspace:
     data = plan.data
-    settings = settings_in(record)
+    settings = Settings.in_checkpoint(record)
     if isinstance(data.encoder, FeatureEncoder) and settings.model is None:
         settings.model = describe_model(data.encoder)
     num_clusters = plan.facts["num_novel"]
@@ -113,20 +112,16 @@ def _project_of(job: Job, plan: Plan, found: FoundImages, record: dict[str, Any]
         skipped=data.skipped,
         passed_over=data.passed_over.sentences(),
     )
-    contents = first_contents(
-        found,
-        fit=plan.fit,
-        settings=settings,
-        notes=notes,
-        num_clusters=num_clusters if settings.has_heads else 0,
-    )
-    return ProjectCore(job.folder, contents)
+    run = job.folder.path
+    start = start_of(run, found, plan.fit, num_clusters if settings.has_heads else 0)
+    store = create_store(run, start, settings, notes)
+    return Workspace(job.folder, store, is_held=True, pixels=found.listing.images)
 
 
-def _results_of(plan: Plan, project: ProjectCore, outcome: Outcome, rows: list[Row]) -> Results:
+def _results_of(plan: Plan, workspace: Workspace, outcome: Outcome, rows: list[Row]) -> Results:
     """Join what training has measured with the scores of the table that is written."""
     data = plan.data
-    results = Results(labels=project.labels, history=rows)
+    results = Results(labels=workspace.labels, history=rows)
     if not (plan.fit and plan.fit.is_final):
         shares = enumerate(outcome.estimated_prior.tolist(), start=data.num_base + 1)
         results.trained_shares = dict(shares)

@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from byop_lightning.project.outputs import figures
+from byop_lightning.project.report import figures
 from byop_lightning.runner.summary import Group, split_by
 
 log = logging.getLogger(__name__)

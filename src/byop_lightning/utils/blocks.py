@@ -23,6 +23,13 @@ def check_count(count: int, what: str) -> None:
     )
 
 
+def as_matrix(values: Any) -> Any:
+    """Turn features [N, 1, D] or [N, D, 1, 1], as a pooling layer leaves them, into [N, D]."""
+    shape: tuple[int, ...] = getattr(values, "shape", ())
+    is_padded = len(shape) > 2 and sum(size > 1 for size in shape[1:]) == 1
+    return values.reshape(shape[0], max(shape[1:])) if is_padded else values
+
+
 def blocks(count: int) -> Iterator[slice]:
     """Cut `count` rows into slices."""
     from sklearn.utils import gen_batches  # It takes a second to import, and an export needs none.

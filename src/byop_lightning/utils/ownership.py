@@ -1,13 +1,16 @@
 """Telling the files that we made from the user's, which we never replace or delete."""
 
+import hashlib
 import itertools
 import json
 import os
 import re
 import shutil
+from binascii import hexlify
 from pathlib import Path
+from typing import Any
 
-from byop_lightning.utils.storage import RUN_LOCK, RUN_MARKER, digest, write_json
+from byop_lightning.utils.storage import RUN_LOCK, RUN_MARKER, digest, drafting, rename, write_json
 
 RESULT_FILES = (
     "metrics.json",
@@ -24,7 +27,9 @@ EXPORT = "clusters"
 EXPORTS = "exports"
 """The page's exports. They have their own folder, since any change clears the run's of drafts."""
 PROJECT = "byop-project"
+DATABASE = f"{PROJECT}/project.sqlite"
 REVIEW = "review.sqlite"
+"""Earlier releases kept their actions in this file."""
 RUN_NAMES = ("config.yaml", *RESULT_FILES, EXPORT, PROJECT, REVIEW)
 """All that a run may replace in its folder."""
 REVIEW_TABLES = ("dataset.csv", "counts.csv", "checks.csv")
@@ -80,6 +85,23 @@ class Ledger:
         marks = {name: _fingerprint(self.folder / name) for name in names}
         write_json(self.file, self._read() | marks)
 
+    def replace(self, drafts: dict[str, Path]) -> list[str]:
+        """Put each draft in place of the file of its name, and list those that were in use.
+
+        Both versions count as ours in between, so a kill makes neither look like the user's.
+        """
+        marks = self._read()
+        for name, draft in drafts.items():
+            marks[name] = [_fingerprint(draft), _fingerprint(self.folder / name)]
+        write_json(self.file, marks)
+        in_use = []
+        for name, draft in drafts.items():
+            try:
+                rename(draft, self.folder / name)
+            except PermissionError:  # Windows refuses while a spreadsheet has the file open.
+                in_use.append(name)
+        return in_use
+
     def forget(self, *names: str) -> None:
         """Drop the record of files that have been deleted."""
         marks = self._read()
@@ -91,8 +113,9 @@ class Ledger:
         write_json(self.file, self._read() | {name: None})
 
     def is_unchanged(self, name: str) -> bool:
-        mark = self._read().get(name)
-        return mark is not None and mark == _fingerprint(self.folder / name)
+        marks = self._read().get(name)
+        mark = _fingerprint(self.folder / name)
+        return mark is not None and mark in (marks if isinstance(marks, list) else [marks])
 
     def keep_copy(self, name: str) -> Path | None:
         """Copy the file `name` unless it is as we last wrote it, and return the copy's path."""
@@ -102,11 +125,18 @@ class Ledger:
         reason = "edited" if name in self._read() else "before-review"
         endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
         places = (path.with_stem(f"{path.stem}-{reason}{ending}") for ending in endings)
-        kept = next(place for place in places if not os.path.lexists(place))
-        shutil.copy2(path, kept, follow_symlinks=False)
+        mark = _fingerprint(path)
+        kept = next(
+            place
+            for place in places
+            if not os.path.lexists(place) or (mark and _fingerprint(place) == mark)
+        )
+        with drafting(kept) as draft:
+            shutil.copy2(path, draft, follow_symlinks=False)
+            rename(draft, kept)
         return kept
 
-    def _read(self) -> dict[str, str]:
+    def _read(self) -> dict[str, Any]:
         try:
             return dict(json.loads(self.file.read_bytes()))
         except (FileNotFoundError, ValueError, TypeError):
@@ -115,10 +145,11 @@ class Ledger:
 
 def _fingerprint(path: Path) -> str | None:
     """Hash a file's content, or the names, sizes and times of everything in a folder."""
-    if path.is_symlink():
+    if path.is_symlink() or not path.exists():
         return None
     if not path.is_dir():
-        return digest(path.read_bytes().hex())
+        # This equals digest(content.hex()), which ledgers hold, and skips its slow JSON.
+        return hashlib.sha256(b'"%b"' % hexlify(path.read_bytes())).hexdigest()[:32]
     entries = []
     for each in sorted(path.rglob("*")):
         if each.name not in _BROWSER_FILES:

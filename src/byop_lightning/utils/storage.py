@@ -20,6 +20,7 @@ RUN_MARKER = ".byop-run.lock"
 """This file tells a run's folder from the user's images. Earlier releases also locked it."""
 RUN_LOCK = ".byop-lock"
 """This file exists only while it is held, since without `flock` its being there is the lock."""
+_DRAFT = ".byop-draft-"
 
 
 def cache_root(chosen: str | Path | None = None) -> Path:
@@ -44,36 +45,62 @@ def check_writable(folder: Path, key: str) -> None:
 
 def draft_of(path: Path) -> Path:
     """Make a hidden name beside `path`, since a rename is atomic only within one file system."""
-    return path.with_name(f".byop-draft-{uuid.uuid4().hex[:8]}{path.suffix}")
+    return path.with_name(f"{_DRAFT}{uuid.uuid4().hex[:8]}{path.suffix}")
+
+
+@contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """Yield a hidden name for a file or a folder beside `path`, and delete what is left there.
+
+    A lock beside the draft shows that its writer is still alive.
+    """
+    from filelock import FileLock
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = draft_of(path)
+    with FileLock(_lock_of(draft)):
+        try:
+            yield draft
+        finally:
+            _remove_draft(draft)
 
 
 def remove_drafts(folder: Path) -> None:
     """Delete what a killed process was writing in `folder`."""
-    for draft in folder.glob(".byop-draft-" + "[0-9a-f]" * 8 + "*"):
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        else:
-            draft.unlink()
+    from filelock import FileLock
+
+    for draft in folder.glob(f"{_DRAFT}{'[0-9a-f]' * 8}*"):
+        with suppress(OSError), FileLock(_lock_of(draft), timeout=0):  # A timeout is an OSError.
+            _remove_draft(draft)
+
+
+def _lock_of(draft: Path) -> Path:
+    return draft.with_name(f"{draft.name[: len(_DRAFT) + 8]}.writing")
+
+
+def _remove_draft(draft: Path) -> None:
+    if draft.is_dir() and not draft.is_symlink():
+        shutil.rmtree(draft, ignore_errors=True)
+    for file in (draft, _lock_of(draft)):
+        with suppress(OSError):  # Windows deletes a lock only once it is released.
+            file.unlink()
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` only once it is whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = draft_of(path)
     try:
-        yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        _rename(draft, path)
+        with drafting(path) as draft:
+            yield draft
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            rename(draft, path)
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
-    finally:
-        draft.unlink(missing_ok=True)
 
 
-def _rename(draft: Path, path: Path) -> None:
-    # On Windows, a virus scanner or an indexer holds a new file for a moment.
+def rename(draft: Path, path: Path) -> None:
+    """Put `draft` in place. On Windows, a virus scanner holds a new file for a moment."""
     for pause in (0.05, 0.2, 0.5):
         with suppress(PermissionError):
             draft.replace(path)

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from byop_lightning.io.images.formats import has_image_suffix
+from byop_lightning.io.parquet import open_parquet
 from byop_lightning.io.tables.columns import LABEL_NAMES, plain
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.labels import label_values
@@ -144,22 +145,18 @@ def read_parquet(
     Hugging Face's images are given by their path, and its classes by their names.
     """
     import pyarrow
-    from pyarrow import parquet
 
-    try:
-        with parquet.ParquetFile(file) as source:
-            # Columns of features or of pixels are large, and name nothing.
-            names = [
-                column.path
-                for column in source.schema
-                if column.max_repetition_level == 0
-                and column.path not in left_out
-                and not column.path.endswith("bytes")
-            ]
-            table = source.read(names).flatten()
-            class_names = _class_names(source.schema_arrow.metadata or {})
-    except (pyarrow.ArrowException, OSError) as error:
-        raise InputError(f"{file} is damaged, or is no Parquet file. Save it again.") from error
+    with open_parquet(file) as source:
+        # Columns of features or of pixels are large, and name nothing.
+        names = [
+            column.path
+            for column in source.schema
+            if column.max_repetition_level == 0
+            and column.path not in left_out
+            and not column.path.endswith("bytes")
+        ]
+        table = source.read(names).flatten()
+        class_names = _class_names(source.schema_arrow.metadata or {})
 
     columns = {}
     text_columns = set()

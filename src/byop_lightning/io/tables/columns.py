@@ -8,6 +8,7 @@ from pathlib import Path
 from byop_lightning.io.images.formats import has_image_suffix
 from byop_lightning.io.tables.locating import Finder, Match
 from byop_lightning.utils.errors import InputError
+from byop_lightning.utils.labels import is_missing
 
 PATH_NAMES = ("path", "file", "filename", "filepath", "image", "stem", "id")
 LABEL_NAMES = (
@@ -63,6 +64,8 @@ class TableSettings:
 
     Attributes:
         not_labels: The names of columns that an earlier batch has shown to hold something else.
+        lists_pool: Whether any unlabelled images are in the table too, as gaps in its labels.
+        needs_pool: Whether there must be unlabelled images. A later batch may have none.
     """
 
     path_column: str | int | None = None
@@ -70,6 +73,8 @@ class TableSettings:
     encoding: str = "utf-8"
     group_column: str | int | None = None
     not_labels: Collection[str] = ()
+    lists_pool: bool = False
+    needs_pool: bool = True
     _headers: dict[Path, list[str]] = field(default_factory=dict)
 
     @property
@@ -175,7 +180,7 @@ def path_column(file: Path, header: list[str], rivals: list[int], rows: list[lis
 
 
 def label_columns(
-    file: Path, header: list[str], paths: list[int], rows: list[list[str]]
+    file: Path, header: list[str], paths: list[int], rows: list[list[str]], settings: TableSettings
 ) -> list[int]:
     """Find the column of labels. Several are one for each class, and none means no labels."""
     names = list(map(plain, header))
@@ -197,10 +202,18 @@ def label_columns(
     is_text = not any(header) or not all(
         _NUMBER.fullmatch(r[place]) for r in rows for place in left
     )
-    if len(left) == 1 and is_text:
+    has_gaps = any(_is_text_with_gaps([row[place] for row in rows]) for place in left)
+    needs_gaps = settings.lists_pool and settings.needs_pool
+    if len(left) == 1 and is_text and (has_gaps or not needs_gaps):
         return left
+    if settings.lists_pool and not has_gaps:
+        return []
     setting = f"the right one as data.label_column, or data.label_column={NO_COLUMN}"
     raise unclear(file, header, "does not say where its labels are", setting)
+
+
+def _is_text_with_gaps(cells: list[str]) -> bool:
+    return any(map(is_missing, cells)) and not all(map(_NUMBER.fullmatch, cells))
 
 
 def folder_column(

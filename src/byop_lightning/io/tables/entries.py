@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from byop_lightning.io.own_columns import OwnColumns
 from byop_lightning.io.packed import unpack_images
+from byop_lightning.io.parquet import is_parquet
 from byop_lightning.io.tables.columns import (
     LABEL_NAMES,
     TableSettings,
@@ -57,7 +58,7 @@ def read_entries(
         names=settings.names,
         is_image=lambda cell: bool(finder.match(cell).files),
     )
-    may_hold_images = file.suffix.lower() == ".parquet" and not _names_files(table, finder)
+    may_hold_images = is_parquet(file) and not _names_files(table, finder)
     packed = unpack_images(file, cache_dir) if may_hold_images else None
     group_columns = settings.columns("group_column", file, table.header)
     if packed:
@@ -66,7 +67,9 @@ def read_entries(
         labels = table.labels(label_places)
         groups = table.groups(group_columns)
         entries = list(map(Entry, packed.files, labels, table.lines, groups, packed.names))
-        return Entries(entries, other_columns(table, taken=named + label_places))
+        return Entries(
+            entries, other_columns(table, taken=named + label_places, groups=group_columns)
+        )
 
     table = table.without_empty_rows()
     require(table.lines, f"{file} lists no images. Give it a row for each.")
@@ -86,7 +89,7 @@ def read_entries(
     group_at = dict(zip(table.lines, table.groups(group_columns), strict=True))
     paths_at = finder.locate(cells, file)
     entries = [Entry(path, label_at[line], line, group_at[line]) for line, path in paths_at.items()]
-    columns = other_columns(table, taken=[paths[-1], *label_places])
+    columns = other_columns(table, taken=[paths[-1], *label_places], groups=group_columns)
     position_at = {line: position for position, line in enumerate(table.lines)}
     return Entries(entries, columns.take([position_at[line] for line in paths_at]))
 
@@ -127,7 +130,8 @@ def _label_columns(table: Table, paths: list[int], settings: TableSettings) -> l
     not_labels = set(map(plain, settings.not_labels))
     taken += [place for place, name in enumerate(table.names) if name in not_labels]
     if not (places or settings.has_no_labels):
-        places = label_columns(table.file, header, taken, table.frame.to_numpy().tolist())
+        rows = table.frame.to_numpy().tolist()
+        places = label_columns(table.file, header, taken, rows, settings)
     if [table.names[place] for place in paths + places] != ["path", "label"]:
         log.info(
             "Columns of %s: %s for the images, and %s for the labels.",

@@ -109,7 +109,7 @@ def _described(
     table: Table, *, ids: int | None, paths: int | None, labels: int | None, groups: list[int]
 ) -> Described:
     return Described(
-        others=other_columns(table, taken=[ids, paths, labels, *_row_places(table)]),
+        others=other_columns(table, taken=[ids, paths, labels, *_row_places(table)], groups=groups),
         ids=None if ids is None else table.column(ids),
         paths=None if paths is None else _names_in(table, paths),
         labels=None if labels is None else table.labels([labels]),

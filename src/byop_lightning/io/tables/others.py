@@ -1,6 +1,6 @@
 """The columns of a user's table that hold neither its images nor their labels."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from byop_lightning.io.own_columns import ISO_TIME, OUR_NAMES, PREFIX, TEXT, TIME, OwnColumns
 from byop_lightning.io.tables.columns import COUNTER_NAMES, plain
@@ -8,9 +8,14 @@ from byop_lightning.io.tables.table import Table
 from byop_lightning.utils.text import as_typed, normal_name, printable
 
 
-def other_columns(table: Table, taken: Collection[int | None]) -> OwnColumns:
-    """Return the columns of `table` but those that are `taken`, and any that counts its rows."""
+def other_columns(table: Table, taken: Collection[int | None], groups: Sequence[int]) -> OwnColumns:
+    """Return the columns of `table` but those that are `taken`, and any that counts its rows.
+
+    Args:
+        groups: The columns that name each row's burst or patient.
+    """
     columns = OwnColumns(size=len(table.frame))
+    titles = {}
     is_ours = "written_as" in table.names
     for place, name in enumerate(table.names):
         if place in taken or (is_ours and name in OUR_NAMES):
@@ -31,6 +36,9 @@ def other_columns(table: Table, taken: Collection[int | None]) -> OwnColumns:
             if all(cell.endswith(" 00:00:00") for cell in cells if cell):
                 cells = [cell.removesuffix(" 00:00:00") for cell in cells]
         columns.cells[title] = cells
+        titles[place] = title
+    if titles.keys() >= set(groups):
+        columns.grouped_by = [titles[place] for place in groups]
     return columns
 
 

@@ -13,6 +13,8 @@ import pandas as pd
 
 from byop_lightning.io.arrays import read_numpy
 from byop_lightning.io.images.formats import has_image_suffix
+from byop_lightning.io.own_columns import group_of
+from byop_lightning.io.parquet import is_parquet
 from byop_lightning.io.tables import cells as cell_readers
 from byop_lightning.io.tables.cells import RATED_ROWS, WORKBOOK_SUFFIXES, Cells, unclosed_quote
 from byop_lightning.io.tables.columns import BLANKS, KNOWN_NAMES, TICKS, plain, titles
@@ -99,7 +101,7 @@ class Table:
         """Join the cells of some columns to each row's group. Without any it has none."""
         columns = [map(normal_name, self.column(place)) for place in places]
         rows = zip(*columns, strict=True) if places else [()] * len(self.lines)
-        return ["" if all(map(is_missing, cells)) else "/".join(cells) for cells in rows]
+        return list(map(group_of, rows))
 
     def labels(self, places: Sequence[int]) -> list[str]:
         """Return each row's label, or an empty string. Several `places` are a class each."""
@@ -162,10 +164,10 @@ def read_table(
         names: More names by which to know the header, in their `plain` spelling.
         is_image: Whether a cell names an image. A row with such a cell is no header.
     """
-    require(file.is_file(), f"{file} is not a file. Check the path.")
+    require(file.is_file() or is_parquet(file), f"{file} is not a file. Check the path.")
     suffix = file.suffix.lower()
     known = KNOWN_NAMES | set(names)
-    if suffix == ".parquet":
+    if is_parquet(file):
         table = Table.of_columns(file, *cell_readers.read_parquet(file))
     elif suffix in (".npy", ".npz"):
         table = table_of_arrays(file, read_numpy(file, lone_name="label"))

@@ -1,0 +1,1 @@
+"""What a person says about the images, and what the other images learn from it."""

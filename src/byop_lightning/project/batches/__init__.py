@@ -1,0 +1,1 @@
+"""How images enter a project: reading, embedding and first guesses."""

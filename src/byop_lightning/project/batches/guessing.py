@@ -1,0 +1,65 @@
+"""First guesses for the images that have none, beside those whose classes are settled.
+
+Axes: N images, D features.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from byop_lightning.clustering.estimator import ClassDiscovery
+from byop_lightning.project.answers import learning
+from byop_lightning.project.answers.steps import Draft
+from byop_lightning.project.labels import Labels
+from byop_lightning.project.store.guesses import Guesses
+from byop_lightning.project.store.settings import Settings
+from byop_lightning.project.store.state import JUNK
+from byop_lightning.project.store.store import Arrays
+
+
+class Settled(NamedTuple):
+    """What is settled before a fit, [N] each. An open row has -1 in the first two."""
+
+    class_ids: np.ndarray
+    closest: np.ndarray
+    """The class that each image counts as in the fit."""
+    confidence: np.ndarray
+
+
+def first_guesses(
+    draft: Draft, labels: Labels, features: np.ndarray, settled: Settled, settings: Settings
+) -> tuple[Guesses, Arrays]:
+    """Let each open row join a class or start a cluster. Return the guesses, and their index.
+
+    Args:
+        draft: The new clusters are added to it.
+        labels: Their catalogue has all N images, and their state the classes of the `draft`.
+        features: Those of all images, at unit length, [N, D].
+    """
+    class_ids, closest, confidence = (each.copy() for each in settled)
+    is_open = class_ids < 0
+    if is_open.any():
+        clusters = list(filter(labels.state.is_cluster, labels.state.classes))
+        may_be_joined = (class_ids != JUNK) & (settings.open_pool | np.isin(class_ids, clusters))
+        is_used = is_open | may_be_joined
+        # One row cannot be fitted, so then all are used.
+        rows = np.flatnonzero(is_used | (is_used.sum() < 2))
+        accelerator = "cpu" if settings.accelerator == "cpu" else "auto"
+        model = ClassDiscovery(granularity=settings.granularity, accelerator=accelerator)
+        model.fit(features[rows], closest[rows], np.array(labels.catalog.groups, object)[rows])
+        new_clusters = [draft.new_class(None) for _ in range(model.num_novel_)]
+        found = is_open[rows]
+        closest[is_open] = np.array([*model.classes_, *new_clusters])[model.closest_labels_[found]]
+        class_ids[is_open] = np.where(model.labels_[found] < 0, JUNK, closest[is_open])
+        confidence[is_open] = model.confidence_[found]
+
+    index = learning.new_index(features, labels, open_pool=settings.open_pool)
+    guesses = Guesses(
+        best=class_ids,
+        runner_up=closest,
+        confidence=confidence,
+        originals=index.originals,
+        suspects=np.array(index.suspects(learning.given_classes(labels)), int).reshape(-1, 2),
+        slips=labels.guesses.slips,
+    )
+    return guesses, index.arrays()

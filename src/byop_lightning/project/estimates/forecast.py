@@ -1,0 +1,271 @@
+"""The classifier that a project's labels give, and what to expect of it on new images.
+
+Each image is scored as if its group or its batch were new, and compared with its label. Most labels
+are guesses, so a match counts as far as the guess is likely to be right. Every image takes part,
+which is why hard questions do not drag the estimate down.
+
+Axes: N images, E examples (the images that the classifier learns from), T tests, C classes.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit
+
+from byop_lightning.clustering.calibration import Calibration, shift_shown_by, shifted, signs_of
+from byop_lightning.clustering.graph import one_hot
+from byop_lightning.clustering.groups import number_groups, renumbered, weights_of
+from byop_lightning.clustering.index import FAMILIAR_SHARE, N_VOTERS, NeighborIndex, novelty_of
+from byop_lightning.clustering.neighbors import search_other_groups
+from byop_lightning.clustering.ridge import MOST_ANCHORS, KernelRidge, stratified_sample
+from byop_lightning.project.answers.learning import retest_questions
+from byop_lightning.project.estimates.check import Interval, Z
+from byop_lightning.project.export.sides import Links
+from byop_lightning.project.labels import Labels
+from byop_lightning.project.store.state import JUNK
+from byop_lightning.utils.errors import require
+
+SHARPNESS = 2
+RIDGE = 0.4
+BALANCE = 0.15
+"""A class's scores are divided by its weight to this power. Ridge regression slights small ones."""
+ANSWER_TRUST = 5
+"""An answer or a given label counts as so many sure guesses. A tick counts as one."""
+LEAST_TRUST = 0.05
+MOST_EXAMPLES = 30_000
+MOST_TESTS = 5000
+LEAST_TESTS = 30
+LEAST_SHARE_LEFT = 0.25
+"""A batch is held out only if so many of the examples lie in others."""
+SECOND_CHANCE = 0.45
+"""Where a guess is wrong and the classifier differs from it, the classifier is right so often."""
+METHOD_ERROR = 0.2
+"""The standard error in an estimate's log odds that remains, however many answers there are."""
+
+
+class Threshold(NamedTuple):
+    """The confidence from which predictions are as precise as was asked."""
+
+    confidence: float
+    """It is above 1 if no confidence is enough."""
+    left_to_person: float
+    """The expected share of new images that lie below it, or fit nothing."""
+
+
+class _Tests(NamedTuple):
+    examples: np.ndarray
+    """The examples that are tested, [T]."""
+    scores: np.ndarray
+    """Their held-out scores, [T, C]."""
+    holds_out_batches: bool
+
+
+class Forecaster:
+    """Learns from `labels` when it is first needed. Later actions leave it alone.
+
+    Args:
+        is_allowed: The classes that a new image may be given, by their id.
+
+    Attributes:
+        class_ids: The id of each of the classifier's classes, [C].
+    """
+
+    def __init__(self, index: NeighborIndex, labels: Labels, is_allowed: np.ndarray) -> None:
+        self.index = index
+        self.labels = labels
+        self._rows = _examples_of(labels, is_allowed)
+        require(len(self._rows), "Every image is junk, so there is no class to predict.")
+        self.class_ids, self._classes = np.unique(labels.class_ids[self._rows], return_inverse=True)
+        self._is_answered = labels.answer[self._rows] >= 0
+
+    @cached_property
+    def _families(self) -> np.ndarray:
+        """Numbers that each example shares with its group and its copies, [E]."""
+        catalog = self.labels.catalog
+        sets = [number_groups(catalog.groups, len(catalog)), self.index.originals]
+        families = Links(sets=sets, pairs=np.zeros((0, 2), int)).families(
+            np.ones(len(catalog), bool)
+        )
+        return renumbered(families[self._rows])
+
+    @cached_property
+    def _points(self) -> np.ndarray:
+        return self.index.points_at(self._rows)
+
+    @cached_property
+    def _fitted(self) -> tuple[KernelRidge, _Tests]:
+        labels = self.labels
+        is_single = self._is_answered & ~labels.catalog.is_among(labels.state.ticked)[self._rows]
+        trust = np.where(is_single, ANSWER_TRUST, labels.confidence[self._rows].clip(LEAST_TRUST))
+        # A burst shows more than one image does, and less than as many separate ones.
+        trust = trust * np.sqrt(
+            weights_of(renumbered(self._families * len(self.class_ids) + self._classes))
+        )
+        class_weights = np.bincount(self._classes, trust)
+        balance = ((np.median(class_weights) / class_weights) ** BALANCE).astype(np.float32)
+        classifier = KernelRidge(
+            self._points,
+            targets=one_hot(self._classes).toarray().astype(np.float32) * balance,
+            ridge=RIDGE / trust,
+            sharpness=SHARPNESS,
+            anchors=self._points[stratified_sample(self._classes, MOST_ANCHORS)],
+        )
+        examples, held_out_together = self._what_to_test()
+        scores = classifier.left_out_scores(held_out_together, examples)
+        holds_out_batches = held_out_together is not self._families
+        return classifier, _Tests(examples, scores, holds_out_batches)
+
+    def _what_to_test(self) -> tuple[np.ndarray, np.ndarray]:
+        """Choose the examples that stand for new images, and number what is held out together."""
+        catalog = self.labels.catalog
+        batches = catalog.batch[self._rows]
+        families = self._families
+        # The first labels may be a clean reference set, which new images are not like.
+        is_typical = (catalog.given[self._rows] < 0) | (batches > 1)
+        if is_typical.sum() < LEAST_TESTS:
+            is_typical[:] = True
+        mixes = np.unique(np.c_[families, batches], axis=0)
+        is_in_one_batch = np.bincount(mixes[:, 0])[families] == 1
+        leaves_enough = np.bincount(batches)[batches] <= (1 - LEAST_SHARE_LEFT) * len(batches)
+        is_test = is_typical & is_in_one_batch & leaves_enough
+        together = batches
+        if is_test.sum() < LEAST_TESTS:
+            is_test = is_typical
+            together = families
+        examples = np.flatnonzero(is_test)
+        return np.sort(np.random.default_rng(0).permutation(examples)[:MOST_TESTS]), together
+
+    @property
+    def classifier(self) -> KernelRidge:
+        return self._fitted[0]
+
+    def scores(self, features: np.ndarray) -> np.ndarray:
+        """Score new images by their `features` at unit length [M, D], [M, C]."""
+        return self.classifier.scores(self.index.whitened(features))
+
+    def choose(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each new image's class, and the probability that it is right, [M]."""
+        scores = self.scores(features)
+        return self.class_ids[scores.argmax(axis=1)], self.calibration(signs_of(scores))
+
+    @property
+    def _tests(self) -> _Tests:
+        return self._fitted[1]
+
+    @cached_property
+    def _shift(self) -> tuple[float, float]:
+        return shift_shown_by(*retest_questions(self.index, self.labels))
+
+    def _chance_right(self, errors: float = 0) -> np.ndarray:
+        """Return the chance that each test got its true class, [T].
+
+        Args:
+            errors: So many standard errors are added to the log odds of the guesses.
+        """
+        examples = self._tests.examples
+        shift, error = self._shift
+        is_match = self._tests.scores.argmax(axis=1) == self._classes[examples]
+        sureness = shifted(self.labels.confidence[self._rows[examples]], shift + errors * error)
+        sureness[self._is_answered[examples]] = 1
+        return np.where(is_match, sureness, SECOND_CHANCE * (1 - sureness))
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        return Calibration.fit(signs_of(self._tests.scores), self._chance_right(), penalty=0.1)
+
+    @cached_property
+    def accuracy(self) -> Interval:
+        """The share of new images whose closest class is right, with a 95% interval."""
+        chances = self._chance_right()
+        size = len(chances)
+        # As in Agresti and Coull's interval, a right and a wrong image are added.
+        share = (chances.sum() + 1) / (size + 2)
+        families = self._families[self._tests.examples]
+        # The images of a family are right or wrong together, as far as we can tell.
+        spreads = np.bincount(families, np.sqrt(chances * (1 - chances)))
+        deviations = np.bincount(families, chances - share)
+        of_sampling = np.sqrt(1 + np.square(spreads).sum() + np.square(deviations).sum()) / size
+        of_guesses = (self._chance_right(1).mean() - self._chance_right(-1).mean()) / 2
+        error = np.hypot(np.hypot(of_sampling, of_guesses) / (share * (1 - share)), METHOD_ERROR)
+        low, high = expit(logit(share) + np.array([-Z, Z]) * error).tolist()
+        return Interval(float(share), low, high)
+
+    def threshold(self, precision: float) -> Threshold:
+        """Find the lowest confidence above which a share `precision` of new images is right."""
+        require(0 < precision < 1, f"precision must lie between 0 and 1, not {precision}.")
+        is_kept = self._novelty <= self.novelty_limit
+        confidence = self.calibration(signs_of(self._tests.scores))[is_kept].round(4)
+        order = np.argsort(-confidence, kind="stable")
+        num_right = np.cumsum(self._chance_right()[is_kept][order])
+        # Two more images count as wrong, so that a handful cannot promise much.
+        is_enough = num_right / (np.arange(len(order)) + 2) >= precision
+        if not is_enough.any():
+            return Threshold(confidence=np.inf, left_to_person=1.0)
+        least = float(confidence[order][is_enough].min())
+        return Threshold(least, float(1 - (confidence >= least).sum() / len(is_kept)))
+
+    @cached_property
+    def _novelty(self) -> np.ndarray:
+        """How novel each test would be, if its family were new, [T]."""
+        examples = self._tests.examples
+        if self._families.max() < N_VOTERS:
+            return np.zeros(len(examples))
+        found = search_other_groups(examples, self._points, N_VOTERS, self._families)
+        return novelty_of(*found, self.index.spread[self._rows])
+
+    @cached_property
+    def novelty_limit(self) -> float:
+        """A new image that is more novel fits nothing. It has no frame of its own group nearby."""
+        if not any(self.labels.catalog.groups):
+            return self.index.novelty_limit
+        return max(self.index.novelty_limit, float(np.quantile(self._novelty, FAMILIAR_SHARE)))
+
+    def describe(self) -> str:
+        """Say what to expect, and what that rests on."""
+        value, low, high = self.accuracy
+        if self._tests.holds_out_batches:
+            method = "whole batches"
+        elif any(self.labels.catalog.groups):
+            method = "whole groups"
+        else:
+            method = "single images with their copies, so it is too high if they come in bursts"
+        text = (
+            f"On new images like these, expect {value:.0%} of the predictions to be right "
+            f"({low:.0%} to {high:.0%}). That comes from holding out {method}."
+        )
+        if any(self.labels.state.classes[each].name is None for each in self.class_ids.tolist()):
+            text += " A cluster without a name counts as its commonest class."
+        return text
+
+
+def allowed_classes(labels: Labels, is_open: bool, asks_open: bool | None) -> np.ndarray:
+    """Mark the classes that a new image may be given, by their id.
+
+    Args:
+        is_open: Whether the project's pool may hold known classes.
+        asks_open: Whether new images may, if the user has said so.
+    """
+    state = labels.state
+    is_allowed = np.full(state.num_classes, is_open if asks_open is None else asks_open)
+    is_allowed[list(filter(state.is_cluster, state.classes))] = True
+    if not is_open:  # A person may have found known classes in it all the same.
+        is_allowed[labels.class_ids[labels.catalog.pool]] = True
+    is_allowed[JUNK] = False
+    return is_allowed | ~is_allowed[labels.class_ids].any()
+
+
+def _examples_of(labels: Labels, is_allowed: np.ndarray) -> np.ndarray:
+    """Choose the rows to learn from. Of exact copies one is enough, and answers come first."""
+    is_answered = labels.answer >= 0
+    rows = np.flatnonzero((labels.class_ids != JUNK) & is_allowed[labels.class_ids])
+    rows = rows[np.argsort(~is_answered[rows], kind="stable")]
+    rows = np.sort(rows[np.unique(np.array(labels.catalog.keys)[rows], return_index=True)[1]])
+    if len(rows) <= MOST_EXAMPLES:
+        return rows
+    answered = rows[is_answered[rows]]
+    answered = answered[stratified_sample(labels.class_ids[answered], MOST_EXAMPLES * 3 // 4)]
+    # The guesses are drawn evenly, since they stand for new images.
+    guessed = np.random.default_rng(0).permutation(rows[~is_answered[rows]])
+    first_of_each = rows[np.unique(labels.class_ids[rows], return_index=True)[1]]
+    return np.unique(np.r_[answered, guessed[: MOST_EXAMPLES - len(answered)], first_of_each])

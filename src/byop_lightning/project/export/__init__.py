@@ -1,0 +1,1 @@
+"""The labels as tables, folders, splits and models, for other tools."""

@@ -1,0 +1,82 @@
+"""The guesses that a person saw after an action, and how they are packed.
+
+Axes: N images.
+"""
+
+import io
+import zlib
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+LEARNER_VERSION = 1
+"""Raise this whenever the same answers lead to other guesses. Stored guesses of another version are
+then the beliefs that the learner starts from, so an upgrade changes no label."""
+CONFIDENCE_STEPS = 10**9
+"""A confidence is stored as a whole number, whose differences compress well."""
+
+
+def _no_pairs() -> np.ndarray:
+    return np.zeros((0, 2), int)
+
+
+@dataclass(kw_only=True)
+class Guesses:
+    """Every image's likeliest classes. They may have been merged into others since.
+
+    Attributes:
+        best: Each image's class, [N].
+        runner_up: Its next class. In first guesses it is the same, but for junk the closest, [N].
+        confidence: The probability that the best class is right, [N].
+        originals: The first row among its copies and near-copies, [N].
+        suspects: Pairs of a row whose given label looks wrong and its likelier class.
+        slips: The same for answers that the others contradict, the worst first.
+    """
+
+    best: np.ndarray
+    runner_up: np.ndarray
+    confidence: np.ndarray
+    originals: np.ndarray
+    suspects: np.ndarray = field(default_factory=_no_pairs)
+    slips: np.ndarray = field(default_factory=_no_pairs)
+
+    def __post_init__(self) -> None:
+        # So that guesses in memory equal those that are read back.
+        self.confidence = self._steps() / CONFIDENCE_STEPS
+
+    def packed(self, base: Self | None) -> bytes:
+        """Compress the difference to the `base` guesses, which is 0 for most images."""
+        buffer = io.BytesIO()
+        columns = self._columns()
+        if base:
+            columns[:, : len(base.best)] -= base._columns()
+        for array in (columns, self.suspects, self.slips):
+            np.save(buffer, array.astype("<i4"))
+        return zlib.compress(buffer.getvalue(), level=4)
+
+    @classmethod
+    def unpacked(cls, chain: list[bytes]) -> Self:
+        """Read the last of a `chain` of packed guesses, of which each is the base of the next."""
+        columns = np.zeros((4, 0), np.int32)
+        for packed in chain:
+            buffer = io.BytesIO(zlib.decompress(packed))
+            difference, suspects, slips = (np.load(buffer) for _ in range(3))
+            difference[:, : columns.shape[1]] += columns
+            columns = difference
+        best, runner_up, steps, offsets = columns.astype(int)
+        return cls(
+            best=best,
+            runner_up=runner_up,
+            confidence=steps / CONFIDENCE_STEPS,
+            originals=np.arange(len(best)) - offsets,
+            suspects=suspects.astype(int),
+            slips=slips.astype(int),
+        )
+
+    def _steps(self) -> np.ndarray:
+        return np.rint(self.confidence.astype(float) * CONFIDENCE_STEPS)
+
+    def _columns(self) -> np.ndarray:
+        offsets = np.arange(len(self.best)) - self.originals
+        return np.array([self.best, self.runner_up, self._steps(), offsets], np.int32)
