@@ -186,7 +186,9 @@ def _replay(
                 review.other_images,
             )
         action = store.next_action(each.summary, changes)._replace(time=each.time)
-        store.add(action, guesses=fit and fit.guesses, fit=fit and fit.fit)
+        store.add(action, fit=fit and fit.fit)
+        if fit:
+            store.add_guesses(action, fit.guesses, EARLIER_LEARNER)
         new_ids[each.id] = action.id
         if each.status == "dropped":
             store.commit([set_fact("head", 1), set_fact("tip", 1)])

@@ -30,8 +30,8 @@ class Labels:
 
     Attributes:
         guessed_at: The last action up to this one that has guesses.
-        believed_at: The action whose guesses the learner starts from. What a person had said by
-            then is absorbed in them. It is the last fit, or a later action of another learner.
+        believed_at: The last action whose guesses all became beliefs: the first, a choice of
+            features, or one of another learner. What had been said by then is absorbed in them.
         read_guesses: Gives the guesses of an action, by its id.
     """
 
@@ -53,7 +53,7 @@ class Labels:
             catalog=store.catalog(line),
             state=state,
             guessed_at=guessed[-1],
-            believed_at=max([state.fitted_by, *foreign]),
+            believed_at=max([state.embedded_by, *foreign]),
             read_guesses=store.guesses,
         )
 
@@ -70,7 +70,7 @@ class Labels:
         return replace(
             self,
             guessed_at=lesson,
-            believed_at=max(self.believed_at, self.state.fitted_by),
+            believed_at=max(self.believed_at, self.state.embedded_by),
             read_guesses=lambda each: guesses if each == lesson else read_earlier(each),
         )
 
@@ -87,6 +87,13 @@ class Labels:
     def first(self) -> Guesses:
         """The guesses that the latest images or features came with."""
         return self.read_guesses(self.state.fitted_by)
+
+    @property
+    def beliefs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The class that the learner starts from for each image, and the confidence in it, [N]."""
+        if self.guessed_at == self.believed_at:
+            return self.guesses.best, self.guesses.confidence
+        return self.guesses.believed, self.guesses.belief
 
     @cached_property
     def is_confirmed(self) -> np.ndarray:

@@ -26,6 +26,8 @@ from byop_lightning.utils.errors import require
 
 CONFIDENCE_DECIMALS = 3
 """Finer steps would mean nothing, and would change for every image with every answer."""
+INFORMED = 0.75
+"""The strength of a belief that was formed with the help of the answers that now add to it."""
 RETEST_FOLDS = 5
 SPLIT_SAMPLE = 5000
 """The k-means of a split sees at most about so many images."""
@@ -88,17 +90,20 @@ def infer(index: NeighborIndex, labels: Labels, is_hidden: np.ndarray | None = N
 def refit(index: NeighborIndex, labels: Labels, inference: Inference | None = None) -> Guesses:
     """Guess again. The result follows from the answers, and not from their order or their route."""
     inference = inference or infer(index, labels)
-    believed = labels.read_guesses(labels.believed_at)
+    believed, belief = labels.beliefs
+    old_slips = labels.read_guesses(labels.believed_at).slips
     # The beliefs agree with an absorbed answer, so only the slips found before then can show it.
-    is_still_doubted = evidence_of(labels).is_absorbed[believed.slips[:, 0]]
-    is_still_doubted &= ~np.isin(believed.slips[:, 0], inference.slips[:, 0])
+    is_still_doubted = evidence_of(labels).is_absorbed[old_slips[:, 0]]
+    is_still_doubted &= ~np.isin(old_slips[:, 0], inference.slips[:, 0])
     return Guesses(
         best=inference.choices[:, 0],
         runner_up=inference.choices[:, 1],
         confidence=inference.confidence.astype(float).round(CONFIDENCE_DECIMALS),
-        originals=believed.originals,
-        suspects=believed.suspects,
-        slips=np.r_[inference.slips, believed.slips[is_still_doubted]],
+        originals=labels.guesses.originals,
+        suspects=labels.guesses.suspects,
+        slips=np.r_[inference.slips, old_slips[is_still_doubted]],
+        believed=believed,
+        belief=belief,
     )
 
 
@@ -119,8 +124,8 @@ def retest_questions(index: NeighborIndex, labels: Labels) -> tuple[np.ndarray, 
         The confidence in each such guess, and whether it is right.
     """
     is_asked = labels.is_confirmed & labels.catalog.is_among(labels.state.asked)
-    is_guess = labels.read_guesses(labels.believed_at).confidence < 1
-    rows = np.flatnonzero(is_asked & is_guess & (labels.answer > JUNK))
+    _, belief = labels.beliefs
+    rows = np.flatnonzero(is_asked & (belief < 1) & (labels.answer > JUNK))
     groups = number_groups(labels.catalog.groups, len(labels.catalog))
     folds = renumbered(groups[rows]) % RETEST_FOLDS
     originals = labels.guesses.originals
@@ -146,8 +151,8 @@ def evidence_of(labels: Labels, is_hidden: np.ndarray | None = None) -> Evidence
         Kind.ASKED: catalog.is_among(state.asked),
     }
     said_in = catalog.column_of(state.said_in)
-    believed = state.homes(labels.read_guesses(labels.believed_at).best)
-    is_believed = (answers < 0) | (answers == believed)
+    believed, _ = labels.beliefs
+    is_believed = (answers < 0) | (answers == state.homes(believed))
     return Evidence(
         labels=np.where(answers < 0, vouched, answers),
         kinds=np.select(list(kinds.values()), list(kinds), Kind.MOVED),
@@ -161,9 +166,9 @@ def evidence_of(labels: Labels, is_hidden: np.ndarray | None = None) -> Evidence
 def _beliefs_of(labels: Labels, evidence: Evidence) -> Beliefs:
     """Hand the clusters that questions have named to their classes, and loosen the named ones."""
     state = labels.state
-    believed = labels.read_guesses(labels.believed_at)
+    believed, belief = labels.beliefs
     moved = labels.moved_since(labels.believed_at)
-    class_ids = state.homes(np.where(moved >= 0, moved, believed.best))
+    class_ids = state.homes(np.where(moved >= 0, moved, believed))
     answers = evidence.answers
     is_nameless = np.zeros(state.num_classes, bool)
     is_nameless[[class_id for class_id, each in state.classes.items() if each.name is None]] = True
@@ -172,11 +177,13 @@ def _beliefs_of(labels: Labels, evidence: Evidence) -> Beliefs:
     speaks = is_fresh & (evidence.kinds == Kind.ASKED) & (answers != JUNK)
     # The images that a name vouches for take over from the belief in their cluster.
     is_vouched = is_fresh & (evidence.kinds == Kind.VOUCHED) & (evidence.labels == class_ids)
-    is_named = np.isin(believed.best, believed.best[is_vouched])
+    is_named = np.isin(believed, believed[is_vouched])
+    is_late = (labels.catalog.batch > 1) | (labels.believed_at > 1)
+    is_informed = is_late & np.isin(class_ids, evidence.labels)
     beliefs = Beliefs(
         labels=class_ids,
-        confidence=np.where(moved >= 0, MOVED_CONFIDENCE, believed.confidence),
-        strength=np.where(is_named, HANDED_ON, 1),
+        confidence=np.where(moved >= 0, MOVED_CONFIDENCE, belief),
+        strength=np.select([is_named, is_informed], [HANDED_ON, INFORMED], 1),
     )
     return beliefs.named_by(np.where(speaks, answers, -1), is_nameless)
 

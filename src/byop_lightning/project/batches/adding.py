@@ -346,4 +346,7 @@ def _next_batch(
     )
     whole = replace(earlier, catalog=catalog)
     guesses, index = first_guesses(draft, whole, features, settled, settings)
+    believed, belief = earlier.beliefs
+    # The earlier images' guesses hold the answers already, which must not count twice.
+    guesses = replace(guesses, believed=believed, belief=belief)
     return guesses, Fit(images=images, read_features=lambda: arrivals.features, index=index)

@@ -16,6 +16,9 @@ from byop_lightning.project.store.settings import Settings
 from byop_lightning.project.store.state import JUNK
 from byop_lightning.project.store.store import Arrays
 
+DOUBT_POWER = 0.3
+"""How much a new guess suffers from the doubt about the earlier guesses that it follows."""
+
 
 class Settled(NamedTuple):
     """What is settled before a fit, [N] each. An open row has -1 in the first two."""
@@ -51,7 +54,7 @@ def first_guesses(
         found = is_open[rows]
         closest[is_open] = np.array([*model.classes_, *new_clusters])[model.closest_labels_[found]]
         class_ids[is_open] = np.where(model.labels_[found] < 0, JUNK, closest[is_open])
-        confidence[is_open] = model.confidence_[found]
+        confidence[is_open] = model.confidence_[found] * _trust(settled, closest[is_open])
 
     index = learning.new_index(features, labels, open_pool=settings.open_pool)
     guesses = Guesses(
@@ -63,3 +66,13 @@ def first_guesses(
         slips=labels.guesses.slips,
     )
     return guesses, index.arrays()
+
+
+def _trust(settled: Settled, class_ids: np.ndarray) -> np.ndarray:
+    """Say how far the settled images of each of `class_ids` can be relied on, from 0 to 1."""
+    is_settled = settled.class_ids >= 0
+    members = settled.class_ids[is_settled]
+    count = class_ids.max() + 1
+    doubt = np.bincount(members, 1 - settled.confidence[is_settled], minlength=count)
+    mean_doubt = doubt / np.bincount(members, minlength=count).clip(1)
+    return (1 - mean_doubt[class_ids]) ** DOUBT_POWER

@@ -187,7 +187,6 @@ class AddImages(Change):
 
     def apply(self, state: State) -> None:
         state.fitted_by = state.action_id
-        state.moved = {}  # The first guesses take in the splits.
         state.begin_check(None)  # A check was about a smaller pool.
 
 
@@ -200,7 +199,7 @@ class ChooseFeatures(Change):
 
     def apply(self, state: State) -> None:
         state.fitted_by = state.action_id
-        state.moved = {}
+        state.embedded_by = state.action_id
         state.features = self.name
 
 

@@ -21,6 +21,10 @@ def _no_pairs() -> np.ndarray:
     return np.zeros((0, 2), int)
 
 
+def _no_rows() -> np.ndarray:
+    return np.zeros(0, int)
+
+
 @dataclass(kw_only=True)
 class Guesses:
     """Every image's likeliest classes. They may have been merged into others since.
@@ -32,6 +36,9 @@ class Guesses:
         originals: The first row among its copies and near-copies, [N].
         suspects: Pairs of a row whose given label looks wrong and its likelier class.
         slips: The same for answers that the others contradict, the worst first.
+        believed: The class that the learner starts from for each image, [N]. Rows that it is not
+            given for are new, and start from their best guess.
+        belief: The confidence in that class, [N].
     """
 
     best: np.ndarray
@@ -40,10 +47,14 @@ class Guesses:
     originals: np.ndarray
     suspects: np.ndarray = field(default_factory=_no_pairs)
     slips: np.ndarray = field(default_factory=_no_pairs)
+    believed: np.ndarray = field(default_factory=_no_rows)
+    belief: np.ndarray = field(default_factory=_no_rows)
 
     def __post_init__(self) -> None:
         # So that guesses in memory equal those that are read back.
-        self.confidence = self._steps() / CONFIDENCE_STEPS
+        self.confidence = _steps(self.confidence) / CONFIDENCE_STEPS
+        self.believed = np.r_[self.believed, self.best[len(self.believed) :]]
+        self.belief = np.r_[self.belief, self.confidence[len(self.belief) :]]
 
     def packed(self, base: Self | None) -> bytes:
         """Compress the difference to the `base` guesses, which is 0 for most images."""
@@ -58,25 +69,29 @@ class Guesses:
     @classmethod
     def unpacked(cls, chain: list[bytes]) -> Self:
         """Read the last of a `chain` of packed guesses, of which each is the base of the next."""
-        columns = np.zeros((4, 0), np.int32)
+        columns = np.zeros((6, 0), np.int32)
         for packed in chain:
             buffer = io.BytesIO(zlib.decompress(packed))
             difference, suspects, slips = (np.load(buffer) for _ in range(3))
             difference[:, : columns.shape[1]] += columns
             columns = difference
-        best, runner_up, steps, offsets = columns.astype(int)
+        best, runner_up, confidence, offsets, believed, belief = columns.astype(int)
         return cls(
             best=best,
             runner_up=runner_up,
-            confidence=steps / CONFIDENCE_STEPS,
+            confidence=confidence / CONFIDENCE_STEPS,
             originals=np.arange(len(best)) - offsets,
             suspects=suspects.astype(int),
             slips=slips.astype(int),
+            believed=believed,
+            belief=belief / CONFIDENCE_STEPS,
         )
-
-    def _steps(self) -> np.ndarray:
-        return np.rint(self.confidence.astype(float) * CONFIDENCE_STEPS)
 
     def _columns(self) -> np.ndarray:
         offsets = np.arange(len(self.best)) - self.originals
-        return np.array([self.best, self.runner_up, self._steps(), offsets], np.int32)
+        shown = [self.best, self.runner_up, _steps(self.confidence), offsets]
+        return np.array([*shown, self.believed, _steps(self.belief)], np.int32)
+
+
+def _steps(confidence: np.ndarray) -> np.ndarray:
+    return np.rint(confidence.astype(float) * CONFIDENCE_STEPS)

@@ -43,6 +43,7 @@ class State:
         action_id: The last action that counts here.
         taught_by: The last action that gave the guesses something to learn.
         fitted_by: The last action that added images or features, and so made first guesses.
+        embedded_by: The last action that gave all images their features.
         classes: Every class so far, also those that were merged into others.
         given_names: The class that each name in the user's labels was first read into.
         former_names: The class that last had each name, also one that it has lost.
@@ -67,6 +68,7 @@ class State:
     action_id: int = 0
     taught_by: int = 0
     fitted_by: int = 0
+    embedded_by: int = 1
     classes: dict[int, ClassName] = field(
         default_factory=lambda: {JUNK: ClassName(JUNK_LABEL, None)}
     )
