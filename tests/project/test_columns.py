@@ -13,10 +13,11 @@ from helpers import read_rows, run_command
 from PIL import ExifTags, Image
 from reviewing import save_table
 
-from byop_lightning import InputError, Project, export
+from byop_lightning import InputError, Project, export, predict
 from byop_lightning.io.images.decoding import time_of_capture
 from byop_lightning.io.own_columns import OwnColumns
 from byop_lightning.io.readers import FeatureReader, TableReader
+from byop_lightning.io.sources import read_source, source_of
 from byop_lightning.project.estimates.breakdown import Breakdown
 from byop_lightning.project.project import workspace_of
 
@@ -228,3 +229,34 @@ def test_dates_are_read_as_people_write_them(cells):
 def test_dates_that_could_be_either_month_are_refused():
     with pytest.raises(InputError, match="03/04/2026 may have the day or the month first"):
         months_of("03/04/2026", "05/04/2026")
+
+
+def test_own_cells_stay_as_typed_and_mean_nothing_to_us(week1, tiny_model):
+    cells = {"status": "confirmed", "side": "left", "own_side": "right", "tiny": "-0.0000001"}
+    rows = [row | cells | {"label": "red" * ("red" in row["path"])} for row in week1]
+    save_table("week1.csv", rows)
+    assert run_command("data=table", "data.file=week1.csv", *tiny_model, "hydra.run.dir=run") == 0
+    assert read_rows("run/dataset.csv")[0].items() >= cells.items()
+    (first, *_) = read_rows(Project.open("run").export("out", split=0.3) / "manifest.csv")
+    assert first["side"] in ("train", "val")
+    assert set(first.values()) >= set(cells.values())
+
+
+def test_every_command_takes_a_table_without_labels(surveyed, tiny_model):
+    write_framed(Path("week2"), {"red": 3, "blue": 3}, seed=1)
+    save_table("week2.csv", rows_for("week2", first_day=8))
+    assert predict.main(["run=run", "images=week2.csv", "out=found.csv"]) == 0
+    assert len(read_rows("found.csv")) == 6
+    assert run_command("data=table", "data.file=week2.csv", *tiny_model, "hydra.run.dir=two") == 0
+
+
+@pytest.mark.parametrize("form", ["tokens.npy", "parts.parquet"])
+def test_features_are_read_as_models_and_spark_write_them(form):
+    features = np.random.default_rng(0).normal(size=(6, 4)).astype(np.float32)
+    np.save("tokens.npy", features[:, None])
+    Path("parts.parquet").mkdir()
+    Path("parts.parquet/_SUCCESS").touch()
+    for number, part in enumerate(np.split(features, 2)):
+        pd.DataFrame({"features": list(part)}).to_parquet(f"parts.parquet/part-{number}.parquet")
+    kind, arguments = source_of(form, None, None)
+    assert np.array_equal(read_source(kind, arguments, {}).features, features)

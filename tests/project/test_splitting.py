@@ -196,3 +196,24 @@ def test_a_split_without_any_validation_is_refused_and_settles_no_side(project):
 def test_a_wrong_split_is_refused(words, capsys):
     assert export.main(["run=none", "format=folders", "out=out", *words.split()]) == 2
     assert "split" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("at_first", ["no column", "empty cells"])
+def test_groups_that_come_later_hold_for_the_earlier_images(at_first):
+    survey = Survey(".")
+    images = [survey.shoot(row % 2, f"p{row // 4}", is_labeled=row < 64) for row in range(80)]
+    columns = {key: [x[key] for x in images] for key in ("path", "label", "burst", "feature")}
+    columns["features"] = columns.pop("feature")
+    np.savez("whole.npz", **columns)
+    grouping = []
+    if at_first == "empty cells":
+        columns["burst"][8:] = [""] * 72
+        grouping = ["data.group_column=burst"]
+    np.savez("first.npz", **columns)
+    assert run_command("data=features", "data.file=first.npz", *grouping, "hydra.run.dir=run") == 0
+
+    Project.open("run").add("whole.npz", **({} if grouping else {"group_column": "burst"}))
+    manifest = read_rows(Project.open("run").export("out", split=0.2) / "manifest.csv")
+    train, val = ({x["burst"] for x in manifest if x["side"] == side} for side in ("train", "val"))
+    assert val
+    assert not train & val

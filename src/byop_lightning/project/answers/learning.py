@@ -28,6 +28,8 @@ CONFIDENCE_DECIMALS = 3
 """Finer steps would mean nothing, and would change for every image with every answer."""
 INFORMED = 0.75
 """The strength of a belief that was formed with the help of the answers that now add to it."""
+FOLLOWING = 0.45
+"""The same in a class that was found, whose earlier images are themselves held only loosely."""
 RETEST_FOLDS = 5
 SPLIT_SAMPLE = 5000
 """The k-means of a split sees at most about so many images."""
@@ -178,12 +180,18 @@ def _beliefs_of(labels: Labels, evidence: Evidence) -> Beliefs:
     # The images that a name vouches for take over from the belief in their cluster.
     is_vouched = is_fresh & (evidence.kinds == Kind.VOUCHED) & (evidence.labels == class_ids)
     is_named = np.isin(believed, believed[is_vouched])
-    is_late = (labels.catalog.batch > 1) | (labels.believed_at > 1)
-    is_informed = is_late & np.isin(class_ids, evidence.labels)
+    is_later = np.arange(len(believed)) >= len(labels.read_guesses(labels.believed_at).best)
+    is_informed = (is_later | (labels.believed_at > 1)) & np.isin(class_ids, evidence.labels)
+    is_found = np.isin(class_ids, list(filter(state.is_cluster, state.classes)))
+    strengths = {
+        HANDED_ON: is_named,
+        FOLLOWING: is_later & is_found & np.isin(class_ids, evidence.labels[is_fresh]),
+        INFORMED: is_informed,
+    }
     beliefs = Beliefs(
         labels=class_ids,
         confidence=np.where(moved >= 0, MOVED_CONFIDENCE, belief),
-        strength=np.select([is_named, is_informed], [HANDED_ON, INFORMED], 1),
+        strength=np.select(list(strengths.values()), list(strengths), 1),
     )
     return beliefs.named_by(np.where(speaks, answers, -1), is_nameless)
 
