@@ -64,7 +64,9 @@ bench-pools: $(READY)  ## Accuracy, a simulated review, checks and refits, on th
 	$(BIN)/python -m experiments.pools.ablation $(POOLS)
 	$(BIN)/python -m experiments.pools.bursts $(POOLS)
 	$(BIN)/python -m experiments.pools.review $(POOLS) $(SHOP)
+	$(BIN)/python -m experiments.pools.batches $(POOLS)
 	$(BIN)/python -m experiments.pools.latency $(POOLS)
+	$(BIN)/python -m experiments.benchmarks.store $(POOLS)
 	$(BIN)/python -m experiments.pools.checks $(POOLS)
 	$(BIN)/python -m experiments.pools.refits $(POOLS)
 	$(BIN)/python -m experiments.pages

@@ -48,6 +48,7 @@ TABLES: dict[str, Callable[..., str]] = {
     "next_week": next_week.outcomes,
     "review": review.accuracy,
     "review_actions": review.actions,
+    "batches": review.batches,
     "pool_checks": pools.checks,
 }
 

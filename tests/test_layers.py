@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 PACKAGE = ROOT / "src" / "byop_lightning"
-GROUND = {"clustering", "embedding", "io", "migrations", "utils"}
+GROUND = {"clustering", "embedding", "io", "metrics", "migrations", "utils"}
 MAY_IMPORT = {
     "cli": {"review", "runner", "config", "project", *GROUND},
     "runner": {"config", "project", "training", *GROUND},
@@ -63,7 +63,7 @@ def layer_of(module):
 
 def test_the_top_holds_only_the_commands():
     commands = {"__main__", "add", "embed", "export", "predict", "summarize", "dashboard"}
-    assert {file.stem for file in PACKAGE.glob("*.py")} == {"__init__", *commands}
+    assert {file.stem for file in PACKAGE.glob("*.py")} == {"__init__", "metrics", *commands}
     assert set(map(layer_of, IMPORTS)) == set(MAY_IMPORT)
 
 

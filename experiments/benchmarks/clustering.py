@@ -14,8 +14,7 @@ import numpy as np
 from tabulate import tabulate
 
 from byop_lightning import ClassDiscovery
-from byop_lightning.clustering.ivf import nearest_of_each
-from byop_lightning.clustering.neighbors import centered
+from byop_lightning.clustering.neighbors import centered, nearest_of_each
 from byop_lightning.utils.hardware import choose_device, describe
 from experiments.benchmarks import measure
 from experiments.pools import peers

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.cluster import HDBSCAN, AgglomerativeClustering, KMeans, kmeans_plusplus
 from sklearn.preprocessing import normalize
 
-from byop_lightning.clustering.graph import one_hot
+from byop_lightning.clustering.groups import one_hot
 from byop_lightning.clustering.neighbors import centered, search
 from experiments.pools.splits import Split
 

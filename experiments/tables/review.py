@@ -3,9 +3,12 @@
 import json
 from collections.abc import Iterator
 from itertools import zip_longest
+from pathlib import Path
 from statistics import mean
 from typing import Any
 
+from experiments.pools.batches import FILE as BATCHES_FILE
+from experiments.pools.batches import NUM_BATCHES
 from experiments.pools.review import FILE
 from experiments.tables.markdown import table
 
@@ -14,8 +17,8 @@ AFTER_C = 2
 AFTER_2C = 4
 
 
-def _by_split() -> Iterator[tuple[str, Records]]:
-    records = json.loads(FILE.read_text())
+def _by_split(file: Path = FILE) -> Iterator[tuple[str, Records]]:
+    records = json.loads(file.read_text())
     for name, amount in dict.fromkeys((each["set"], each["amount"]) for each in records):
         own = [each for each in records if (each["set"], each["amount"]) == (name, amount)]
         yield f"{name.title()}, {amount}", own
@@ -58,3 +61,18 @@ def actions() -> str:
         rows.append([title, *cells])
     headers = ["Moves", "Mean gain", "Lose 2 at most", "Worst loss", "Most relabelled by junk"]
     return table(["Pool, labels", *headers, "Slips found", "Calibration error"], rows)
+
+
+def batches() -> str:
+    def percent(records: Records, key: str, batch: int) -> str:
+        return f"{100 * mean(each['reviewed'][key][batch] for each in records):.1f}"
+
+    numbers = range(NUM_BATCHES)
+    rows = [
+        [
+            title,
+            *(f"{percent(own, 'confidence', x)} ({percent(own, 'accuracy', x)})" for x in numbers),
+        ]
+        for title, own in _by_split(BATCHES_FILE)
+    ]
+    return table(["Pool, labels", *(f"Batch {number + 1}" for number in numbers)], rows)

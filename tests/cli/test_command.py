@@ -19,9 +19,9 @@ from helpers import (
 )
 from processes import start_command
 
-from byop_lightning.clustering.matching import matched_hits
 from byop_lightning.config.composing import compose
 from byop_lightning.config.settings import config_hash
+from byop_lightning.metrics import matched_hits
 from byop_lightning.runner.job import Job
 from byop_lightning.utils.storage import RUN_LOCK
 

@@ -11,12 +11,11 @@ from helpers import (
 from sklearn.metrics import adjusted_rand_score
 
 from byop_lightning import ClassDiscovery, InputError, predict_images
-from byop_lightning.clustering import index, neighbors, thinning
+from byop_lightning.clustering import index, neighbors
 from byop_lightning.clustering.copies import find_copies
 from byop_lightning.clustering.estimator import fitted_rows
 from byop_lightning.clustering.inputs import unit_rows
-from byop_lightning.clustering.ivf import IVFIndex, nearest_of_each
-from byop_lightning.clustering.neighbors import search
+from byop_lightning.clustering.neighbors import IVFIndex, nearest_of_each, search
 from byop_lightning.utils import blocks
 
 KINDS = np.random.default_rng(0).permutation(np.repeat(range(6), [9000, 6000, 4000, 900, 30, 30]))
@@ -27,7 +26,7 @@ Y = np.where((KINDS < 2) & (np.arange(len(KINDS)) < 100), KINDS, -1)
 @pytest.fixture
 def small_limits(monkeypatch):
     monkeypatch.setattr(index, "MOST_EXACT", 2000)
-    monkeypatch.setattr(thinning, "SAMPLE", 600)
+    monkeypatch.setattr(index, "SAMPLE", 600)
     monkeypatch.setattr(blocks, "BLOCK_ROWS", 3000)
     monkeypatch.setattr(blocks, "MOST_BYTES_IN_MEMORY", 1000)
 

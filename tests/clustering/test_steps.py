@@ -10,8 +10,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from byop_lightning import ClassDiscovery, GraphClustering, InputError, KnownOrNew, Whitening
 from byop_lightning.clustering import whitening
-from byop_lightning.clustering.ivf import nearest_of_each
-from byop_lightning.clustering.neighbors import centered
+from byop_lightning.clustering.neighbors import centered, nearest_of_each
 from byop_lightning.clustering.ridge import held_out_scores
 
 X, CLASSES = blobs([120, 60, 40, 25])

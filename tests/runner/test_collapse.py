@@ -8,9 +8,9 @@ import pytest
 from helpers import SHORT, run_command, short
 
 from byop_lightning import NCL, UNO, ComEx
-from byop_lightning.clustering.collapse import has_collapsed
 from byop_lightning.config.composing import compose
 from byop_lightning.config.settings import config_hash
+from byop_lightning.metrics import has_collapsed
 from byop_lightning.training.functional.splits import class_sizes
 
 

@@ -4,8 +4,8 @@ import torch
 from helpers import plan_of, train
 
 from byop_lightning import SinkhornPseudoLabeler
-from byop_lightning.clustering.matching import total_variation
 from byop_lightning.clustering.neighbors import centered
+from byop_lightning.metrics import total_variation
 from byop_lightning.training.feature_priors import _renumbered
 from byop_lightning.training.methods.published_labelers import ParametricTailLabeler, RelaxedLabeler
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from byop_lightning import DiscoveryModule, Prediction
-from byop_lightning.clustering.matching import accuracies, matched_hits, total_variation
+from byop_lightning.metrics import accuracies, matched_hits, total_variation
 from byop_lightning.training import adjustment
 from byop_lightning.training.evaluation import Evaluation
 from byop_lightning.training.metrics import TestProtocols, pool_scores

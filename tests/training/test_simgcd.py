@@ -20,9 +20,9 @@ from byop_lightning import (
     SmallConvNet,
     predict_images,
 )
-from byop_lightning.clustering.matching import final_scores
 from byop_lightning.config.composing import compose
 from byop_lightning.config.settings import flatten
+from byop_lightning.metrics import final_scores
 from byop_lightning.training.data.batches import Batching, TrainBatches
 from byop_lightning.training.data.views import ImageViews, NeighborViews
 

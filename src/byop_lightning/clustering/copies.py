@@ -9,8 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from byop_lightning.clustering.ivf import IVFIndex
-from byop_lightning.clustering.neighbors import search, similarities_to
+from byop_lightning.clustering.neighbors import IVFIndex, search, similarities_to
 from byop_lightning.utils.blocks import blocks, by_blocks, mean_of
 
 NEIGHBORS = 10

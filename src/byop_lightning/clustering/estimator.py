@@ -14,13 +14,12 @@ from sklearn.base import BaseEstimator, ClusterMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from byop_lightning.clustering.evidence import Kind
-from byop_lightning.clustering.fitting import first_fit, revise
+from byop_lightning.clustering.fitting import Findings, Steps, first_fit, revise
 from byop_lightning.clustering.graph_clustering import CountEstimate, GraphClustering
 from byop_lightning.clustering.groups import shared_groups
 from byop_lightning.clustering.index import NeighborIndex
 from byop_lightning.clustering.inputs import checked_fit_input, checked_rows, number_answers
 from byop_lightning.clustering.known import KnownOrNew
-from byop_lightning.clustering.labeling import Findings, Steps
 from byop_lightning.clustering.learner import Inference
 from byop_lightning.clustering.neighbors import searching_on
 from byop_lightning.clustering.voting import LabeledRows, Votes

@@ -10,9 +10,9 @@ from typing import Any, Self
 import numpy as np
 
 from byop_lightning.clustering.estimator import ClassDiscovery, fitted_rows
+from byop_lightning.clustering.fitting import WEAK_ACCURACY
 from byop_lightning.clustering.index import NeighborIndex
 from byop_lightning.clustering.inputs import unit_rows
-from byop_lightning.clustering.labeling import WEAK_ACCURACY
 
 log = logging.getLogger(__name__)
 

@@ -104,13 +104,6 @@ def _linked(nearest: np.ndarray, strengths: np.ndarray, power: float) -> Graph:
     return links + links.T
 
 
-def one_hot(parts: np.ndarray, count: int | None = None) -> sparse.csr_array:
-    """Turn each point's part [N] into a row of indicators, [N, C]. That of -1 is empty."""
-    rows = np.flatnonzero(parts >= 0)
-    entries = np.ones(len(rows), np.float32), (rows, parts[rows])
-    return sparse.csr_array(entries, (len(parts), count or parts.max() + 1))
-
-
 def neighbor_mean(graph: Graph, values: np.ndarray) -> np.ndarray:
     """Average `values` [N, C] over each point's neighbours."""
     return graph @ values / graph.sum(axis=1)[:, None].clip(1e-9)

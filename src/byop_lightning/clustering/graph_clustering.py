@@ -12,8 +12,8 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.preprocessing import normalize
 
-from byop_lightning.clustering.graph import Graph, Neighbors, neighbor_graph, one_hot
-from byop_lightning.clustering.groups import at_least, weights_of
+from byop_lightning.clustering.graph import Graph, Neighbors, neighbor_graph
+from byop_lightning.clustering.groups import at_least, one_hot, weights_of
 from byop_lightning.clustering.inputs import check_numbers, checked_fit_input
 from byop_lightning.clustering.merging import MergeTree, cost_of_noise, cut_into, merge_all
 from byop_lightning.utils.errors import require

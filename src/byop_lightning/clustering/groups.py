@@ -8,6 +8,7 @@ Axes: N rows.
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.labels import label_values
@@ -69,3 +70,10 @@ def folds_of(labels: np.ndarray, groups: np.ndarray, n_folds: int) -> np.ndarray
     folds = np.full(len(labels), -1)
     folds[rows] = renumbered(groups[rows]) % n_folds
     return folds
+
+
+def one_hot(parts: np.ndarray, count: int | None = None) -> sparse.csr_array:
+    """Turn each point's part [N] into a row of indicators, [N, C]. That of -1 is empty."""
+    rows = np.flatnonzero(parts >= 0)
+    entries = np.ones(len(rows), np.float32), (rows, parts[rows])
+    return sparse.csr_array(entries, (len(parts), count or parts.max() + 1))

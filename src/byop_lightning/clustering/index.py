@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.preprocessing import normalize
 
@@ -17,10 +18,16 @@ from byop_lightning.clustering.copies import find_copies, stand_ins
 from byop_lightning.clustering.doubts import find_junk, suspect_labels
 from byop_lightning.clustering.graph import Neighbors
 from byop_lightning.clustering.groups import at_least, renumbered
-from byop_lightning.clustering.ivf import MOST_EXACT, IVFIndex, nearest_of_each
 from byop_lightning.clustering.learner import NEIGHBORS, Learner
-from byop_lightning.clustering.neighbors import rank_weights, search, search_from
-from byop_lightning.clustering.thinning import even_sample, thinned
+from byop_lightning.clustering.neighbors import (
+    MOST_EXACT,
+    IVFIndex,
+    nearest_of_each,
+    rank_weights,
+    search,
+    search_from,
+)
+from byop_lightning.clustering.ridge import stratified_sample
 from byop_lightning.clustering.whitening import LinearMap, Whitening
 from byop_lightning.utils.blocks import by_blocks
 
@@ -32,6 +39,13 @@ FAMILIAR_SHARE = 0.95
 """A kind never seen is more novel than this share of the fitted rows."""
 LEAST_EXCESS = 1.2
 """It also passes their median so many times. That spares classes that are all equally tight."""
+SAMPLE = 16_000
+MOST_LABELED = 8_000
+"""How many unlabelled and labelled points stay."""
+STEPS = 6
+SKETCHES = 32
+EVEN_SHARE = 0.3
+"""That share of the sample is drawn evenly, so that the largest classes keep enough points."""
 
 
 @dataclass(kw_only=True)
@@ -258,3 +272,49 @@ def novelty_of(nearest: np.ndarray, similarities: np.ndarray, spread: np.ndarray
     """Set a row's distance to its neighbours against their own, since some classes are loose."""
     theirs = spread[nearest] @ rank_weights(nearest.shape[1])
     return spread_of(similarities) / np.sqrt(theirs.clip(1e-6))
+
+
+def even_sample(labels: np.ndarray) -> np.ndarray:
+    """Choose as many points as stay, before their neighbours are known."""
+    unlabeled = np.flatnonzero(labels < 0)
+    evenly = unlabeled[:: 1 + len(unlabeled) // SAMPLE]
+    return np.union1d(evenly, stratified_sample(labels, MOST_LABELED))
+
+
+def thinned(nearest: np.ndarray, labels: np.ndarray, is_junk: np.ndarray, count: int) -> np.ndarray:
+    """Mark the points that stay, [N]. They are enough for `count` clusters, and none is junk.
+
+    Thinning spares small classes, in which a random walk keeps meeting the same points.
+    """
+    is_open = (labels < 0) & ~is_junk
+    size = max(SAMPLE, 10 * count)
+    # Squared, since walks leak out of small classes.
+    weights = confinement(nearest).astype(float) ** 2 * is_open
+    weights = (1 - EVEN_SHARE) * weights / (weights.sum() or 1)
+    weights += EVEN_SHARE * is_open / max(1, is_open.sum())
+    chances = np.zeros(len(labels))
+    for _ in range(8):  # What a sure point cannot use goes to the others.
+        is_sure = chances == 1
+        left = max(0, size - is_sure.sum()) / max(1e-12, weights[~is_sure].sum())
+        chances = np.where(is_sure, 1, np.minimum(1, left * weights))
+    chances[stratified_sample(labels, MOST_LABELED)] = 1
+    return np.random.default_rng(0).random(len(chances)) < chances
+
+
+def confinement(nearest: np.ndarray) -> np.ndarray:
+    """Return about one over the number of points that a walk from each point reaches, [N].
+
+    That is the sum of the squared chances of where it ends. It is also the variance that is left
+    of random signs after as many rounds of averaging, which needs no table of all pairs.
+    """
+    size, count = nearest.shape
+    weights = np.tile(1 / np.arange(1, count + 1, dtype=np.float32), size)
+    starts = np.arange(size + 1, dtype=np.int32) * count
+    links = sparse.csr_array((weights, nearest.ravel(), starts), (size, size), copy=True)
+    links = links + links.T
+    links = sparse.diags_array(1 / links.sum(axis=1)) @ links
+    signs = np.random.default_rng(0).integers(2, size=(size, SKETCHES), dtype=np.int8)
+    values = (2 * signs - 1).astype(np.float32)
+    for _ in range(STEPS):
+        values = links @ values
+    return np.einsum("ns,ns->n", values, values) / SKETCHES

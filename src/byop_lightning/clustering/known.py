@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator
 from sklearn.isotonic import IsotonicRegression
 
 from byop_lightning.clustering.calibration import Calibration
-from byop_lightning.clustering.graph import Graph, diffuse, neighbor_graph, neighbor_mean, one_hot
-from byop_lightning.clustering.groups import at_least, folds_of, weights_of
+from byop_lightning.clustering.graph import Graph, diffuse, neighbor_graph, neighbor_mean
+from byop_lightning.clustering.groups import at_least, folds_of, one_hot, weights_of
 from byop_lightning.clustering.inputs import check_numbers, checked_fit_input
 from byop_lightning.clustering.merging import cost_of_noise, merge_all
 from byop_lightning.clustering.ridge import held_out_scores

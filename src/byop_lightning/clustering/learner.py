@@ -14,9 +14,10 @@ import numpy as np
 from sklearn.preprocessing import normalize
 
 from byop_lightning.clustering.calibration import Calibration, best_and_lead
+from byop_lightning.clustering.doubts import chance_of_guesses, find_slips
 from byop_lightning.clustering.evidence import Beliefs, Evidence, Kind
-from byop_lightning.clustering.graph import graph_of, neighbor_mean, one_hot
-from byop_lightning.clustering.judging import chance_of_guesses, find_slips
+from byop_lightning.clustering.graph import graph_of, neighbor_mean
+from byop_lightning.clustering.groups import one_hot
 from byop_lightning.clustering.questions import Coverage
 from byop_lightning.clustering.ridge import MOST_ANCHORS, stratified_sample
 from byop_lightning.clustering.spreading import Spreader

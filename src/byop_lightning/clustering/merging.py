@@ -11,7 +11,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from sklearn.preprocessing import normalize
 
-from byop_lightning.clustering.graph import Graph, one_hot
+from byop_lightning.clustering.graph import Graph
+from byop_lightning.clustering.groups import one_hot
 
 BUDGET_GROWTH = 1.1
 """Merges whose costs are within this factor share a round. That only saves time."""

@@ -9,8 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from byop_lightning.clustering.graph import one_hot
-from byop_lightning.clustering.groups import weights_of
+from byop_lightning.clustering.groups import one_hot, weights_of
 from byop_lightning.utils.blocks import by_blocks
 
 JITTER = 1e-3

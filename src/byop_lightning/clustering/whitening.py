@@ -13,8 +13,8 @@ from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_is_fitted
 
-from byop_lightning.clustering.graph import likeness, one_hot
-from byop_lightning.clustering.groups import at_least, folds_of, weights_of
+from byop_lightning.clustering.graph import likeness
+from byop_lightning.clustering.groups import at_least, folds_of, one_hot, weights_of
 from byop_lightning.clustering.inputs import check_numbers, checked_fit_input, checked_rows
 from byop_lightning.clustering.neighbors import centered, search_from
 

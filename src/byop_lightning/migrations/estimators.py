@@ -22,6 +22,7 @@ State = dict[str, Any]
 _OLD_CLASSES = {
     "clustering.count": ["CountEstimate"],
     "clustering.fitting": ["Fit"],
+    "clustering.labeling": ["Findings"],
     "clustering.learner": ["Guesses"],
     "clustering.reference": ["Reference"],
 }

@@ -358,7 +358,7 @@ def _first_guesses(arrays: Arrays) -> Guesses:
 
 
 def _in_checkpoint(folder: RunFolder, review: _Review, trust: str | None) -> OldProject:
-    from byop_lightning.migrations.runs import finished_record, start_of_run
+    from byop_lightning.migrations.runs import finished_record, settings_in, start_of_run
 
     require(folder.checkpoint.is_file(), _missing(folder))
     record = finished_record(folder)
@@ -366,7 +366,7 @@ def _in_checkpoint(folder: RunFolder, review: _Review, trust: str | None) -> Old
     start, notes = start_of_run(folder, record, trust)
     images = start.fit.images
     assert images is not None
-    old = OldProject(fits=[start], settings=Settings.in_checkpoint(record), notes=notes)
+    old = OldProject(fits=[start], settings=settings_in(record), notes=notes)
     # A review of format 1 has the first guesses, which for a run with previous= are nowhere else.
     for (text,) in review.query("SELECT columns FROM images"):
         columns = json.loads(text)

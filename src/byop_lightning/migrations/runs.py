@@ -21,9 +21,10 @@ from byop_lightning.migrations.checkpoints import lists_no_images
 from byop_lightning.project.batches.embedder import Embedder
 from byop_lightning.project.batches.first import FoundImages, Start, create_store, keys_of, start_of
 from byop_lightning.project.folder import RunFolder
-from byop_lightning.project.store.settings import Notes, Settings
+from byop_lightning.project.store.settings import Model, Notes, Settings
 from byop_lightning.project.store.store import Store
 from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.extraction import Extraction
 from byop_lightning.utils.ownership import PROJECT
 from byop_lightning.utils.text import printable
 
@@ -81,7 +82,7 @@ def project_without_images(folder: RunFolder) -> tuple[Store, dict[int, str]] | 
         read_features=lambda: fit.index.features,  # type: ignore[union-attr]
     )
     start = _start_in(folder, record, found, fit)
-    store = create_store(folder.path, start, Settings.in_checkpoint(record), Notes())
+    store = create_store(folder.path, start, settings_in(record), Notes())
     return store, dict(enumerate(record["result"]["anchors"] or [], start=len(names) + 1))
 
 
@@ -127,7 +128,7 @@ def _read_again(
         config["data"]["_target_"] != "byop_lightning.ArrayDataModule",
         "This run of an earlier release did not keep its images. Run it again.",
     )
-    embedder = Embedder(folder, Settings.in_checkpoint(record), trust=trust)
+    embedder = Embedder(folder, settings_in(record), trust=trust)
     listing = list_images(config | {"cache_dir": embedder.cache_dir}, trust)
     class_names = record["result"]["base_names"]
     assigned = _read_assignments(folder, class_names)
@@ -189,3 +190,24 @@ def _skipped(folder: RunFolder) -> dict[str, str]:
         return {}
     table = read_table(file, names=["reason"])
     return dict(zip(table.column(0), table.column(1), strict=True))
+
+
+def settings_in(record: dict[str, Any]) -> Settings:
+    """Read a run's settings, with the frozen model that a checkpoint before format 3 holds."""
+    settings = Settings.in_checkpoint(record)
+    result = record["result"]
+    if "frozen_weights" in result:
+        from byop_lightning.embedding.preprocessing import preprocessing_in
+        from byop_lightning.embedding.weights import hash_weights
+
+        model = record["config"]["model"]
+        framing = preprocessing_in(result["architecture"]).framing(model["side"], model["crop"])
+        settings.model = Model(
+            name=model["name"],
+            weights_hash=hash_weights(result["frozen_weights"]),
+            framing=list(framing),
+            crop=model["crop"],
+            extraction=Extraction(**record["extraction"]),
+            is_in_checkpoint=True,
+        )
+    return settings

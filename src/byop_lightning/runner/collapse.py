@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from byop_lightning.clustering.collapse import clusters_in_use, has_collapsed
+from byop_lightning.metrics import clusters_in_use, has_collapsed
 
 
 def collapse_warning(sizes: Sequence[float] | np.ndarray, config: dict[str, Any]) -> str | None:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from byop_lightning.clustering.inputs import unit_rows
-from byop_lightning.clustering.matching import final_scores
 from byop_lightning.config.settings import is_benchmark
 from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.io.checkpoints import RECORD, read_checkpoint, write_checkpoint
+from byop_lightning.metrics import final_scores
 from byop_lightning.project.batches.embedder import describe_model
 from byop_lightning.project.batches.first import FoundImages, create_store, keys_of, start_of
 from byop_lightning.project.export.tables import cluster_anchors

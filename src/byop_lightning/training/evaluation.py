@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from byop_lightning.clustering.matching import sorted_shares, total_variation
+from byop_lightning.metrics import sorted_shares, total_variation
 from byop_lightning.training.data.batches import Batch
 from byop_lightning.training.data.module import DiscoveryDataModule
 from byop_lightning.training.functional.sinkhorn import deal_by_rank

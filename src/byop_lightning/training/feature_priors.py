@@ -5,7 +5,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from scipy.optimize import linear_sum_assignment
 
-from byop_lightning.clustering.graph import one_hot
+from byop_lightning.clustering.groups import one_hot
 from byop_lightning.clustering.kmeans import k_means
 from byop_lightning.clustering.neighbors import centered
 from byop_lightning.embedding.backbone import Backbone

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from byop_lightning.clustering.matching import (
+from byop_lightning.metrics import (
     accuracies,
     clustering_scores,
     final_scores,

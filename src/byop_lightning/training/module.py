@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from byop_lightning.clustering.matching import sorted_shares, total_variation
 from byop_lightning.embedding.backbone import check_fit
 from byop_lightning.io.checkpoints import MODULE, read_module_checkpoint
+from byop_lightning.metrics import sorted_shares, total_variation
 from byop_lightning.training.adjustment import measure_strength
 from byop_lightning.training.data.batches import Batch, as_batch
 from byop_lightning.training.data.module import DiscoveryDataModule

@@ -7,7 +7,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from byop_lightning.clustering.collapse import has_collapsed
+from byop_lightning.metrics import has_collapsed
 from byop_lightning.training.module import DiscoveryModule
 from byop_lightning.training.optimization import Length
 from byop_lightning.training.pretraining import PretrainingModule

@@ -10,8 +10,7 @@ import numpy as np
 from sklearn.preprocessing import normalize
 
 from byop_lightning.clustering.evidence import HANDED_ON, Beliefs, Evidence, Kind
-from byop_lightning.clustering.graph import one_hot
-from byop_lightning.clustering.groups import number_groups, renumbered, shared_groups
+from byop_lightning.clustering.groups import number_groups, one_hot, renumbered, shared_groups
 from byop_lightning.clustering.index import NeighborIndex, build_index
 from byop_lightning.clustering.kmeans import k_means
 from byop_lightning.clustering.learner import Inference

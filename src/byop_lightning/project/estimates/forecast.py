@@ -14,8 +14,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from byop_lightning.clustering.calibration import Calibration, shift_shown_by, shifted, signs_of
-from byop_lightning.clustering.graph import one_hot
-from byop_lightning.clustering.groups import number_groups, renumbered, weights_of
+from byop_lightning.clustering.groups import number_groups, one_hot, renumbered, weights_of
 from byop_lightning.clustering.index import FAMILIAR_SHARE, N_VOTERS, NeighborIndex, novelty_of
 from byop_lightning.clustering.neighbors import search_other_groups
 from byop_lightning.clustering.ridge import MOST_ANCHORS, KernelRidge, stratified_sample

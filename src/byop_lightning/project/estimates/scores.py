@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
-from byop_lightning.clustering.matching import (
+from byop_lightning.metrics import (
     accuracies,
     confusion_of,
     final_scores,

@@ -9,13 +9,13 @@ import numpy as np
 
 from byop_lightning.project.export import layouts
 from byop_lightning.project.export.dataset import Request, items_for, write_whole
-from byop_lightning.project.export.links import links_of
 from byop_lightning.project.export.sides import (
     GUESS_IN_VAL,
     LINKS_BOTH,
     TRAIN,
     VAL,
     Split,
+    links_of,
     split_images,
 )
 from byop_lightning.project.export.tables import manifest_columns, write_columns

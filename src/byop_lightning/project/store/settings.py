@@ -72,29 +72,11 @@ class Settings:
 
     @classmethod
     def in_checkpoint(cls, record: dict[str, Any]) -> Self:
-        """Read the settings in a checkpoint's `record`, with any frozen model that it holds."""
+        """Read the settings in a checkpoint's `record`."""
         config = record["config"]
-        result = record["result"]
         fit = record["findings"].get("fit")
-        model = None
-        if "frozen_weights" in result:
-            from byop_lightning.embedding.preprocessing import preprocessing_in
-            from byop_lightning.embedding.weights import hash_weights
-
-            preprocessing = preprocessing_in(result["architecture"])
-            model = Model(
-                name=config["model"]["name"],
-                weights_hash=hash_weights(result["frozen_weights"]),
-                framing=list(
-                    preprocessing.framing(config["model"]["side"], config["model"]["crop"])
-                ),
-                crop=config["model"]["crop"],
-                extraction=Extraction(**record["extraction"]),
-                is_in_checkpoint=True,
-            )
         return cls.of_config(
             config,
-            model=model,
             has_backbone=config["choices"]["backbone"] != "features",
             has_heads=not (fit and fit["is_final"] and fit["index"]),
             marks_doubts=fit is not None,

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from byop_lightning.clustering.ivf import nearest_of_each
-from byop_lightning.clustering.neighbors import centered, searching_on
+from byop_lightning.clustering.neighbors import centered, nearest_of_each, searching_on
 from byop_lightning.training.functional.augmentation import (
     jitter_colors,
     luminance,

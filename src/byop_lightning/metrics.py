@@ -1,8 +1,15 @@
-"""Scores of a clustering, from its confusion matrix [classes, columns]."""
+"""Scores of a clustering: accuracy after matching, the error of its sizes, and collapse."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import adjusted_rand_score, confusion_matrix, normalized_mutual_info_score
+
+# A few strays in a cluster do not put it to use.
+_NEARLY_ALL = 0.995
+# With five classes at a ratio of 1000, the largest still holds only 82%.
+_MOST_IN_ONE = 0.95
 
 
 def confusion_of(classes: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
@@ -119,3 +126,15 @@ def total_variation(first: np.ndarray, second: np.ndarray) -> float:
     """Between two size profiles, each sorted, so that the numbering of classes does not matter."""
     gaps = sorted_shares(first, len(second)) - sorted_shares(second, len(first))
     return float(np.abs(gaps).sum() / 2)
+
+
+def clusters_in_use(sizes: Sequence[float] | np.ndarray) -> int:
+    """How many of the largest clusters it takes to hold nearly all images."""
+    held = np.r_[0, np.sort(sizes)[::-1].cumsum()]
+    return int((held < _NEARLY_ALL * held[-1]).sum())
+
+
+def has_collapsed(sizes: Sequence[float] | np.ndarray) -> bool:
+    """Whether half of the clusters are next to empty, or one of three or more holds the lot."""
+    in_one = len(sizes) > 2 and max(sizes) > _MOST_IN_ONE * sum(sizes)
+    return bool(in_one or (len(sizes) and 2 * clusters_in_use(sizes) <= len(sizes)))
