@@ -92,14 +92,15 @@ def test_a_row_that_is_in_no_class_fits_nothing():
     assert ClassDiscovery(0).fit_predict(X, Y, excluded=[(60, 0), (60, 1)])[60] == -1
 
 
-def test_the_kernels_cache_changes_nothing(monkeypatch):
+def test_a_refit_does_not_depend_on_the_refits_before_it(monkeypatch):
     y = first_labels(KINDS, 6, each=3)
-    cached = ClassDiscovery(0, warm_start=True).fit(X, Y)
-    plain = pickle.loads(pickle.dumps(cached))
-    cached.fit(X, y)
-    monkeypatch.setattr(spreading, "MOST_CACHED", 0)
+    busy = ClassDiscovery(0, warm_start=True).fit(X, Y)
+    fresh = pickle.loads(pickle.dumps(busy))
+    busy.fit(X, first_labels(KINDS, 5, each=2))
+    assert np.array_equal(busy.fit(X, y).confidence_, fresh.fit(X, y).confidence_)
     monkeypatch.setattr(spreading, "BLOCK", 100)
-    assert plain.fit(X, y).confidence_ == pytest.approx(cached.confidence_, abs=1e-3)
+    in_blocks = pickle.loads(pickle.dumps(fresh)).fit(X, y)
+    assert in_blocks.confidence_ == pytest.approx(busy.confidence_, abs=1e-3)
 
 
 def test_scoring_only_some_rows_gives_nearly_the_same_labels(monkeypatch):

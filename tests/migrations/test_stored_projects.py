@@ -12,7 +12,9 @@ from helpers import STORED, contents, read_rows
 from reviewing import kind_of, labels_of, save_table
 
 from byop_lightning import InputError, Project, export, predict, predict_images
+from byop_lightning.project.answers import learning
 from byop_lightning.project.project import workspace_of
+from byop_lightning.project.store.guesses import LEARNER_VERSION
 from byop_lightning.utils.text import as_typed
 
 RELEASE = STORED / "release_e8b8c8f"
@@ -226,3 +228,26 @@ def test_a_stored_project_keeps_its_columns_and_its_sides():
     out = project.export("out", split=0.9)
     ours = {row["key"]: row["side"] for row in read_rows(out / "manifest.csv")}
     assert ours == {row["key"]: row["side"] for row in read_rows("stored/manifest.csv")}
+
+
+def test_the_learner_guesses_as_its_version_did():
+    """If this fails, raise LEARNER_VERSION, and point this test at a new stored project."""
+    workspace = workspace_of(Project.open(shutil.copytree(STORED / "project_4", "run")))
+    labels = workspace.labels
+    assert workspace.store.guessed[labels.guessed_at].learner == LEARNER_VERSION
+    guesses = learning.refit(workspace.index, labels)
+    assert np.array_equal(guesses.best, labels.guesses.best)
+    assert guesses.confidence == pytest.approx(labels.guesses.confidence, abs=0.002)
+
+
+def test_a_project_of_another_learner_keeps_its_labels_through_an_answer():
+    shutil.copytree(STORED / "project_4", "run")
+    with closing(sqlite3.connect("run/byop-project/project.sqlite")) as database, database:
+        database.execute("UPDATE guesses SET learner = -1")
+    project = Project.open("run")
+    before = labels_of(project)
+    project.answer({before.index[-1]: before.iloc[-1]})
+    assert labels_of(project).equals(before)
+    project.undo()
+    assert project.undo() == "Mark 4 images as jay"
+    assert workspace_of(project).labels.is_current

@@ -11,8 +11,6 @@ from byop_lightning.clustering.graph import Graph, diffuse
 from byop_lightning.clustering.questions import SHARPNESS
 from byop_lightning.clustering.ridge import KernelRidge, kernel
 
-MOST_CACHED = 2**26
-"""So many entries of the kernel are kept from one regression to the next."""
 MOST_SCORED = 25_000
 """Beyond so many points, only some are scored, and each other one takes its neighbours' mean."""
 BLOCK = 8192
@@ -36,7 +34,6 @@ class Spreader:
         self.groups = groups
         self.graph = graph
         self._is_sampled = _sampled(graph)
-        self._cache: dict[tuple[float, int], np.ndarray] = {}
 
     def spread(
         self, anchors: np.ndarray, targets: np.ndarray, *, noise: np.ndarray, sharpness: float
@@ -46,7 +43,6 @@ class Spreader:
         Args:
             noise: How far each anchor's targets may be missed, [A].
         """
-        kept = self._kept_kernel(anchors, sharpness)
         ridge = KernelRidge(self.points[anchors], targets, ridge=noise, sharpness=sharpness)
 
         is_scored = self._is_sampled.copy()
@@ -58,10 +54,7 @@ class Spreader:
         nearest = np.zeros(len(self.points), np.float32)
         for start in range(0, len(scored), BLOCK):
             part = scored[start : start + BLOCK]
-            if kept is None:
-                block = kernel(self.points[anchors], self.points[part], sharpness)
-            else:
-                block = kept[:, start : start + BLOCK]
+            block = kernel(self.points[anchors], self.points[part], sharpness)
             change[part] = block.T @ ridge.weights
             nearest[part] = block.max(axis=0, initial=0)
         if not is_scored.all():
@@ -74,19 +67,6 @@ class Spreader:
             covered=nearest ** (SHARPNESS / sharpness),
             left_out=ridge.left_out_scores(self.groups[anchors]),
         )
-
-    def _kept_kernel(self, anchors: np.ndarray, sharpness: float) -> np.ndarray | None:
-        """Return the kernel from the `anchors` to all points, [A, P], unless it is too large."""
-        if not (0 < len(anchors) * len(self.points) <= MOST_CACHED and self._is_sampled.all()):
-            self._cache = {}
-            return None
-        cache = self._cache
-        new = [anchor for anchor in anchors.tolist() if (sharpness, anchor) not in cache]
-        rows = kernel(self.points[new], self.points, sharpness)
-        cache = cache | {(sharpness, anchor): row for anchor, row in zip(new, rows, strict=True)}
-        kept = np.array([cache[sharpness, anchor] for anchor in anchors.tolist()])
-        self._cache = {(sharpness, x): row for x, row in zip(anchors.tolist(), kept, strict=True)}
-        return kept
 
 
 def _sampled(graph: Graph) -> np.ndarray:
