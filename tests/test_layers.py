@@ -22,7 +22,7 @@ MAY_IMPORT = {
     "review": {"project", *GROUND},
     "project": GROUND,
     "training": {"config", *GROUND},
-    "migrations": {"project", "clustering", "io", "utils"},
+    "migrations": {"project", "clustering", "embedding", "io", "utils"},
     "embedding": {"clustering", "io", "utils"},
     "io": {"clustering", "migrations", "utils"},
     "clustering": {"migrations", "utils"},

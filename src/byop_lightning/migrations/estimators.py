@@ -76,7 +76,7 @@ def _from_e0e5ae5(state: State) -> State:
         "_index": vars(index) | vars(index.whitening),
         "_first": _rows_in(state["_first"]),
         "_rows": _rows_in(state["_rows"]),
-        "_findings": vars(state["_findings"]),
+        "_findings": {name: x for name, x in vars(state["_findings"]).items() if name != "values"},
         "_guesses": guesses and dict(zip(inference, guesses.values, strict=True)),
     }
 

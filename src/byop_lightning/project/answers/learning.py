@@ -181,10 +181,14 @@ def _beliefs_of(labels: Labels, evidence: Evidence) -> Beliefs:
     is_named = np.isin(believed, believed[is_vouched])
     is_later = np.arange(len(believed)) >= len(labels.read_guesses(labels.believed_at).best)
     is_informed = (is_later | (labels.believed_at > 1)) & np.isin(class_ids, evidence.labels)
+    is_informed &= belief < 1
     is_found = np.isin(class_ids, list(filter(state.is_cluster, state.classes)))
     strengths = {
         HANDED_ON: is_named,
-        FOLLOWING: is_later & is_found & np.isin(class_ids, evidence.labels[is_fresh]),
+        FOLLOWING: is_informed
+        & is_later
+        & is_found
+        & np.isin(class_ids, evidence.labels[is_fresh]),
         INFORMED: is_informed,
     }
     beliefs = Beliefs(
