@@ -11,11 +11,11 @@ import numpy as np
 from sklearn.cluster import SpectralClustering
 
 from byop_lightning.clustering.graph import plain_graph
-from byop_lightning.clustering.kmeans import k_means
+from byop_lightning.clustering.groups import k_means
 from byop_lightning.clustering.neighbors import centered
 from byop_lightning.config.composing import compose
 from byop_lightning.metrics import accuracies, matched_hits
-from byop_lightning.runner.environment import source_commit
+from byop_lightning.runner.folders import source_commit
 from byop_lightning.runner.preparation import embed_data, plan_run
 from byop_lightning.utils.hardware import describe
 from experiments.record import BASELINES

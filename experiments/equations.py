@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from byop_lightning.cli.main import main
-from byop_lightning.runner.collect import find_runs
+from byop_lightning.sweeps.summary import find_runs
 
 FILE = Path(__file__).parent / "results" / "equations.json"
 SPLITS = {

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from byop_lightning.project.report import figures
-from byop_lightning.runner.collect import find_runs
 from byop_lightning.runner.preparation import embed_data, plan_run
+from byop_lightning.sweeps.summary import find_runs
 from byop_lightning.training.data.batches import EvalBatches
 from byop_lightning.training.networks.heads import unit
 from byop_lightning.training.trained import TrainedRun

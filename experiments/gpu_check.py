@@ -19,9 +19,9 @@ from byop_lightning import InputError, embed
 from byop_lightning.clustering.neighbors import centered, search, searching_on
 from byop_lightning.config.composing import compose
 from byop_lightning.project.folder import RunFolder
+from byop_lightning.runner.pipeline import Training
 from byop_lightning.runner.preparation import embed_data, plan_run
-from byop_lightning.runner.training import Training
-from byop_lightning.training.monitor import Monitor
+from byop_lightning.training.callbacks import Monitor
 from byop_lightning.utils.hardware import choose_device, describe
 from byop_lightning.utils.logs import hush_lightning
 from experiments.benchmarks import measure, step

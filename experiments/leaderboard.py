@@ -21,7 +21,7 @@ from byop_lightning.config.effects import effective_settings
 from byop_lightning.config.settings import without_added_keys
 from byop_lightning.io.tables.writing import write_csv
 from byop_lightning.runner.preparation import embed_data, plan_run
-from byop_lightning.utils.processor import processor_name
+from byop_lightning.utils.machine import processor_name
 from byop_lightning.utils.storage import digest
 from experiments.pools.accuracy import read_records, rounded, write_records
 from experiments.pools.splits import ALL_SETS, Split, split_of

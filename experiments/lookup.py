@@ -4,7 +4,7 @@ from functools import cache
 
 from byop_lightning.config.composing import compose
 from byop_lightning.config.settings import Config
-from byop_lightning.runner.summary import Group
+from byop_lightning.sweeps.summary import Group
 from experiments.record import Record, is_repeated_by, read_records, setting_of
 
 

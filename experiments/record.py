@@ -14,7 +14,7 @@ from byop_lightning.config.settings import HOUSEKEEPING, HOW_NOT_WHAT, Config, c
 from byop_lightning.io.checkpoints import RECORD, read_checkpoint
 from byop_lightning.migrations.configs import migrated
 from byop_lightning.project.folder import RunFolder
-from byop_lightning.runner.collect import find_runs, settings_except
+from byop_lightning.sweeps.summary import find_runs, settings_except
 
 RESULTS = Path(__file__).parent / "results"
 BASELINES = RESULTS / "baselines.json"

@@ -10,9 +10,9 @@ from PIL import Image
 from byop_lightning.cli.main import main
 from byop_lightning.config.composing import compose
 from byop_lightning.project.folder import RunFolder
+from byop_lightning.runner.pipeline import Training
 from byop_lightning.runner.preparation import embed_data, plan_run
-from byop_lightning.runner.training import Training
-from byop_lightning.training.monitor import Monitor
+from byop_lightning.training.callbacks import Monitor
 from byop_lightning.training.networks.backbones import CachedFeatures
 from byop_lightning.utils.logs import hush_lightning
 

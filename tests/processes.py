@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 FORK_SERVER = multiprocessing.get_context("forkserver")
-FORK_SERVER.set_forkserver_preload(["byop_lightning.cli.preloaded"])
+FORK_SERVER.set_forkserver_preload(["byop_lightning.sweeps.preloaded"])
 
 
 def take_shortcuts(patch, start_method):

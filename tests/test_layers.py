@@ -15,26 +15,29 @@ from packaging.utils import canonicalize_name
 
 PACKAGE = ROOT / "src" / "byop_lightning"
 GROUND = {"clustering", "embedding", "io", "metrics", "migrations", "utils"}
+COMMANDS = {"__main__", "add", "embed", "export", "predict", "summarize", "dashboard"}
 MAY_IMPORT = {
-    "cli": {"review", "runner", "config", "project", *GROUND},
-    "runner": {"config", "project", "training", *GROUND},
+    "commands": {"cli", "sweeps", "runner", "config", "project", *GROUND},
+    "cli": {"sweeps", "review", "runner", "config", "project", *GROUND},
+    "sweeps": {"cli", "runner", "config", "project", *GROUND},
+    "runner": {"config", "project", "training", "byop", *GROUND},
     "config": {"migrations", "utils"},
-    "review": {"project", *GROUND},
-    "project": GROUND,
-    "training": {"config", *GROUND},
-    "migrations": {"project", "clustering", "embedding", "io", "utils"},
+    "review": {"cli", "project", *GROUND},
+    "project": {"training", *GROUND},
+    "training": {"byop", "config", *GROUND},
+    "byop": {"utils"},
+    "migrations": {"project", "training", *GROUND},
     "embedding": {"clustering", "io", "utils"},
     "io": {"clustering", "migrations", "utils"},
     "clustering": {"migrations", "utils"},
+    "metrics": set(),
     "utils": set(),
 }
-BRIDGE = "byop_lightning.training.trained"
-"""Through this module alone, a project reaches the networks of a run that has trained."""
 KNOWN_BY = {
-    "hydra": {"cli", "config"},
+    "hydra": {"sweeps", "config"},
     "flask": {"review"},
     "omegaconf": {"config"},
-    "lightning": {"runner", "training"},
+    "lightning": {"byop", "runner", "training"},
     "experiments": set(),
 }
 
@@ -52,18 +55,17 @@ def imports_of(file):
 
 IMPORTS = {
     ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts): set(imports_of(file))
-    for file in PACKAGE.glob("*/**/*.py")
-    if file.stem != "__main__"
+    for file in PACKAGE.rglob("*.py")
+    if file != PACKAGE / "__init__.py"
 }
 
 
 def layer_of(module):
-    return module.split(".")[1]
+    name = module.split(".")[1]
+    return "commands" if name in COMMANDS else name
 
 
-def test_the_top_holds_only_the_commands():
-    commands = {"__main__", "add", "embed", "export", "predict", "summarize", "dashboard"}
-    assert {file.stem for file in PACKAGE.glob("*.py")} == {"__init__", "metrics", *commands}
+def test_every_package_has_its_rule():
     assert set(map(layer_of, IMPORTS)) == set(MAY_IMPORT)
 
 
@@ -73,10 +75,17 @@ def test_a_package_imports_only_what_it_may(layer):
         for name in IMPORTS[module]:
             package = name.partition(".")[0]
             assert name != "byop_lightning", f"{module} imports the exports"
-            is_bridge = layer in ("project", "migrations") and name.startswith(BRIDGE)
-            if package == "byop_lightning" and not is_bridge:
+            if package == "byop_lightning":
                 assert layer_of(name) in {layer, *MAY_IMPORT[layer]}, f"{module} imports {name}"
             assert layer in KNOWN_BY.get(package, MAY_IMPORT), f"{module} imports {name}"
+
+
+def test_a_project_reaches_trained_networks_through_one_module():
+    names = {
+        name for module in IMPORTS if layer_of(module) == "project" for name in IMPORTS[module]
+    }
+    of_training = {name for name in names & IMPORTS.keys() if layer_of(name) == "training"}
+    assert of_training == {"byop_lightning.training.trained"}
 
 
 def test_no_imports_go_round():

@@ -11,8 +11,8 @@ import numpy as np
 
 from byop_lightning import PretrainedBackbone
 from byop_lightning.embedding.encoders import FeatureEncoder
-from byop_lightning.utils.allocator import keep_freed_memory
 from byop_lightning.utils.hardware import describe, worker_threads
+from byop_lightning.utils.machine import keep_freed_memory
 from experiments.benchmarks import measure
 from experiments.pools.accuracy import write_records
 from experiments.tables.features import MODELS, SPEEDS

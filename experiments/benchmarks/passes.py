@@ -23,7 +23,7 @@ from byop_lightning.embedding.choosing import change_between
 from byop_lightning.embedding.encoders import PixelEncoder
 from byop_lightning.embedding.extractor import Extractor
 from byop_lightning.embedding.taps import find_taps
-from byop_lightning.utils.allocator import keep_freed_memory
+from byop_lightning.utils.machine import keep_freed_memory
 from experiments.benchmarks import measure
 
 MODEL = "facebook/dinov2-small"

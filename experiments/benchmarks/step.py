@@ -19,16 +19,14 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from tabulate import tabulate
 
 from byop_lightning.config.composing import compose
-from byop_lightning.runner.duration import view_side
 from byop_lightning.runner.logs import make_loggers
-from byop_lightning.runner.plan import Plan
+from byop_lightning.runner.plan import Plan, view_side
 from byop_lightning.runner.preparation import embed_data, plan_run
 from byop_lightning.runner.trainers import LOG_EVERY_N_STEPS, make_trainer
-from byop_lightning.training.monitor import Monitor
-from byop_lightning.training.runtime import StageProgress
-from byop_lightning.utils.allocator import keep_freed_memory
+from byop_lightning.training.callbacks import Monitor, StageProgress
 from byop_lightning.utils.hardware import choose_device, choose_precision, describe
 from byop_lightning.utils.logs import hush_lightning
+from byop_lightning.utils.machine import keep_freed_memory
 from experiments.benchmarks import measure
 from experiments.benchmarks.plain import PlainUNO, augment_one_by_one
 

@@ -14,7 +14,7 @@ from unittest.mock import patch
 import numpy as np
 
 from byop_lightning import ClassDiscovery, GraphClustering, KnownOrNew, Whitening
-from byop_lightning.runner.environment import source_commit
+from byop_lightning.runner.folders import source_commit
 from experiments.pools.accuracy import write_records
 from experiments.pools.splits import ALL_SETS, AMOUNTS, split_of
 from experiments.record import RESULTS

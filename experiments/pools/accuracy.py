@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 from byop_lightning import ClassDiscovery
 from byop_lightning.clustering.inputs import unit_rows
 from byop_lightning.clustering.neighbors import centered, search
-from byop_lightning.runner.environment import source_commit
+from byop_lightning.runner.folders import source_commit
 from experiments.pools.peers import PEERS, SEMI_SUPERVISED, named, semi_supervised_k_means
 from experiments.pools.splits import ALL_SETS, AMOUNTS, BROAD_SETS, Split, split_of
 from experiments.record import RESULTS

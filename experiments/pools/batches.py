@@ -16,7 +16,7 @@ from joblib import Parallel, delayed
 
 from byop_lightning import Project
 from byop_lightning.cli.main import main as run
-from byop_lightning.runner.environment import source_commit
+from byop_lightning.runner.folders import source_commit
 from experiments.pools.accuracy import write_records
 from experiments.pools.person import Person
 from experiments.pools.splits import ALL_SETS, Split, split_of

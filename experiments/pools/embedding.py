@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from byop_lightning import embed
-from byop_lightning.utils.allocator import keep_freed_memory
+from byop_lightning.utils.machine import keep_freed_memory
 
 VISIBLE = "[!.]*"
 """The pattern of names that are not hidden, as .DS_Store is."""

@@ -19,9 +19,9 @@ from byop_lightning import ClassDiscovery
 from byop_lightning.config.composing import compose
 from byop_lightning.embedding.choosing import settle
 from byop_lightning.embedding.encoders import FeatureEncoder
-from byop_lightning.runner.environment import source_commit
+from byop_lightning.runner.folders import source_commit
 from byop_lightning.runner.own_data import load_encoder
-from byop_lightning.utils.allocator import keep_freed_memory
+from byop_lightning.utils.machine import keep_freed_memory
 from experiments.pools.accuracy import read_records, rounded, write_records
 from experiments.pools.splits import ALL_SETS, split_classes
 from experiments.record import RESULTS

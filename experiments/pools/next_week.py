@@ -23,7 +23,7 @@ from byop_lightning.cli.main import main as run_command
 from byop_lightning.io.tables.writing import write_csv
 from byop_lightning.project.export.tables import Assignment
 from byop_lightning.project.project import workspace_of
-from byop_lightning.utils.allocator import keep_freed_memory
+from byop_lightning.utils.machine import keep_freed_memory
 from experiments.pools.accuracy import read_records, rounded, write_records
 from experiments.pools.features import SEEDS, images_of
 from experiments.pools.person import Person

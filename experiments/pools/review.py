@@ -16,7 +16,7 @@ from joblib import Parallel, delayed
 from matplotlib.ticker import PercentFormatter
 
 from byop_lightning.project.report.figures import add_axes, new_figure
-from byop_lightning.runner.environment import source_commit
+from byop_lightning.runner.folders import source_commit
 from byop_lightning.utils.labels import JUNK_LABEL
 from experiments.pools.accuracy import write_records
 from experiments.pools.person import Person

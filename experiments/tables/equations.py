@@ -2,7 +2,7 @@
 
 import json
 
-from byop_lightning.runner.summary import Group
+from byop_lightning.sweeps.summary import Group
 from experiments.equations import FILE, SPLITS
 from experiments.tables.markdown import table
 

@@ -1,6 +1,6 @@
 """The README's table: CIFAR-10 at the recipe for a CPU, beside the paper's figures."""
 
-from byop_lightning.runner.summary import paper_scores
+from byop_lightning.sweeps.summary import paper_scores
 from experiments.lookup import records_of, runs_of
 from experiments.tables.markdown import table, with_source
 from experiments.tables.methods import cell, each_seed

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from byop_lightning.config.overrides import jobs
-from byop_lightning.runner.summary import Group, paper_scores
+from byop_lightning.sweeps.summary import Group, paper_scores
 from experiments.lookup import runs_of
 from experiments.record import read_records
 from experiments.splits import FROZEN_HELD_OUT

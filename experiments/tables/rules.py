@@ -2,7 +2,7 @@
 
 import json
 
-from byop_lightning.runner.summary import Group
+from byop_lightning.sweeps.summary import Group
 from experiments import splits
 from experiments.lookup import records_of, runs_of
 from experiments.record import BASELINES

@@ -1,8 +1,47 @@
-"""`python -m byop_lightning.export`."""
+"""Write a run's labelled images, their counts, or a classifier, for other tools."""
 
+import argparse
 import sys
+from collections.abc import Sequence
 
-from byop_lightning.cli.export import main
+from byop_lightning.cli.console import exit_code_of, read_flag, read_pairs, read_share
+from byop_lightning.utils.storage import absolute
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m byop_lightning.export",
+        usage="%(prog)s run=RUN_DIR format=folders|csv|fiftyone|label_studio out=PATH\n"
+        "                [guessed=false] [links=true] [images=DIR] [skip_missing=true]\n"
+        "       %(prog)s run=RUN_DIR format=folders split=0.2 out=DIR\n"
+        "       %(prog)s run=RUN_DIR format=counts by=site,week out=FILE.csv\n"
+        "       %(prog)s run=RUN_DIR format=model out=DIR [model.name=DIR] [trust=PACKAGE]",
+        description=__doc__,
+    )
+    parser.add_argument("pairs", nargs="*", help=argparse.SUPPRESS)
+    pairs = parser.parse_args(arguments).pairs
+    return exit_code_of(lambda: _export(pairs))
+
+
+def _export(arguments: Sequence[str]) -> None:
+    optional = ["guessed", "links", "images", "skip_missing", "split", "by", "model.name", "trust"]
+    pairs = read_pairs(arguments, ["run", "format", "out"], optional)
+    from byop_lightning.project.export.dataset import Request
+    from byop_lightning.project.project import Project
+
+    request = Request(
+        out=absolute(pairs["out"]),
+        format=pairs["format"],
+        guessed=bool(read_flag(pairs, "guessed", default=True)),
+        links=bool(read_flag(pairs, "links")),
+        skip_missing=bool(read_flag(pairs, "skip_missing")),
+        split=read_share(pairs, "split"),
+        by=pairs.get("by"),
+    )
+    request.check()
+    project = Project.open(pairs["run"], images=pairs.get("images"), trust=pairs.get("trust"))
+    project.export(**vars(request), model=pairs.get("model.name"))
+
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -1,8 +1,44 @@
-"""`python -m byop_lightning.summarize`."""
+"""Mean, deviation and count over the seeds of each setting, as tables and plots."""
 
+import argparse
+import logging
 import sys
+from collections.abc import Sequence
 
-from byop_lightning.cli.summarize import main
+from byop_lightning.cli.console import exit_code_of, read_pairs
+from byop_lightning.utils.errors import require
+from byop_lightning.utils.storage import absolute, check_writable
+
+log = logging.getLogger("byop_lightning.summarize")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m byop_lightning.summarize",
+        usage="%(prog)s runs=DIR [out=DIR] [scores=KEY,KEY]",
+        description=__doc__,
+    )
+    parser.add_argument("pairs", nargs="*", help=argparse.SUPPRESS)
+    pairs = parser.parse_args(arguments).pairs
+    return exit_code_of(lambda: _summarize(pairs))
+
+
+def _summarize(arguments: Sequence[str]) -> None:
+    pairs = read_pairs(arguments, ["runs"], ["out", "scores"])
+
+    from byop_lightning.sweeps.summary import find_runs, group_runs
+    from byop_lightning.sweeps.tables import MAIN_SCORES, render, table, write_summary
+
+    groups = group_runs(find_runs(absolute(pairs["runs"])))
+    chosen = pairs["scores"].split(",") if "scores" in pairs else []
+    for key in chosen:
+        require(any(group.text(key) for group in groups), f"No run has the score {key}.")
+    out = absolute(pairs.get("out", pairs["runs"]))
+    check_writable(out, "out")
+    written = write_summary(groups, chosen or MAIN_SCORES, out)
+    log.info("%s\n", render(table(groups, chosen or MAIN_SCORES), "simple"))
+    log.info("Wrote %s to %s", ", ".join(path.name for path in written), out)
+
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -16,7 +16,7 @@ from helpers import ROOT, SHORT, paint_photos, read_metrics, read_rows, run_comm
 from processes import fork_command, start_command
 
 from byop_lightning import embed, summarize
-from byop_lightning.cli import sweep
+from byop_lightning.sweeps import sweep
 
 TINY = [*SHORT, "epochs=2"]
 

@@ -11,11 +11,11 @@ import yaml
 from helpers import SHORT, read_metrics, read_rows, run_command
 from processes import start_command
 
-from byop_lightning.cli import dashboard, summarize
+from byop_lightning import dashboard, summarize
 from byop_lightning.config.composing import compose
-from byop_lightning.runner.collect import Run, group_runs
-from byop_lightning.runner.summary_files import table
-from byop_lightning.training.monitor import Monitor
+from byop_lightning.sweeps.summary import Run, group_runs
+from byop_lightning.sweeps.tables import table
+from byop_lightning.training.callbacks import Monitor
 
 pytestmark = pytest.mark.xdist_group("sweep")
 # The second value of lr passes every check, and then makes training diverge.

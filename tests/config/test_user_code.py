@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from helpers import SHORT, plan_of, run_command
 
-from byop_lightning.cli import sweep
 from byop_lightning.config.composing import compose
 from byop_lightning.runner.stage_cache import StageCache
+from byop_lightning.sweeps import sweep
 
 FILES = {
     "lab/nets.py": "import byop_lightning as b\nfrom . import sizes\nclass Net(b.SmallConvNet): 0",

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from byop_lightning.embedding import feature_choice
-from byop_lightning.embedding.feature_choice import choose_features, sample_for_choice
+from byop_lightning.embedding import choosing
+from byop_lightning.embedding.choosing import choose_features, sample_for_choice
 
 LABELS = np.r_[np.arange(60) % 6, np.full(60, -1)]
 TRUTH = np.arange(120) % 6
@@ -63,4 +63,4 @@ def test_the_sample_does_not_grow_with_the_data():
     labels = np.r_[np.zeros(20_000, int), np.arange(50) % 5 + 1, np.full(20_000, -1)]
     sampled = labels[sample_for_choice(labels, np.arange(len(labels)))]
     assert (sampled > 0).sum() == 50
-    assert len(sampled) <= feature_choice.MOST_LABELED + feature_choice.MOST_UNLABELED
+    assert len(sampled) <= choosing.MOST_LABELED + choosing.MOST_UNLABELED

@@ -8,7 +8,7 @@ from framed import KINDS, framed
 from torch.nn import functional as F
 
 from byop_lightning import InputError, PretrainedBackbone, embed
-from byop_lightning.embedding import merging
+from byop_lightning.embedding import extractor as extracting
 from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.embedding.extractor import Extractor
 from byop_lightning.embedding.taps import find_taps
@@ -94,7 +94,7 @@ def test_each_pass_has_its_own_cache_and_ignores_an_images_company(deep_model, p
 
 
 def test_merging_nothing_is_the_models_own_pass(encoder, monkeypatch):
-    monkeypatch.setitem(merging.SCHEDULES, "light", {1 / 3: 1, 1 / 2: 1})
+    monkeypatch.setitem(extracting.SCHEDULES, "light", {1 / 3: 1, 1 / 2: 1})
     with torch.no_grad():
         for name, parameter in encoder.backbone.named_parameters():
             if "lambda" in name:
@@ -106,7 +106,7 @@ def test_merging_nothing_is_the_models_own_pass(encoder, monkeypatch):
 
 
 def test_merging_equal_patches_loses_nothing_if_their_size_counts_in_full(encoder, monkeypatch):
-    monkeypatch.setattr(merging, "SIZE_POWER", 1)
+    monkeypatch.setattr(extracting, "SIZE_POWER", 1)
     with torch.no_grad():
         encoder.backbone.model.embeddings.position_embeddings.zero_()
     images = torch.zeros(2, 3, 32, 32)
@@ -121,7 +121,7 @@ def test_an_odd_token_is_kept_before_the_twin_of_a_better_one():
     tokens = torch.tensor([[[1.0, 0], [1, 0.1], [0, 1]]])
     regions = torch.tensor([[[1.0, 1], [1, 0], [1, 0]]])
     attention = torch.tensor([[0.5, 0.4, 0.1]])
-    kept, regions = merging.merge_tokens(tokens, regions, attention, count=2)
+    kept, regions = extracting.merge_tokens(tokens, regions, attention, count=2)
     assert regions.tolist() == [[[2, 1], [1, 0]]]
     assert kept[0, 1].tolist() == [0, 1]
     assert 0.04 < kept[0, 0, 1] < 0.05

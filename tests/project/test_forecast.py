@@ -6,7 +6,7 @@ from helpers import read_rows, run_command
 from sklearn.preprocessing import normalize
 
 from byop_lightning import Project, predict
-from byop_lightning.clustering.calibration import shift_shown_by
+from byop_lightning.clustering.confidence import shift_shown_by
 from byop_lightning.clustering.ridge import JITTER, KernelRidge, kernel
 from byop_lightning.project.project import workspace_of
 

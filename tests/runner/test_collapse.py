@@ -11,7 +11,7 @@ from byop_lightning import NCL, UNO, ComEx
 from byop_lightning.config.composing import compose
 from byop_lightning.config.settings import config_hash
 from byop_lightning.metrics import has_collapsed
-from byop_lightning.training.functional.splits import class_sizes
+from byop_lightning.training.data.long_tail import class_sizes
 
 
 @pytest.mark.parametrize(

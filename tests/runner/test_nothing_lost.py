@@ -11,9 +11,8 @@ from helpers import SHORT, contents, folder_overrides, paint_photos, read_rows, 
 from PIL import Image
 from processes import fork_command
 
-from byop_lightning import BenchmarkDataModule, FolderDataModule, InputError
+from byop_lightning import BenchmarkDataModule, FolderDataModule, InputError, dashboard, predict
 from byop_lightning import summarize as summarize_command
-from byop_lightning.cli import dashboard, predict
 from byop_lightning.utils.ownership import LEDGER, RUN_NAMES
 from byop_lightning.utils.storage import RUN_MARKER
 

@@ -22,8 +22,7 @@ from helpers import (
 )
 from PIL import Image
 
-from byop_lightning import FolderDataModule, InputError, discover, predict_images
-from byop_lightning.cli import predict
+from byop_lightning import FolderDataModule, InputError, discover, predict, predict_images
 from byop_lightning.embedding import encoders
 
 pytestmark = pytest.mark.xdist_group("own")

@@ -23,7 +23,7 @@ from byop_lightning import InputError
 from byop_lightning.config.composing import compose
 from byop_lightning.io.checkpoints import RECORD, read_checkpoint
 from byop_lightning.migrations.checkpoints import FORMAT_VERSION
-from byop_lightning.training.monitor import Monitor
+from byop_lightning.training.callbacks import Monitor
 
 CHECKPOINT = Path("run/checkpoints/last.ckpt")
 

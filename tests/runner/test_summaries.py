@@ -12,9 +12,9 @@ from helpers import read_rows
 from byop_lightning import summarize
 from byop_lightning.config.composing import compose
 from byop_lightning.project.report import figures
-from byop_lightning.runner.collect import find_runs, group_runs
 from byop_lightning.runner.logs import setting_name
-from byop_lightning.runner.summary_plots import draw_all
+from byop_lightning.sweeps.plots import draw_all
+from byop_lightning.sweeps.summary import find_runs, group_runs
 from byop_lightning.utils.history import numbered
 
 

@@ -6,8 +6,8 @@ from helpers import plan_of, train
 from byop_lightning import SinkhornPseudoLabeler
 from byop_lightning.clustering.neighbors import centered
 from byop_lightning.metrics import total_variation
-from byop_lightning.training.feature_priors import _renumbered
-from byop_lightning.training.methods.published_labelers import ParametricTailLabeler, RelaxedLabeler
+from byop_lightning.training.methods.labelers import ParametricTailLabeler, RelaxedLabeler
+from byop_lightning.training.priors import _renumbered
 
 
 def blobs(sizes, noise=0.15):

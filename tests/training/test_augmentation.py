@@ -7,8 +7,8 @@ from scipy.stats import ks_2samp
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as reference
 
+from byop_lightning.training.data.augmentation import jitter_colors
 from byop_lightning.training.data.views import ImageViews, NeighborViews
-from byop_lightning.training.functional.augmentation import jitter_colors
 from experiments.benchmarks.plain import paper_transform
 
 

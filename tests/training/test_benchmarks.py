@@ -15,7 +15,7 @@ from PIL import Image
 from byop_lightning import BenchmarkDataModule, InputError
 from byop_lightning.io.walking import PassedOver
 from byop_lightning.training.data import batches, sources
-from byop_lightning.training.functional.splits import PROFILES, class_sizes
+from byop_lightning.training.data.long_tail import PROFILES, class_sizes
 
 NOVEL_IDS = (
     files("byop_lightning.training.data").joinpath("tiny_imagenet_novel.txt").read_text().split()

@@ -24,7 +24,7 @@ from byop_lightning import ClassDiscovery, InputError, discover, embed, predict_
 from byop_lightning.embedding import passes
 from byop_lightning.embedding.cache import FeatureCache
 from byop_lightning.embedding.pretrained import PretrainedBackbone
-from byop_lightning.training.functional.augmentation import on_device
+from byop_lightning.training.data.augmentation import on_device
 from experiments import gpu_check
 
 BRIEF = ["pretrain_epochs=1", "epochs=1"]

@@ -8,8 +8,7 @@ import torch
 import transformers
 from helpers import folder_overrides, read_rows, run_command
 
-from byop_lightning import UNO, DiscoveryModule, InputError, Optimization, Project
-from byop_lightning.cli import predict
+from byop_lightning import UNO, DiscoveryModule, InputError, Optimization, Project, predict
 from byop_lightning.embedding.pretrained import PretrainedBackbone
 from byop_lightning.project.project import workspace_of
 from byop_lightning.training import pretraining as module_file

@@ -15,8 +15,8 @@ from byop_lightning.config.composing import compose
 from byop_lightning.project.folder import RunFolder
 from byop_lightning.training.checkpoints import Checkpointer
 from byop_lightning.training.data.views import ImageViews
-from byop_lightning.training.muon import Muon, orthogonalize
-from byop_lightning.training.networks.whitened import PatchWhitening
+from byop_lightning.training.networks.backbones import PatchWhitening
+from byop_lightning.training.optimization import Muon, orthogonalize
 
 
 @pytest.mark.parametrize("shape", [(8, 40), (40, 8), (1, 5)])

@@ -6,7 +6,7 @@ from helpers import identity_backbone
 from torch.nn import functional as F
 
 from byop_lightning import UNO, ComEx, DynamicTempCE, FixedTempCE, InputError, Optimization
-from byop_lightning.training.methods.supervised import CosinePretraining
+from byop_lightning.training.methods.pretraining import CosinePretraining
 from byop_lightning.training.networks.backbones import ResNet18
 from byop_lightning.training.networks.heads import ClusteringHeads
 

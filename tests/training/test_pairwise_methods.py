@@ -8,8 +8,7 @@ from helpers import identity_backbone
 from torch.nn import functional as F
 
 from byop_lightning import NCL, RS, RSPlus, SmallConvNet
-from byop_lightning.training.methods.rotation import RotationPretraining
-from byop_lightning.training.methods.supervised import LinearPretraining
+from byop_lightning.training.methods.pretraining import LinearPretraining, RotationPretraining
 
 LABELS = torch.tensor([0, -1, 2, -1, -1, 1, -1, -1, 0, -1, -1])
 LABELED = [i for i, y in enumerate(LABELS) if y >= 0]

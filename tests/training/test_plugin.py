@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from byop_lightning import InputError, PriorBootstrapCallback, SinkhornPseudoLabeler
-from byop_lightning.training.networks.fifo import Fifo
+from byop_lightning.byop.batches import Fifo
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])

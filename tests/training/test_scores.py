@@ -10,8 +10,7 @@ from hypothesis.extra.numpy import arrays
 
 from byop_lightning import DiscoveryModule, Prediction
 from byop_lightning.metrics import accuracies, matched_hits, total_variation
-from byop_lightning.training import adjustment
-from byop_lightning.training.evaluation import Evaluation
+from byop_lightning.training.evaluation import Evaluation, best_strength
 from byop_lightning.training.metrics import TestProtocols, pool_scores
 
 
@@ -91,15 +90,12 @@ def test_the_strength_undoes_the_bias_that_the_logits_have(bias):
     prior = torch.tensor([0.99, 0.01])
     classes = torch.tensor([0] * 9 + [1] * 3)
     logits = 0.5 * torch.eye(2)[classes] + bias * prior.log()
-    assert adjustment.best_strength(logits, classes, prior) == bias
+    assert best_strength(logits, classes, prior) == bias
 
 
 def test_a_network_that_fits_its_training_images_gets_the_papers_strength():
     classes = torch.tensor([0, 0, 0, 1])
-    assert (
-        adjustment.best_strength(20 * torch.eye(2)[classes], classes, torch.tensor([0.99, 0.01]))
-        == 1
-    )
+    assert best_strength(20 * torch.eye(2)[classes], classes, torch.tensor([0.99, 0.01])) == 1
 
 
 def test_adjustment_does_no_harm_to_a_classifier_without_bias(monkeypatch):
@@ -117,7 +113,7 @@ def test_adjustment_does_no_harm_to_a_classifier_without_bias(monkeypatch):
         return scores["aware/base_adjusted"] - scores["aware/base"]
 
     assert gain() > -0.03
-    monkeypatch.setattr(adjustment, "STRENGTHS", [1.0])
+    monkeypatch.setattr("byop_lightning.training.evaluation.STRENGTHS", [1.0])
     assert gain() < -0.1
 
 

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import byop_lightning as byop
 from byop_lightning.runner.stage_cache import StageCache
 from byop_lightning.runner.trainers import make_trainer
-from byop_lightning.training.monitor import Monitor
+from byop_lightning.training.callbacks import Monitor
 from experiments.lookup import runs_of
 
 

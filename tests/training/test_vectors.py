@@ -11,7 +11,7 @@ from helpers import identity_backbone
 
 from byop_lightning import UNO, ComEx, DynamicTempCE, PriorBootstrapCallback, SinkhornPseudoLabeler
 from byop_lightning.training.data.benchmarks import BENCHMARKS
-from byop_lightning.training.functional.splits import class_sizes
+from byop_lightning.training.data.long_tail import class_sizes
 from byop_lightning.training.metrics import HeadConfusion, mean_over_heads
 
 VECTORS = Path(__file__).parent / "vectors"

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Callable, Sequence
 
 from byop_lightning.config.overrides import unquoted
-from byop_lightning.utils.allocator import keep_freed_memory
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.interrupts import Interrupted, interruptible
 from byop_lightning.utils.logs import start_logging
+from byop_lightning.utils.machine import keep_freed_memory
 
 log = logging.getLogger(__name__)
 

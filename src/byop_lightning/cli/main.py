@@ -93,7 +93,7 @@ def _dispatch(parsed: argparse.Namespace) -> None:
 
         print(yaml.safe_dump(first.config, sort_keys=False), end="")
     elif parsed.multirun or first.hydra.is_multirun:
-        from byop_lightning.cli.sweep import sweep
+        from byop_lightning.sweeps.sweep import sweep
 
         require(not run_dir, "A sweep's folder is hydra.sweep.dir, not hydra.run.dir.")
         sweep(overrides, sweep_dir, config_dir)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.base import clone
 
-from byop_lightning.clustering.doubts import chance_of_first_labels
+from byop_lightning.clustering.confidence import chance_of_first_labels
 from byop_lightning.clustering.evidence import Beliefs, Evidence, Kind
 from byop_lightning.clustering.graph import Neighbors, support
 from byop_lightning.clustering.graph_clustering import CountEstimate, GraphClustering

@@ -1,14 +1,11 @@
-"""Rows that belong together, such as the frames of a burst or the images of one patient.
+"""Numbering rows: by their group, such as a burst or a patient, by their label, or by k-means."""
 
-A group is a number from 0 up. Where no groups are given, each row is its own.
-
-Axes: N rows.
-"""
-
+import warnings
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.cluster import KMeans
 
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.labels import label_values
@@ -77,3 +74,10 @@ def one_hot(parts: np.ndarray, count: int | None = None) -> sparse.csr_array:
     rows = np.flatnonzero(parts >= 0)
     entries = np.ones(len(rows), np.float32), (rows, parts[rows])
     return sparse.csr_array(entries, (len(parts), count or parts.max() + 1))
+
+
+def k_means(points: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Cluster `points`, and number the parts without gaps. Copies may leave fewer than `count`."""
+    with warnings.catch_warnings(action="ignore"):
+        parts = KMeans(count, n_init=3, random_state=seed).fit_predict(points)
+    return np.unique(parts, return_inverse=True)[1]

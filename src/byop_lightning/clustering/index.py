@@ -14,8 +14,8 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.preprocessing import normalize
 
+from byop_lightning.clustering.confidence import find_junk, suspect_labels
 from byop_lightning.clustering.copies import find_copies, stand_ins
-from byop_lightning.clustering.doubts import find_junk, suspect_labels
 from byop_lightning.clustering.graph import Neighbors
 from byop_lightning.clustering.groups import at_least, renumbered
 from byop_lightning.clustering.learner import NEIGHBORS, Learner

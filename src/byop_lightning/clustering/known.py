@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.isotonic import IsotonicRegression
 
-from byop_lightning.clustering.calibration import Calibration
+from byop_lightning.clustering.confidence import Calibration
 from byop_lightning.clustering.graph import Graph, diffuse, neighbor_graph, neighbor_mean
 from byop_lightning.clustering.groups import at_least, folds_of, one_hot, weights_of
 from byop_lightning.clustering.inputs import check_numbers, checked_fit_input

@@ -13,14 +13,17 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from byop_lightning.clustering.calibration import Calibration, best_and_lead
-from byop_lightning.clustering.doubts import chance_of_guesses, find_slips
+from byop_lightning.clustering.confidence import (
+    Calibration,
+    best_and_lead,
+    chance_of_guesses,
+    find_slips,
+)
 from byop_lightning.clustering.evidence import Beliefs, Evidence, Kind
 from byop_lightning.clustering.graph import graph_of, neighbor_mean
 from byop_lightning.clustering.groups import one_hot
-from byop_lightning.clustering.questions import Coverage
 from byop_lightning.clustering.ridge import MOST_ANCHORS, stratified_sample
-from byop_lightning.clustering.spreading import Spreader
+from byop_lightning.clustering.spreading import Coverage, Spreader
 from byop_lightning.utils.storage import digest
 
 NEIGHBORS = 30

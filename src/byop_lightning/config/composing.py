@@ -2,15 +2,16 @@
 
 import difflib
 import functools
+import math
 import pickle
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from byop_lightning.config.checks import check_values
-from byop_lightning.config.hydra_state import own_hydra
+from byop_lightning.config.instantiating import hash_user_code
 from byop_lightning.config.overrides import (
     ALL_GROUPS,
     CONF,
@@ -19,12 +20,11 @@ from byop_lightning.config.overrides import (
     is_for_hydra,
     is_verbatim,
     key_of,
+    move_flags_to_keys,
     options,
     unquoted,
 )
 from byop_lightning.config.settings import HOUSEKEEPING, Config, flatten, without
-from byop_lightning.config.trainer_flags import move_flags_to_keys
-from byop_lightning.config.user_code import hash_user_code
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import absolute
 
@@ -174,3 +174,41 @@ def _explain(error: Exception, overrides: Sequence[str], config_dir: Path | None
     close = difflib.get_close_matches(key, [*ALL_GROUPS, *flatten(compose(choices, config_dir))], 1)
     hint = f"Did you mean {close[0]}?" if close else "--cfg job lists the settings."
     return f"Unknown setting {key}. {hint}"
+
+
+@contextmanager
+def own_hydra(conf: Path) -> Iterator[None]:
+    """Initialise Hydra on the folder `conf`, and afterwards put back all that was there."""
+    import hydra
+    from hydra.core.config_store import ConfigStore
+    from hydra.core.global_hydra import GlobalHydra
+    from hydra.core.hydra_config import HydraConfig
+    from hydra.core.singleton import Singleton
+    from hydra.core.utils import JobRuntime
+    from hydra.version import VersionBase
+    from omegaconf import OmegaConf
+    from omegaconf.basecontainer import BaseContainer
+
+    # Singleton.set_state would put back copies, which the user's references do not point to.
+    per_app: tuple[type, ...] = (GlobalHydra, HydraConfig, JobRuntime, VersionBase)
+    instances = Singleton._instances
+    resolvers = dict(BaseContainer._resolvers)
+    outer = {kind: instances.pop(kind) for kind in per_app if kind in instances}
+    # Hydra would take a stored config of the user's for the schema of our file of that name.
+    store = ConfigStore.instance()
+    stored = store.repo
+    store.repo = {name: node for name, node in stored.items() if name.startswith(("hydra", "_"))}
+    try:
+        OmegaConf.register_new_resolver("share", _share, replace=True)
+        with hydra.initialize_config_dir(str(conf), "byop_lightning", version_base="1.3"):
+            yield
+    finally:
+        store.repo = stored | store.repo
+        for kind in per_app:
+            Singleton._instances.pop(kind, None)
+        Singleton._instances.update(outer)
+        BaseContainer._resolvers = resolvers
+
+
+def _share(share: float, number: int) -> int:
+    return math.ceil(round(share * number, 6))

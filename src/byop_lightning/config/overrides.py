@@ -1,8 +1,9 @@
-"""The `key=value` overrides of a command, and the options that they can choose."""
+"""The `key=value` overrides of a command, their options, and the Trainer flags that equal a key."""
 
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import absolute
@@ -28,6 +29,20 @@ PATH_KEYS = {
 }
 # Nor do the names of a table's columns, or a regular expression.
 TEXT_KEYS = {"data.path_column", "data.label_column", "data.group_column", "data.group_pattern"}
+_SAME_AS = {
+    "max_epochs": "epochs",
+    "check_val_every_n_epoch": "validate_every",
+    "accelerator": "accelerator",
+    "devices": "devices",
+    "precision": "precision",
+}
+_SPELLINGS = {
+    "gpu": "cuda",
+    "32": "float32",
+    "32-true": "float32",
+    "bf16": "bfloat16",
+    "bf16-mixed": "bfloat16",
+}
 
 
 def unquoted(value: str) -> str:
@@ -83,3 +98,38 @@ def expand(overrides: Sequence[str], config_dir: Path | None = None) -> list[lis
 
 def jobs(overrides: Sequence[str], config_dir: Path | None = None) -> list[list[str]]:
     return [list(job) for job in itertools.product(*expand(overrides, config_dir))]
+
+
+def move_flags_to_keys(tree: Any, given: Sequence[str]) -> None:
+    """Move such flags out of `tree.trainer`, so that all which follows from a key still does.
+
+    Args:
+        given: The keys that the command has set.
+    """
+    from omegaconf import OmegaConf
+
+    flags = tree.trainer
+    has_default_epochs = OmegaConf.is_interpolation(tree, "epochs")
+    if flags.get("max_steps", -1) != -1 and has_default_epochs and "max_epochs" not in flags:
+        flags.max_epochs = -1  # As in Lightning, `max_steps` alone sets the length.
+    if flags.get("strategy") in ("auto", "ddp"):
+        del flags["strategy"]  # Several ranks get DDP anyway.
+    for flag, key in _SAME_AS.items():
+        value = flags.get(flag)
+        value = _SPELLINGS.get(str(value), value) if key in ("accelerator", "precision") else value
+        is_trainers_own = (flag, value) == ("max_epochs", -1) or (
+            flag == "precision" and value not in ("float32", "bfloat16")
+        )
+        if value is None or is_trainers_own:
+            continue
+        require(
+            flag != "devices" or (type(value) is int and value > 0),
+            f"trainer.devices must be a number of ranks, not {value}. CUDA_VISIBLE_DEVICES chooses "
+            "their GPUs.",
+        )
+        require(
+            key not in given or tree[key] == value,
+            f"trainer.{flag} and {key} are one setting, and differ. Give just one of them.",
+        )
+        tree[key] = value
+        del flags[flag]

@@ -1,4 +1,4 @@
-"""The base class of all backbones, and the check that weights fit a network."""
+"""The base class of all backbones, the check that weights fit a network, and their hash."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from byop_lightning.utils.blueprints import Rebuildable
 from byop_lightning.utils.errors import InputError
+from byop_lightning.utils.storage import digest
 
 
 class Backbone(Rebuildable, nn.Module):
@@ -55,3 +56,8 @@ def check_fit(expected: dict[str, Tensor], given: dict[str, Tensor]) -> None:
             f"The weights do not fit the network: {problems[0]}{more}. "
             "Use weights that were trained with the same backbone and classes."
         )
+
+
+def hash_weights(weights: dict[str, Tensor]) -> str:
+    """Hash the values of `weights`, but not their names."""
+    return digest(sorted(digest(value.float().cpu().numpy().ravel()) for value in weights.values()))

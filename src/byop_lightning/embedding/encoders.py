@@ -16,9 +16,8 @@ import torch
 from torch import Tensor
 
 from byop_lightning.embedding.cache import Entries, FeatureCache
-from byop_lightning.embedding.chunks import in_chunks
 from byop_lightning.embedding.extractor import Extractor, can_merge, widths_of
-from byop_lightning.embedding.passes import Passes
+from byop_lightning.embedding.passes import Passes, in_chunks
 from byop_lightning.embedding.pretrained import PretrainedBackbone
 from byop_lightning.embedding.taps import Tap, find_taps
 from byop_lightning.io.images.decoding import (
@@ -29,7 +28,7 @@ from byop_lightning.io.images.decoding import (
     decode,
 )
 from byop_lightning.io.images.depth import find_deep, measure_ranges
-from byop_lightning.io.images.levels import PixelRanges
+from byop_lightning.io.images.viewing import PixelRanges
 from byop_lightning.utils.blocks import blocks, spilling
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.extraction import NO_MERGING, POOLED, Extraction

@@ -1,9 +1,14 @@
 """One pass of a frozen model, which gives several candidates for an image's feature.
 
-Axes: B images, P patches, D the entries of all outputs, side by side.
+DINOv2 also has a cheaper pass, which merges similar patches as in Token Merging (Bolya et al.,
+2023). Every image keeps equally many tokens, so its feature does not depend on its batch.
+
+Axes: B images, P patch tokens, K those that are kept, C channels, H heads, D the entries of
+all outputs.
 """
 
 import copy
+from collections.abc import Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
@@ -11,14 +16,24 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from byop_lightning.embedding.merging import merged_states
 from byop_lightning.embedding.pretrained import PretrainedBackbone
 from byop_lightning.embedding.taps import Tap, state_in
 from byop_lightning.utils.extraction import NO_MERGING, POOLED
 
 _outputs: ContextVar[list[Tensor]] = ContextVar("outputs")
 """What the hooks have read in this thread's pass. Several threads share one model."""
+SCHEDULES = {
+    "light": {1 / 2: 7 / 16},
+    "strong": {1 / 3: 10 / 16, 1 / 2: 6 / 16},
+}
+"""After each share of the blocks, the share of the patches that is left. Merging any earlier, or
+down to fewer, moves the features much more for the arithmetic that it saves."""
+ATTENTION_POWER = 0.7
+"""A token's worth is its attention to this power, times its size to the rest of 1."""
+SIZE_POWER = 0.85
+"""A token draws attention by its size to this power. Its patches did not all draw the same."""
 
 
 class _ReadEnough(Exception):
@@ -124,3 +139,86 @@ def _resize_positions_once(model: Any, side: int) -> None:
     tokens = embeddings.cls_token.expand(1, num_tokens, -1)
     resized = embeddings.interpolate_pos_encoding(tokens, side, side)
     embeddings.position_embeddings = nn.Parameter(resized.clone())
+
+
+def merge_tokens(
+    tokens: Tensor, regions: Tensor, attention: Tensor, count: int
+) -> tuple[Tensor, Tensor]:
+    """Keep `count` of the `tokens` [B, P, C], and average each other one into its nearest.
+
+    A token is kept if it is worth much, and is unlike every token that is worth more.
+
+    Args:
+        regions: How many patches of each region a token stands for, all of them first, [B, P, 2].
+        attention: What the class token pays to each, [B, P].
+
+    Returns:
+        The tokens that are left, [B, K, C], and their regions, [B, K, 2].
+    """
+    values = tokens.float()
+    directions = F.normalize(values, dim=-1)
+    distances = 1 - directions @ directions.transpose(1, 2)
+    worth = attention**ATTENTION_POWER * regions[..., 0] ** (1 - ATTENTION_POWER)
+    rank = worth.argsort(dim=1).argsort(dim=1)  # It breaks ties, or equal tokens would all be kept.
+    is_worth_no_more = rank[:, None, :] <= rank[:, :, None]
+    # No distance exceeds 2, so adding it rules a token out, and is quicker than a mask.
+    oddness = (distances + 2 * is_worth_no_more).amin(dim=2)
+    kept = (worth * oddness.square()).topk(count, dim=1).indices
+    to_kept = distances.gather(1, kept[:, :, None].expand(-1, -1, distances.shape[2]))
+    # Blank patches may be equally near to several, and are then shared between them.
+    members = (to_kept == to_kept.amin(dim=1, keepdim=True)).float()
+    members = members / members.sum(dim=1, keepdim=True)
+    weights = F.normalize(members * worth[:, None, :], p=1, dim=2, eps=1e-30)
+    return (weights @ values).to(tokens.dtype), members @ regions
+
+
+def merged_states(
+    model: Any, pixels: Tensor, regions: Tensor, *, merging: str, last_read: int
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Run a `Dinov2Model` block by block, and yield its tokens with their `regions` [B, P, 2].
+
+    Args:
+        last_read: The deepest block whose patches are read. If that is not the last block, the last
+            works out the class token alone.
+    """
+    blocks = model.encoder.layer
+    counts = {
+        max(1, round(depth * len(blocks))): max(1, round(share * regions.shape[1]))
+        for depth, share in SCHEDULES[merging].items()
+    }
+    tokens = model.embeddings(pixels)
+    bias = None
+    for depth, block in enumerate(blocks, start=1):
+        attention = block.attention
+        normed = block.norm1(tokens)
+        keys = _by_head(attention.k_proj(normed), model)
+        values = _by_head(attention.v_proj(normed), model)
+        if last_read < depth == len(blocks):
+            tokens = tokens[:, :1]
+            normed = normed[:, :1]
+        queries = _by_head(attention.q_proj(normed), model)
+        attended = F.scaled_dot_product_attention(queries, keys, values, attn_mask=bias)
+        update = attention.o_proj(attended.transpose(1, 2).flatten(2))
+        tokens = torch.addcmul(tokens, update, block.layer_scale1.lambda1)
+
+        if depth in counts:
+            paid = _attention_of_class_token(queries, keys, bias)
+            patches, regions = merge_tokens(tokens[:, 1:], regions, paid, counts[depth])
+            tokens = torch.cat([tokens[:, :1], patches], dim=1)
+            log_sizes = F.pad(regions[..., 0].clamp_min(1e-6).log(), (1, 0))
+            bias = (SIZE_POWER * log_sizes)[:, None, None, :].to(tokens.dtype)
+        tokens = torch.addcmul(tokens, block.mlp(block.norm2(tokens)), block.layer_scale2.lambda1)
+        yield tokens, regions
+
+
+def _by_head(tokens: Tensor, model: Any) -> Tensor:
+    """Turn [B, tokens, C] into [B, H, tokens, C / H]."""
+    return tokens.unflatten(2, (model.config.num_attention_heads, -1)).transpose(1, 2)
+
+
+def _attention_of_class_token(queries: Tensor, keys: Tensor, bias: Tensor | None) -> Tensor:
+    """Return each patch token's share of it, as the mean over the heads, [B, P]."""
+    logits = (queries[:, :, :1] @ keys.transpose(2, 3)).float() / keys.shape[-1] ** 0.5
+    if bias is not None:
+        logits = logits + bias
+    return logits[:, :, 0, 1:].softmax(dim=-1).mean(dim=1)

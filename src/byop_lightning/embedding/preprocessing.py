@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from byop_lightning.io.images.framing import Framing
+from byop_lightning.io.images.viewing import Framing
 
 
 @dataclass

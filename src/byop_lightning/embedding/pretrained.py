@@ -8,9 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from byop_lightning.embedding import loading
-from byop_lightning.embedding.backbone import Backbone, check_fit
+from byop_lightning.embedding.backbone import Backbone, check_fit, hash_weights
 from byop_lightning.embedding.preprocessing import preprocessing_in
-from byop_lightning.embedding.weights import hash_weights
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import digest
 

@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from byop_lightning.io.arrays import read_numpy
-from byop_lightning.io.parquet import is_parquet, open_parquet
+from byop_lightning.io.containers import is_parquet, open_parquet, read_numpy
 from byop_lightning.io.tables.cells import read_parquet
 from byop_lightning.io.tables.columns import plain
 from byop_lightning.io.tables.joining import DESCRIBING_NAMES

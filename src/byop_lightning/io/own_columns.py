@@ -1,4 +1,4 @@
-"""The user's own columns, such as site and date, which travel with their images.
+"""The columns that travel with a user's images: their own, and each file's folder and time.
 
 Cells are kept as they were typed. A column becomes numbers only on its way out, and only if that
 loses nothing, so `007` stays `007` whichever batch it comes in.
@@ -8,9 +8,14 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cache
+from pathlib import Path
 from typing import Any, Self
 
+from byop_lightning.io.images.decoding import time_of_capture
 from byop_lightning.utils.labels import is_missing
+from byop_lightning.utils.logs import tracked
+from byop_lightning.utils.text import normal_name, printable
 
 FOLDER = "folder"
 CAPTURED = "captured"
@@ -160,3 +165,42 @@ def _meanings(cells: set[str], declared: str | None) -> dict[str, Any]:
         if len(set(map(float, distinct))) == len(distinct):
             return {cell: float(cell) for cell in numbers}
     return as_text
+
+
+def add_folders(
+    columns: OwnColumns, images: Sequence[Any], *, roots: Sequence[Path | None], hidden: Path
+) -> None:
+    """Give each file its folder, from the nearest of the `roots` that holds it.
+
+    So `week1/north` and `week2/north` are both `north`, if each week was given by itself.
+
+    Args:
+        hidden: A folder of ours, whose names mean nothing to the user.
+    """
+    nearest_first = sorted(filter(None, roots), key=lambda root: -len(root.parts))
+
+    @cache
+    def name_of(folder: Path) -> str:
+        if folder.is_relative_to(hidden):
+            return ""
+        root = next((root for root in nearest_first if folder.is_relative_to(root)), None)
+        if root:
+            folder = Path(root.name) if folder == root else folder.relative_to(root)
+        return printable(normal_name(folder.as_posix()))
+
+    folders = [name_of(image.parent) if isinstance(image, Path) else "" for image in images]
+    if any(folders):
+        columns.fill(range(columns.size), OwnColumns(size=columns.size, cells={FOLDER: folders}))
+
+
+def with_times(columns: OwnColumns, images: Sequence[Any]) -> OwnColumns:
+    """Return the `columns` with each file's time of capture. That reads every file's header."""
+    times = [""] * columns.size
+    files = {row: image for row, image in enumerate(images) if isinstance(image, Path)}
+    for row, file in tracked(files.items(), "Reading times", len(files), "image"):
+        times[row] = time_of_capture(file)
+    columns = columns.copy()
+    if any(times):
+        found = OwnColumns(size=columns.size, cells={CAPTURED: times}, types={CAPTURED: TIME})
+        columns.fill(range(columns.size), found)
+    return columns

@@ -13,14 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from byop_lightning.io.class_folders import classes_by_folder
+from byop_lightning.io.containers import unpack_images, unpacking_folder
 from byop_lightning.io.feature_files import read_features
-from byop_lightning.io.file_facts import add_folders
-from byop_lightning.io.grouping import check_groups, compiled, group_in_path, tell_groups
 from byop_lightning.io.images.arrays import as_images, ids_of
 from byop_lightning.io.images.decoding import ImageSource, UnreadableImage, content_key, is_image
-from byop_lightning.io.listing import Listing
-from byop_lightning.io.own_columns import OwnColumns
-from byop_lightning.io.packed import unpack_images, unpacking_folder
+from byop_lightning.io.listing import Listing, check_groups, compiled, group_in_path, tell_groups
+from byop_lightning.io.own_columns import OwnColumns, add_folders
 from byop_lightning.io.tables.columns import NO_COLUMN, TableSettings
 from byop_lightning.io.tables.entries import Entry, read_entries
 from byop_lightning.io.tables.joining import check_distinct, describe_own, join_table

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from byop_lightning.io import readers
+from byop_lightning.io.containers import is_parquet
 from byop_lightning.io.feature_files import holds_features
 from byop_lightning.io.listing import Listing
-from byop_lightning.io.parquet import is_parquet
 from byop_lightning.io.tables.table import TABLE_SUFFIXES
 from byop_lightning.utils.blocks import as_matrix
 from byop_lightning.utils.errors import require

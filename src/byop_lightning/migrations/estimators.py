@@ -24,6 +24,7 @@ _OLD_CLASSES = {
     "clustering.fitting": ["Fit"],
     "clustering.labeling": ["Findings"],
     "clustering.learner": ["Guesses"],
+    "clustering.questions": ["Coverage"],
     "clustering.reference": ["Reference"],
 }
 _ROW_FIELDS = ("labels", "confidence", "is_junk", "is_voter", "num_labels")

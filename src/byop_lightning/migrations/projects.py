@@ -25,7 +25,7 @@ from byop_lightning.project.answers.steps import Draft
 from byop_lightning.project.batches.first import Start, create_store
 from byop_lightning.project.folder import RunFolder
 from byop_lightning.project.labels import Labels
-from byop_lightning.project.store import changes as kinds
+from byop_lightning.project.store import actions as kinds
 from byop_lightning.project.store.catalog import Catalog, seen_from
 from byop_lightning.project.store.database import APPLICATION_ID, read_arrays, set_fact
 from byop_lightning.project.store.guesses import Guesses

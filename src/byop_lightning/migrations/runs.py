@@ -197,8 +197,8 @@ def settings_in(record: dict[str, Any]) -> Settings:
     settings = Settings.in_checkpoint(record)
     result = record["result"]
     if "frozen_weights" in result:
+        from byop_lightning.embedding.backbone import hash_weights
         from byop_lightning.embedding.preprocessing import preprocessing_in
-        from byop_lightning.embedding.weights import hash_weights
 
         model = record["config"]["model"]
         framing = preprocessing_in(result["architecture"]).framing(model["side"], model["crop"])

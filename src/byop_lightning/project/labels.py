@@ -12,9 +12,9 @@ from typing import Self
 
 import numpy as np
 
+from byop_lightning.project.store.actions import Action
 from byop_lightning.project.store.catalog import Catalog
 from byop_lightning.project.store.guesses import LEARNER_VERSION, Guesses
-from byop_lightning.project.store.history import Action
 from byop_lightning.project.store.state import JUNK, State
 from byop_lightning.project.store.store import Store
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from byop_lightning.clustering.calibration import best_and_lead
+from byop_lightning.clustering.confidence import best_and_lead
 from byop_lightning.clustering.inputs import unit_rows
 from byop_lightning.clustering.neighbors import search
 from byop_lightning.clustering.voting import ROUNDING, LabeledRows
@@ -25,7 +25,7 @@ from byop_lightning.project.store.state import JUNK
 from byop_lightning.project.workspace import Workspace
 from byop_lightning.utils.blocks import blocks
 from byop_lightning.utils.errors import require
-from byop_lightning.utils.progress import progress_bar
+from byop_lightning.utils.logs import progress_bar
 from byop_lightning.utils.storage import absolute
 
 log = logging.getLogger(__name__)

@@ -16,11 +16,9 @@ from byop_lightning.project.export import tables
 from byop_lightning.project.export.dataset import Request, export_dataset
 from byop_lightning.project.export.tables import Assignment
 from byop_lightning.project.folder import RunFolder
-from byop_lightning.project.report import summaries
 from byop_lightning.project.report.files import finish_interrupted_work, update_files
-from byop_lightning.project.report.results import Results
-from byop_lightning.project.store.changes import Join, Name
-from byop_lightning.project.store.history import changes_in
+from byop_lightning.project.report.results import Results, batch_text, headline
+from byop_lightning.project.store.actions import Join, Name, changes_in
 from byop_lightning.project.workspace import Workspace, learning
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.labels import is_missing
@@ -97,7 +95,7 @@ class Project:
 
     def __repr__(self) -> str:
         workspace = self._workspace
-        return f"Project({str(workspace.folder.path)!r}: {summaries.headline(workspace.labels)})"
+        return f"Project({str(workspace.folder.path)!r}: {headline(workspace.labels)})"
 
     # Looking
 
@@ -398,7 +396,7 @@ class Project:
         if count == 0:
             return Added(num_images=0, new_classes=[])
         now = workspace.labels
-        log.info("\n%s", summaries.batch_text(now))
+        log.info("\n%s", batch_text(now))
         if workspace.drift():
             log.warning("%s", workspace.drift())
         return Added(num_images=count, new_classes=[now.names[each] for each in now.new_clusters])

@@ -20,10 +20,10 @@ from byop_lightning.project.batches.embedder import Embedder
 from byop_lightning.project.batches.files import ImageFiles, find_by_content
 from byop_lightning.project.folder import RunFolder
 from byop_lightning.project.labels import Labels
+from byop_lightning.project.store.actions import Action, History
 from byop_lightning.project.store.catalog import seen_from
 from byop_lightning.project.store.database import Database, Statement, set_fact
 from byop_lightning.project.store.guesses import Guesses
-from byop_lightning.project.store.history import Action, History
 from byop_lightning.project.store.settings import Settings
 from byop_lightning.project.store.store import Fit, Store, note_asked, note_paths
 from byop_lightning.utils.errors import InputError, require

@@ -10,8 +10,8 @@ from flask import Blueprint, Response, abort, jsonify, request
 from byop_lightning.project.answers import steps
 from byop_lightning.project.answers.steps import Draft, Target
 from byop_lightning.project.export.dataset import Request, export_dataset
-from byop_lightning.project.store import changes
-from byop_lightning.project.store.history import Action, changes_in
+from byop_lightning.project.store import actions
+from byop_lightning.project.store.actions import Action, changes_in
 from byop_lightning.review import views
 from byop_lightning.review.session import Session
 from byop_lightning.utils.errors import InputError, require
@@ -51,7 +51,7 @@ def _reply(
 ) -> None:
     """Answer a question, or without a `target` skip it. With `text`, name the target as well."""
     rows = _rows(draft, [row])
-    draft.changes.append(changes.Question(row))
+    draft.changes.append(actions.Question(row))
     if target is None:
         steps.skip(draft, rows)
     elif is_not:
@@ -109,7 +109,7 @@ def action_routes(session: Session) -> Blueprint:
                 news = _news(draft, arguments.pop("seen", None), own=arguments.pop("own", []))
                 # The screen may show images that are no longer in the project.
                 undone = [each for each in news if each not in workspace.history.done]
-                _refuse(x for x in undone if any(changes_in([x], changes.AddImages)))
+                _refuse(x for x in undone if any(changes_in([x], actions.AddImages)))
                 _STEPS[name](draft, **arguments)
                 named = [arguments.get(key) for key in ("target", "group", "into")]
                 _refuse(each for each in news if _clashes(each, draft, named))
@@ -186,19 +186,19 @@ def _clashes(action: Action, draft: Draft, named: Sequence[Any]) -> bool:
     """Whether `action` changed an image of the `draft`, its check, or a class among the `named`."""
     kinds = {type(change) for change in draft.changes}
     for change in action.changes:
-        if isinstance(change, changes.Name | changes.Merge) and change.class_id in named:
+        if isinstance(change, actions.Name | actions.Merge) and change.class_id in named:
             return True
-        if isinstance(change, changes.StartCheck) and changes.Check in kinds:
+        if isinstance(change, actions.StartCheck) and actions.Check in kinds:
             return True
     return bool(_keys_in(action.changes) & _keys_in(draft.changes))
 
 
-def _keys_in(some: Sequence[changes.Change]) -> set[str]:
+def _keys_in(some: Sequence[actions.Change]) -> set[str]:
     keys: set[str] = set()
     for change in some:
-        if isinstance(change, changes.Answer | changes.Move):
+        if isinstance(change, actions.Answer | actions.Move):
             keys.update(change.classes)
-        elif isinstance(change, changes.Reject):
+        elif isinstance(change, actions.Reject):
             keys.update(key for key, _ in change.pairs)
     return keys
 

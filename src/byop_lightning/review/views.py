@@ -14,9 +14,8 @@ from byop_lightning.project.estimates.check import (
     estimates_of,
 )
 from byop_lightning.project.labels import Labels
-from byop_lightning.project.report.summaries import headline
-from byop_lightning.project.store.changes import Question
-from byop_lightning.project.store.history import Action, changes_in
+from byop_lightning.project.report.results import headline
+from byop_lightning.project.store.actions import Action, Question, changes_in
 from byop_lightning.project.store.state import JUNK
 from byop_lightning.project.workspace import Workspace, learning
 from byop_lightning.review.session import Session

@@ -3,19 +3,27 @@
 import logging
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from byop_lightning.config.settings import Config, is_given_features, trains_nothing
+from byop_lightning.metrics import clusters_in_use, has_collapsed
 from byop_lightning.project.export.dataset import check_links_work, export_clusters
-from byop_lightning.project.report import summaries
 from byop_lightning.project.report.files import project_tables, run_files, update_files, write_again
-from byop_lightning.project.report.results import Results
+from byop_lightning.project.report.results import (
+    Results,
+    batch_text,
+    doubts_text,
+    headline,
+    score_text,
+    sizes_text,
+)
 from byop_lightning.project.store.database import set_fact
 from byop_lightning.project.workspace import Workspace
-from byop_lightning.runner.environment import write_environment
-from byop_lightning.runner.folders import check_spares_images, clear_run
+from byop_lightning.runner.folders import check_spares_images, clear_run, write_environment
 from byop_lightning.runner.job import Job
 from byop_lightning.runner.logs import RunLogs, open_logs
 from byop_lightning.utils.history import Row, numbered
@@ -114,12 +122,12 @@ def _write_project_tables(job: Job, results: Results) -> None:
 
 def _tell_result(workspace: Workspace, results: Results) -> None:
     labels = results.labels
-    parts = [summaries.score_text(results.scores)] if results.scores else []
+    parts = [score_text(results.scores)] if results.scores else []
     if labels.latest_batch > 1:
-        parts += filter(None, [summaries.batch_text(labels), workspace.drift()])
+        parts += filter(None, [batch_text(labels), workspace.drift()])
     elif not results.scores:
-        parts.append(f"{summaries.headline(labels)}.\n\n{summaries.sizes_text(labels)}")
-    doubts = summaries.doubts_text(labels) if workspace.settings.marks_doubts else ""
+        parts.append(f"{headline(labels)}.\n\n{sizes_text(labels)}")
+    doubts = doubts_text(labels) if workspace.settings.marks_doubts else ""
     log.info("\n%s\n\n%s", "\n\n".join(parts), doubts + workspace.folder.review_hint)
     log.info("Report: %s", workspace.folder.path / "report.html")
     if workspace.store.notes.warning and labels.action.id == 1:
@@ -147,3 +155,26 @@ def main_settings(config: Config, hardware: str, precision: str) -> dict[str, An
     if "mu" in config["prior"]:
         settings["mu"] = config["prior"]["mu"]
     return settings | {"precision": precision, "hardware": hardware}
+
+
+def collapse_warning(sizes: Sequence[float] | np.ndarray, config: dict[str, Any]) -> str | None:
+    """What happened and what to try, if the clusters of a run with `config` have collapsed."""
+    choices = config["choices"]
+    is_untrained = choices["labeler"] == "partition" and choices["backbone"] == "features"
+    # There the clusters are just those that the features hold, however few or uneven.
+    if (is_untrained and config["num_novel"] == "auto") or not has_collapsed(sizes):
+        return None
+    if not sum(sizes):
+        return "The clusters have collapsed: every image got a known class. Try open_pool=false."
+    if is_untrained:
+        remedy = "a smaller num_novel, or num_novel=auto"
+    elif choices["labeler"] == "partition":
+        remedy = "a smaller num_novel, or more epochs"
+    elif choices["prior"] != "uniform":
+        remedy = "prior=uniform loss=fixed, experiment=adaptive or a smaller num_novel"
+    else:
+        remedy = "experiment=adaptive, a lower lr or a smaller num_novel"
+    return (
+        f"The clusters have collapsed: nearly all images lie in {clusters_in_use(sizes)} of the "
+        f"{len(sizes)}, and the largest holds {max(sizes) / sum(sizes):.0%}. Try {remedy}."
+    )

@@ -1,11 +1,16 @@
-"""The folder of a job: its name, what it must not replace, and clearing it for a new run."""
+"""A job's folder: its name, what it must not replace, and the record of what it ran on."""
 
 import csv
 import itertools
+import json
 import os
+import platform
 import re
 import shutil
+import subprocess
 from collections.abc import Iterable, Sequence
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 from byop_lightning.config.instantiating import packages_in
@@ -23,6 +28,8 @@ from byop_lightning.utils.ownership import (
     RUN_NAMES,
     Ledger,
 )
+from byop_lightning.utils.ranks import world_size
+from byop_lightning.utils.storage import digest, write_json
 
 
 def check_spares_files_of_user(folder: RunFolder, config: Config) -> None:
@@ -138,3 +145,52 @@ def first_unfinished(folder: RunFolder) -> RunFolder:
     """`folder`, or the first of its numbered siblings that holds no finished run."""
     siblings = (RunFolder(Path(f"{folder.path}-{number}")) for number in itertools.count(2))
     return next(each for each in itertools.chain([folder], siblings) if not each.is_finished)
+
+
+def write_environment(folder: RunFolder, hardware: str, precision: str) -> None:
+    environment = {
+        "hardware": hardware,
+        "ranks": world_size(),
+        "precision": precision,
+        "commit": source_commit(),
+        "training_code": hash_training_code(),
+        "python": platform.python_version(),
+        **{name: version(name) for name in ("byop-lightning", "torch", "lightning")},
+    }
+    write_json(folder.path / "environment.json", environment)
+
+
+@cache
+def hash_training_code() -> str:
+    """Hash the code of this package that decides what training gives."""
+    package = Path(__file__).parents[1]
+    files = [
+        x for name in ("byop", "training", "embedding") for x in package.glob(f"{name}/**/*.py")
+    ]
+    return digest([file.read_text(encoding="utf-8") for file in sorted(files)])[:8]
+
+
+def has_other_training_code(folder: RunFolder) -> bool:
+    """Whether the run in `folder` was trained by other code of this package than today's."""
+    try:
+        stored = json.loads((folder.path / "environment.json").read_bytes())
+    except (OSError, ValueError):
+        return True
+    return stored.get("training_code") != hash_training_code()
+
+
+def source_commit() -> str | None:
+    """The commit of the checkout that this code runs from. A + marks changes to code or configs."""
+    root = Path(__file__).parents[3]
+
+    def git(*arguments: str) -> str:
+        return subprocess.check_output(["git", "-C", root, *arguments], text=True).strip()
+
+    if not (root / ".git").exists() or not (root / "src" / "byop_lightning").is_dir():
+        return None
+    try:
+        is_changed = git("--no-optional-locks", "status", "--porcelain", "src", "conf")
+        commit = git("rev-parse", "--short=10", "HEAD")
+        return f"{commit}+" if is_changed else commit
+    except (OSError, subprocess.CalledProcessError):
+        return None

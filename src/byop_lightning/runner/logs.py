@@ -1,5 +1,9 @@
 """A run's loggers, which are Lightning's, and its history.csv."""
 
+import contextlib
+import logging
+import time
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,11 +17,13 @@ from byop_lightning.config.settings import (
     trains_nothing,
     without_added_keys,
 )
-from byop_lightning.runner.history import HistoryFile
+from byop_lightning.io.tables.writing import write_csv
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.history import Row, profile
 from byop_lightning.utils.ranks import rank
 from byop_lightning.utils.storage import digest
+
+log = logging.getLogger(__name__)
 
 _BOOKKEEPING = ("step", "stage", "global_step", "lr")
 """The columns of the history that are not for a logger."""
@@ -140,3 +146,31 @@ def _running(logger: Any, folder: Path, group: str | None) -> Iterator[None]:
             status = "success"
         finally:
             logger.finalize(status)
+
+
+class HistoryFile:
+    """history.csv. It is written anew each time, because later stages add columns."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "history.csv"
+        self._written_at = time.monotonic()
+
+    def update(self, rows: list[Row]) -> None:
+        if time.monotonic() - self._written_at > 10:
+            # Windows refuses to replace a file that is open in a spreadsheet.
+            with contextlib.suppress(PermissionError):
+                _write(self._path, rows)
+            self._written_at = time.monotonic()
+
+    def conclude(self, rows: list[Row]) -> None:
+        try:
+            _write(self._path, rows)
+        except PermissionError:
+            spare = self._path.with_stem(f"history-{uuid.uuid4().hex[:6]}")
+            _write(spare, rows)
+            log.warning("%s is in use, so the whole history is in %s.", self._path, spare.name)
+
+
+def _write(path: Path, rows: list[Row]) -> None:
+    header = list(dict.fromkeys(key for row in rows for key in row))
+    write_csv(path, header, ([row.get(key) for key in header] for row in rows))

@@ -5,23 +5,23 @@ from typing import TYPE_CHECKING
 
 from byop_lightning.config.instantiating import construct
 from byop_lightning.config.settings import OWN_DATA, Config, without
-from byop_lightning.io.images.levels import PixelRanges
+from byop_lightning.io.images.viewing import PixelRanges
 from byop_lightning.io.listing import Listing
 from byop_lightning.io.sources import read_source
 from byop_lightning.project.batches.embedder import describe_model
 from byop_lightning.project.batches.first import keys_of
 from byop_lightning.project.store.settings import Model, Settings
 from byop_lightning.runner.finishing import check_folder
-from byop_lightning.runner.input_checks import (
+from byop_lightning.runner.job import (
+    Job,
     check_images_exist,
     check_num_novel,
     outline_of,
     require_alike,
 )
-from byop_lightning.runner.job import Job
 from byop_lightning.runner.logs import make_loggers
 from byop_lightning.utils.errors import require
-from byop_lightning.utils.processor import processor_name
+from byop_lightning.utils.machine import processor_name
 from byop_lightning.utils.ranks import from_first_rank, on_each_rank
 from byop_lightning.utils.storage import cache_root, check_writable, digest
 

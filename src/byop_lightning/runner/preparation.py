@@ -7,6 +7,7 @@ import torch
 from lightning.pytorch.callbacks import LearningRateMonitor
 from torch import Tensor
 
+from byop_lightning.byop.prior import find_labeler
 from byop_lightning.config.settings import (
     Config,
     is_adaptive,
@@ -15,9 +16,9 @@ from byop_lightning.config.settings import (
 from byop_lightning.embedding.choosing import settle, unsettled
 from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.io.checkpoints import RECORD, objective_weights, read_checkpoint
-from byop_lightning.io.images.framing import Framing
+from byop_lightning.io.images.viewing import Framing
 from byop_lightning.migrations.checkpoints import has_same_data, uses_own_filter
-from byop_lightning.runner.input_checks import (
+from byop_lightning.runner.job import (
     check_images_exist,
     check_num_novel,
     outline_of,
@@ -28,10 +29,9 @@ from byop_lightning.runner.own_data import load_backbone
 from byop_lightning.runner.plan import Plan
 from byop_lightning.runner.trainers import make_trainer
 from byop_lightning.training.data.module import DiscoveryDataModule
-from byop_lightning.training.feature_priors import KMeansPriorCallback
 from byop_lightning.training.methods.base import Objective
 from byop_lightning.training.methods.labelers import PartitionLabeler
-from byop_lightning.training.priors import OraclePriorCallback, find_labeler
+from byop_lightning.training.priors import KMeansPriorCallback, OraclePriorCallback
 from byop_lightning.training.trained import make_data
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.extraction import Extraction

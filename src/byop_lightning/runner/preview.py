@@ -10,9 +10,9 @@ from tabulate import tabulate
 from byop_lightning.config.settings import is_frozen, trains_nothing
 from byop_lightning.io.images.decoding import header_fault
 from byop_lightning.io.listing import Listing
+from byop_lightning.runner.discovery import open_previous
 from byop_lightning.runner.job import Job
 from byop_lightning.runner.own_data import list_data, load_encoder
-from byop_lightning.runner.previous import open_previous
 from byop_lightning.utils.logs import hush_lightning
 from byop_lightning.utils.text import in_words
 
@@ -51,7 +51,7 @@ def _preview_discovery(job: Job) -> dict[str, float]:
 
 def _preview_training(job: Job) -> dict[str, float]:
     from byop_lightning.embedding.encoders import FeatureEncoder
-    from byop_lightning.runner.duration import training_seconds
+    from byop_lightning.runner.plan import training_seconds
     from byop_lightning.runner.preparation import plan_run
 
     hush_lightning()

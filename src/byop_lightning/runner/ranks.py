@@ -20,11 +20,11 @@ from torch.distributed.elastic.multiprocessing import SignalException
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
-from byop_lightning.utils.allocator import keep_freed_memory
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.hardware import choose_device
 from byop_lightning.utils.interrupts import Interrupted, handlers_restored, interruptible
 from byop_lightning.utils.logs import start_logging
+from byop_lightning.utils.machine import keep_freed_memory
 
 
 @contextlib.contextmanager

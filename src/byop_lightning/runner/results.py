@@ -18,13 +18,17 @@ from byop_lightning.project.export.tables import cluster_anchors
 from byop_lightning.project.report.results import Results
 from byop_lightning.project.store.settings import Notes, Settings
 from byop_lightning.project.workspace import Workspace
-from byop_lightning.runner.collapse import collapse_warning
-from byop_lightning.runner.finishing import finish_folder, finish_reviewed, main_settings
+from byop_lightning.runner.finishing import (
+    collapse_warning,
+    finish_folder,
+    finish_reviewed,
+    main_settings,
+)
 from byop_lightning.runner.job import Job
 from byop_lightning.runner.logs import RunLogs
 from byop_lightning.runner.plan import Plan
-from byop_lightning.training.clustering import features_of
 from byop_lightning.training.evaluation import Outcome
+from byop_lightning.training.features import features_of
 from byop_lightning.training.module import DiscoveryModule
 from byop_lightning.utils.hardware import describe
 from byop_lightning.utils.history import Row

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import torch
 from torch import Tensor
 
-from byop_lightning.config.user_code import hash_user_code
+from byop_lightning.config.instantiating import hash_user_code
 from byop_lightning.embedding.pretrained import PretrainedBackbone
 from byop_lightning.io.checkpoints import (
     RECORD,
@@ -15,7 +15,7 @@ from byop_lightning.io.checkpoints import (
     read_checkpoint,
     write_checkpoint,
 )
-from byop_lightning.runner.environment import hash_training_code
+from byop_lightning.runner.folders import hash_training_code
 from byop_lightning.runner.plan import Plan
 from byop_lightning.runner.trainers import flags_of
 from byop_lightning.utils.errors import InputError

@@ -14,8 +14,8 @@ from byop_lightning.config.instantiating import construct, instantiate_within, l
 from byop_lightning.config.settings import Config
 from byop_lightning.embedding.pretrained import PretrainedBackbone
 from byop_lightning.runner.plan import Plan
+from byop_lightning.training.callbacks import EpochSeed, StopAtOnce
 from byop_lightning.training.checkpoints import FirstRankIO
-from byop_lightning.training.runtime import EpochSeed, StopAtOnce
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.ranks import world_size
 

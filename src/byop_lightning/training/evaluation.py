@@ -1,5 +1,6 @@
 """One pass of evaluation: from predictions to assignments, the prior and the scores."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,12 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from byop_lightning.byop.labeler import SMALLEST_SHARE, deal_by_rank
 from byop_lightning.metrics import sorted_shares, total_variation
-from byop_lightning.training.data.batches import Batch
+from byop_lightning.training.data.batches import Batch, unaugmented
 from byop_lightning.training.data.module import DiscoveryDataModule
-from byop_lightning.training.functional.sinkhorn import deal_by_rank
 from byop_lightning.training.methods.base import Method, Prediction
-from byop_lightning.training.methods.labelers import SMALLEST_SHARE
 from byop_lightning.training.metrics import (
     Choices,
     HeadConfusion,
@@ -22,6 +22,12 @@ from byop_lightning.training.metrics import (
     pool_scores,
 )
 from byop_lightning.utils.ranks import from_all_ranks
+
+STRENGTHS = (1.0, 0.75, 0.5, 0.25, 0.0)
+"""Strongest first. 1 is the paper's, and 0 changes nothing."""
+TOLERANCE = 0.005
+"""A network that has fitted its training images scores alike at all strengths, and so gets 1."""
+IMAGES_PER_CLASS = 100
 
 
 @dataclass
@@ -188,3 +194,35 @@ class LoaderEvaluation:
         for prediction, batch_classes in self._batches:
             protocols.update(prediction, batch_classes)
         return protocols.compute(best_head)
+
+
+def best_strength(logits: Tensor, classes: Tensor, prior: Tensor) -> float:
+    """Find the largest strength whose class-averaged accuracy is about the best.
+
+    Args:
+        logits: Of labelled images, [N, Cb].
+        classes: Their labels, [N].
+        prior: Each class's share of all labels, [Cb].
+    """
+    sizes = torch.bincount(classes)
+    weights = 1 / (sizes[classes] * sizes.count_nonzero())
+    accuracies = {
+        strength: float(weights[(logits - strength * prior.log()).argmax(dim=1) == classes].sum())
+        for strength in STRENGTHS
+    }
+    enough = max(accuracies.values()) - TOLERANCE
+    return next(strength for strength in STRENGTHS if accuracies[strength] >= enough)
+
+
+def measure_strength(
+    predict: Callable[[Tensor], Prediction], data: DiscoveryDataModule, prior: Tensor
+) -> float:
+    """Run `predict` on some labelled images of each class, and return their `best_strength`."""
+    classes = data.labeled.classes
+    if len(classes) == 0:
+        return STRENGTHS[0]
+    rows = np.concatenate(
+        [np.flatnonzero(classes == each)[:IMAGES_PER_CLASS] for each in range(data.num_base)]
+    )
+    logits = [predict(batch).base for batch in unaugmented(data.inputs, rows, prior.device)]
+    return best_strength(torch.cat(logits).cpu(), torch.from_numpy(classes[rows]), prior.cpu())

@@ -14,10 +14,15 @@ from torch import distributed as dist
 from byop_lightning.embedding.backbone import check_fit
 from byop_lightning.io.checkpoints import MODULE, read_module_checkpoint
 from byop_lightning.metrics import sorted_shares, total_variation
-from byop_lightning.training.adjustment import measure_strength
 from byop_lightning.training.data.batches import Batch, as_batch
 from byop_lightning.training.data.module import DiscoveryDataModule
-from byop_lightning.training.evaluation import Evaluation, LoaderEvaluation, Outcome, final_logits
+from byop_lightning.training.evaluation import (
+    Evaluation,
+    LoaderEvaluation,
+    Outcome,
+    final_logits,
+    measure_strength,
+)
 from byop_lightning.training.methods.base import Method, Prediction
 from byop_lightning.training.optimization import Optimization
 from byop_lightning.training.pretraining import PretrainingModule

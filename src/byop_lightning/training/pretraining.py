@@ -4,21 +4,69 @@ from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.callbacks import GradientAccumulationScheduler
 from torch import Tensor
 
+from byop_lightning.byop.batches import gather_batch
 from byop_lightning.migrations.checkpoints import forget_frozen_parameters
 from byop_lightning.training.batch_norm import AcrossCpuRanks, convert_for_gpus
 from byop_lightning.training.data.batches import as_batch
-from byop_lightning.training.functional.gathering import gather_batch
 from byop_lightning.training.methods.base import Loss, Objective
 from byop_lightning.training.networks.heads import Prototypes
 from byop_lightning.training.optimization import Length, Optimization, move_scheduler
-from byop_lightning.training.statistics import EpochSums
 from byop_lightning.utils.errors import InputError
 from byop_lightning.utils.ranks import world_size
+
+
+class EpochSums:
+    """Adds up what the steps of one epoch return."""
+
+    def __init__(self) -> None:
+        self.num_batches = 0
+        self._sums: dict[str, Tensor] = {}
+
+    def add(self, step: Mapping[str, Tensor], temperature: float) -> None:
+        is_novel = step["unlabeled"]
+        if "looks_known" in step:
+            is_novel = is_novel & ~step["looks_known"]
+        values = {"loss": step["total"], "unlabeled": is_novel.sum()}
+        if "novel_logits" in step:
+            logits = step["novel_logits"]
+            rows = is_novel.float()
+            logits = logits[0] if logits.dim() > 2 else logits  # The first view.
+            logits = logits.reshape(-1, *logits.shape[-2:])  # [H, B, Cn], also without heads.
+            beliefs = (logits.transpose(1, 2) / temperature).softmax(dim=1)
+            confidence, cluster = beliefs.max(dim=1)
+            values["confidence"] = confidence.mean(dim=0) @ rows
+            empty = logits.new_zeros(len(logits), logits.shape[-1])
+            values["usage"] = empty.scatter_add_(1, cluster, rows.expand_as(cluster))
+        self._sums = {name: self._sums.get(name, 0) + value for name, value in values.items()}
+        self.num_batches += 1
+
+    @property
+    def loss(self) -> float:
+        return float(self._sums["loss"]) / self.num_batches
+
+    @property
+    def num_unlabeled(self) -> float:
+        return max(1.0, float(self._sums["unlabeled"]))
+
+    @property
+    def usage(self) -> np.ndarray | None:
+        """How many images each head gave to each cluster, [H, Cn], if the steps said so."""
+        return self._sums["usage"].cpu().numpy() if "usage" in self._sums else None
+
+    def describe_clusters(self) -> dict[str, float]:
+        usage = self.usage
+        if usage is None:
+            return {}
+        return {
+            "clusters/confidence": float(self._sums["confidence"]) / self.num_unlabeled,
+            "clusters/in_use": float((usage > 0).sum(axis=1).mean()),
+        }
 
 
 class PretrainingModule(LightningModule):

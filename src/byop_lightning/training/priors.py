@@ -1,270 +1,103 @@
-"""Callbacks that set a labeler's prior: BYOP's estimate, a user's own, and the oracle."""
-
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+"""Priors that do not come from the heads: the true sizes, or clusters of the features."""
 
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from torch import Tensor, nn
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
 
-from byop_lightning.training.functional.gathering import gather_ragged
-from byop_lightning.training.methods.labelers import PseudoLabeler
-from byop_lightning.training.networks.fifo import Fifo
-from byop_lightning.utils.errors import InputError, require
-
-if TYPE_CHECKING:
-    from byop_lightning.training.data.module import DiscoveryDataModule
-
-
-def find_labeler(module: nn.Module) -> PseudoLabeler:
-    found = [child for child in module.modules() if isinstance(child, PseudoLabeler)]
-    require(
-        len(found) == 1,
-        f"A prior needs exactly one pseudo-labeler in the module, and there are {len(found)}. "
-        "Add a SinkhornPseudoLabeler to it, or use prior=uniform.",
-    )
-    return found[0]
+from byop_lightning.byop.labeler import PseudoLabeler
+from byop_lightning.byop.prior import find_labeler
+from byop_lightning.clustering.groups import k_means, one_hot
+from byop_lightning.clustering.neighbors import centered
+from byop_lightning.embedding.backbone import Backbone
+from byop_lightning.training.data.module import DiscoveryDataModule, data_of
+from byop_lightning.training.features import extract_features, find_clusters, open_pool_sizes
+from byop_lightning.training.methods.labelers import PartitionLabeler
+from byop_lightning.utils.errors import require
+from byop_lightning.utils.ranks import from_first_rank
 
 
-def data_of(trainer: Trainer) -> "DiscoveryDataModule":
-    # Not at the top: PriorBootstrapCallback must import nothing but torch and Lightning.
-    from byop_lightning.training.data.module import DiscoveryDataModule
+class KMeansPriorCallback(Callback):
+    """BaCon's rule (Bai et al., NeurIPS 2023): the prior is the sizes of k-means clusters.
 
-    data = getattr(trainer, "datamodule", None)
-    require(isinstance(data, DiscoveryDataModule), "Pass a DiscoveryDataModule to the Trainer.")
-    return data  # type: ignore[return-value]
-
-
-class PriorEstimate(nn.Module):
-    """A moving average of the class histogram in a queue of predictions.
-
-    Without a `queue_size`, it only counts rows until `close_first_epoch` sizes the queue.
-    """
-
-    prior: Tensor
-
-    def __init__(self, num_classes: int, queue_size: int | None) -> None:
-        super().__init__()
-        self.is_sized = queue_size is not None
-        self.register_buffer("prior", torch.full((num_classes,), 1 / num_classes))
-        self.queue = Fifo(torch.zeros(queue_size or 1, 1, dtype=torch.long))
-
-    def update(self, predictions: Tensor, rows: Tensor, mu: float, may_move: bool) -> None:
-        """Push `predictions` [B, 1] where `rows` [B] is True, and move the average if it is due."""
-        self.queue.push(predictions, rows)
-        if may_move and self.is_sized:
-            classes = self.queue.contents[:, 0]
-            ones = torch.ones_like(classes, dtype=self.prior.dtype)
-            histogram = torch.zeros_like(self.prior).scatter_add_(0, classes, ones) / len(classes)
-            self.prior.lerp_(histogram, self.queue.is_full * (1.0 - mu))
-
-    def close_first_epoch(self) -> None:
-        count = 0 if self.is_sized else int(self.queue.pushed)
-        if count:
-            self.queue = Fifo(self.queue.slots.new_zeros(count, 1))
-            self.is_sized = True
-
-
-class _PriorFromLogits(Callback):
-    """What the estimators share that read the logits which `training_step` returns."""
-
-    _step_before = -1
-
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._labeler = find_labeler(pl_module)
-
-    def on_train_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
-    ) -> None:
-        self._step_before = trainer.global_step
-
-    def _has_stepped(self, trainer: Trainer) -> bool:
-        """Whether the optimiser has moved in this batch, as it does not while it accumulates."""
-        return trainer.global_step != self._step_before
-
-    @staticmethod
-    def _check(outputs: Any) -> None:
-        require(
-            isinstance(outputs, Mapping) and "novel_logits" in outputs,
-            "The prior is estimated from novel_logits, which this step did not give. Return them "
-            "in the Method's Loss, or in the dict of your own training_step.",
-        )
-
-
-class PriorEstimator(_PriorFromLogits):
-    """The base of your own estimator of the prior. A subclass writes `update`.
-
-    It reads what `PriorBootstrapCallback` reads, on any number of ranks. The prior lies in the
-    labeler, and so in every checkpoint. Keep any other state with `state_dict`, as in any callback.
-
-    Attributes:
-        warmup_epochs: The prior stays uniform until these have passed.
-    """
-
-    warmup_epochs = 0
-
-    def update(self, prior: Tensor, logits: Tensor) -> Tensor:
-        """Return the next prior [Cn], after an optimiser step. It is normalised for you.
-
-        Args:
-            prior: The current share of each novel class, [Cn].
-            logits: The cosine logits of the step's unlabelled images, from all ranks, averaged
-                over views and heads, [N, Cn]. N is at least 1.
-        """
-        raise NotImplementedError
-
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._logits: list[Tensor] = []
-
-    @torch.no_grad()
-    def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
-        self._check(outputs)
-        if trainer.current_epoch < self.warmup_epochs:
-            return
-        logits = _mean_logits(outputs["novel_logits"])
-        unlabeled, _ = _rows_of(outputs, like=logits[:, 0])
-        if self._labeler.gathers:
-            logits, unlabeled, _ = gather_ragged(logits, unlabeled)
-        self._logits.append(logits[unlabeled])
-        if self._has_stepped(trainer):
-            logits = torch.cat(self._logits)
-            self._logits = []
-            if len(logits):
-                self._set_prior(self.update(self._labeler.prior.clone(), logits))
-
-    def _set_prior(self, values: Any) -> None:
-        prior = self._labeler.prior
-        sizes = None if values is None else torch.as_tensor(values).to(prior)
-        if sizes is None or sizes.shape != prior.shape or not _are_sizes(sizes):
-            raise InputError(
-                f"{type(self).__name__}.update must return {len(prior)} finite shares, none below "
-                f"0 and not all 0. It returned {values}."
-            )
-        prior.copy_(sizes / sizes.sum())
-
-
-def _are_sizes(values: Tensor) -> bool:
-    return bool(values.isfinite().all() & (values >= 0).all() & (values.sum() > 0))
-
-
-class PriorBootstrapCallback(_PriorFromLogits):
-    """BYOP: estimates the class prior from the model's own predictions.
-
-    Every batch enters the queue. The prior moves once in each optimiser step, also when gradients
-    are accumulated, and is handed to the module's pseudo-labeler.
-
-    `training_step` must return a dict with:
-
-    - `novel_logits`: [..., B, Cn]. Leading axes, such as views and heads, are averaged.
-    - `unlabeled`: a mask, [B]. Without it, every row is unlabelled.
-    - `base_logits`: [..., B, Cb], optional. With it, the base prior is estimated too.
-    - `looks_known`: a mask, [B], optional. It marks the unlabelled rows that are taken for known
-      classes. The base prior then counts those in place of the labelled rows, and the novel one
-      leaves them out.
-
-    The queues see the batches of all ranks. They and the averages are saved in checkpoints.
+    All that it finds is kept in the labeler's buffers, so it has no state of its own to save.
 
     Args:
-        mu: The weight of the old estimate in each update.
-        queue_size: How many predictions are counted. None means as many as the first epoch has.
-        warmup_epochs: The prior stays uniform until these have passed and the queue is full.
-        base_queue_size: For the base prior, if it differs from `queue_size`.
+        refresh_every: Epochs between two clusterings. Frozen features are clustered only once.
     """
 
-    def __init__(
+    def __init__(self, refresh_every: int = 10, seed: int = 0) -> None:
+        require(refresh_every >= 1, f"refresh_every must be at least 1, not {refresh_every}.")
+        self.refresh_every = refresh_every
+        self.seed = seed
+
+    def cluster(
+        self, backbone: Backbone, data: DiscoveryDataModule, rows: np.ndarray, count: int
+    ) -> np.ndarray:
+        return k_means(centered(extract_features(backbone, data.inputs, rows)), count, self.seed)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        backbone = pl_module.get_submodule("objective.backbone")
+        epoch = trainer.current_epoch
+        assert isinstance(backbone, Backbone)
+        if epoch % self.refresh_every or (epoch and not list(backbone.parameters())):
+            return
+        self._refresh(pl_module, backbone, data_of(trainer), find_labeler(pl_module))
+
+    def _refresh(
         self,
-        mu: float = 0.99,
-        queue_size: int | None = 6000,
-        warmup_epochs: int = 5,
-        base_queue_size: int | None = None,
+        module: LightningModule,
+        backbone: Backbone,
+        data: DiscoveryDataModule,
+        labeler: PseudoLabeler,
     ) -> None:
-        require(0 <= mu <= 1, f"mu must lie between 0 and 1, not {mu}.")
-        self.queue_sizes = {"novel": queue_size, "base": base_queue_size or queue_size}
-        for size in (queue_size, base_queue_size):
-            require(size is None or size >= 1, f"A queue needs at least 1 slot, not {size}.")
-        self.mu = mu
-        self.warmup_epochs = warmup_epochs
-        self._estimates = nn.ModuleDict()
+        rows = np.flatnonzero(data.labels < 0)
+        count = len(labeler.prior)
+        clusters = from_first_rank(lambda: self.cluster(backbone, data, rows, count))
+        if isinstance(labeler, PartitionLabeler):
+            clusters = _renumbered(clusters, labeler.clusters.cpu().numpy()[rows], count)
+            labeler.clusters[rows] = torch.from_numpy(clusters).to(labeler.clusters)
+        labeler.prior.copy_(shares(np.bincount(clusters, minlength=count)))
 
-    @property
-    def prior(self) -> Tensor | None:
-        """The estimated share of each novel class, [Cn]. None before the first step."""
-        return self._estimates["novel"].get_buffer("prior") if "novel" in self._estimates else None
 
-    @property
-    def base_prior(self) -> Tensor | None:
-        """The same for base classes, [Cb]. None without `base_logits`."""
-        return self._estimates["base"].get_buffer("prior") if "base" in self._estimates else None
+class GraphPriorCallback(KMeansPriorCallback):
+    """The adaptive rule: the clusters and their sizes are those that `ClassDiscovery` finds.
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._estimates.to(pl_module.device)
+    Attributes:
+        first_clusters: The first clusters, if the run has found them already.
+    """
 
-    @torch.no_grad()
-    def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    first_clusters: np.ndarray | None = None
+
+    def cluster(
+        self, backbone: Backbone, data: DiscoveryDataModule, rows: np.ndarray, count: int
+    ) -> np.ndarray:
+        clusters = self.first_clusters
+        self.first_clusters = None
+        return find_clusters(backbone, data, count) if clusters is None else clusters
+
+    def _refresh(
+        self,
+        module: LightningModule,
+        backbone: Backbone,
+        data: DiscoveryDataModule,
+        labeler: PseudoLabeler,
     ) -> None:
-        self._check(outputs)
-        logits = {name: outputs.get(f"{name}_logits") for name in self.queue_sizes}
-        logits = {name: each for name, each in logits.items() if each is not None and each.size(-1)}
-        predictions = torch.stack(
-            [_mean_logits(each).argmax(-1) for each in logits.values()], dim=-1
-        )
-        is_novel, is_base = _rows_of(outputs, like=predictions[:, 0])
-        if self._labeler.gathers:
-            marked = torch.cat([predictions, is_base[:, None]], dim=-1)
-            marked, is_novel, _ = gather_ragged(marked, is_novel)
-            predictions = marked[:, :-1]
-            is_base = marked[:, -1].bool()
-
-        may_move = trainer.current_epoch >= self.warmup_epochs and self._has_stepped(trainer)
-        for name, column in zip(logits, predictions.split(1, dim=-1), strict=True):
-            if name not in self._estimates:
-                estimate = PriorEstimate(logits[name].shape[-1], self.queue_sizes[name])
-                self._estimates[name] = estimate.to(predictions.device)
-            rows = is_novel if name == "novel" else is_base
-            self._estimate(name).update(column, rows, self.mu, may_move)
-        self._labeler.prior.copy_(self._estimate("novel").prior)
-        if self._labeler.base_prior is not None and self.base_prior is not None:
-            self._labeler.base_prior.copy_(self.base_prior)
-        # Not at the epoch's end: a checkpoint may be written before that hook runs.
-        if trainer.is_last_batch:
-            for name in self._estimates:
-                self._estimate(name).close_first_epoch()
-
-    def _estimate(self, name: str) -> PriorEstimate:
-        return self._estimates[name]  # type: ignore[return-value]
-
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            name: {"is_sized": each.is_sized, "tensors": dict(each.state_dict())}
-            for name, each in self._estimates.items()
-        }
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        for name, state in state_dict.items():
-            tensors = state["tensors"]
-            size = len(tensors["queue.slots"]) - 1 if state["is_sized"] else None
-            self._estimates[name] = PriorEstimate(len(tensors["prior"]), size)
-            self._estimates[name].load_state_dict(tensors)
+        is_sorted = (data.labels[data.num_labeled :] >= 0).any()
+        if labeler.base_prior is None or is_sorted or not getattr(module, "open_pool", False):
+            super()._refresh(module, backbone, data, labeler)
+            return
+        # The method sorts the pool itself, so it gets the sizes of the known classes too.
+        sizes = from_first_rank(lambda: open_pool_sizes(backbone, data, len(labeler.prior)))
+        labeler.base_prior.copy_(shares(sizes[: data.num_base] + 1))
+        labeler.prior.copy_(shares(sizes[data.num_base :] + 1))
 
 
-def _rows_of(outputs: Mapping[str, Any], like: Tensor) -> tuple[Tensor, Tensor]:
-    """Mark the rows of a step that count for the novel prior, and those for the base prior, [B]."""
-    unlabeled = outputs.get("unlabeled")
-    if unlabeled is None:
-        unlabeled = torch.ones_like(like, dtype=torch.bool)
-    looks_known = outputs.get("looks_known")
-    if looks_known is None:
-        return unlabeled, ~unlabeled
-    return unlabeled & ~looks_known, looks_known
-
-
-def _mean_logits(logits: Tensor) -> Tensor:
-    """Average `logits` [..., B, C] over their leading axes, and return [B, C]."""
-    return logits[None].float().flatten(0, -3).mean(dim=0)
+def _renumbered(clusters: np.ndarray, earlier: np.ndarray, count: int) -> np.ndarray:
+    """Number `clusters` like the `earlier` ones that they overlap, which the heads have learnt."""
+    overlap = (one_hot(clusters, count).T @ one_hot(earlier, count)).toarray()
+    return linear_sum_assignment(overlap, maximize=True)[1][clusters]
 
 
 class OraclePriorCallback(Callback):

@@ -18,11 +18,10 @@ from byop_lightning.config.settings import Config
 from byop_lightning.embedding.backbone import check_fit
 from byop_lightning.io.checkpoints import RECORD, objective_weights, read_checkpoint
 from byop_lightning.io.listing import Listing
-from byop_lightning.training.clustering import with_direction
 from byop_lightning.training.data.batches import EvalBatches
 from byop_lightning.training.data.long_tail import LongTailDataModule
 from byop_lightning.training.evaluation import final_logits
-from byop_lightning.training.features import extract_features
+from byop_lightning.training.features import extract_features, with_direction
 from byop_lightning.training.methods.base import Method, Objective
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.hardware import choose_device

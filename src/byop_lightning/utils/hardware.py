@@ -10,7 +10,7 @@ import torch
 from joblib import cpu_count
 
 from byop_lightning.utils.errors import InputError, require
-from byop_lightning.utils.processor import about_cpu, processor_name
+from byop_lightning.utils.machine import about_cpu, processor_name
 
 
 def choose_device(accelerator: str = "auto") -> torch.device:

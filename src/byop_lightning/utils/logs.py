@@ -1,11 +1,16 @@
-"""Printing our messages, and leaving out Lightning's banners."""
+"""Printing our messages and progress bars, and leaving out Lightning's banners."""
 
 import logging
 import os
 import sys
 import warnings
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from tqdm import tqdm
 
 LIGHTNING_LOGGERS = ("lightning", "lightning.pytorch", "lightning.fabric")
+Item = TypeVar("Item")
 
 
 class _Printer(logging.Handler):
@@ -35,3 +40,25 @@ def hush_lightning() -> None:
         logging.getLogger(name).setLevel(logging.WARNING)
     # This one is torch's, about a line of Lightning's, so neither we nor a user can heed it.
     warnings.filterwarnings("ignore", message=r"`isinstance\(treespec, LeafSpec\)` is deprecated")
+
+
+def progress_bar(description: str, total: int, unit: str, initial: int = 0) -> tqdm:
+    """A bar that appears once work takes a while, and writes rarely when it goes to a log file."""
+    return tqdm(
+        desc=description,
+        total=total,
+        initial=initial,
+        unit=unit,
+        disable=os.environ.get("RANK", "0") != "0",
+        delay=1,
+        mininterval=0.2 if sys.stderr.isatty() else 20,
+        maxinterval=60,
+        dynamic_ncols=True,
+    )
+
+
+def tracked(items: Iterable[Item], description: str, total: int, unit: str) -> Iterator[Item]:
+    with progress_bar(description, total, unit) as bar:
+        for item in items:
+            yield item
+            bar.update()

@@ -14,9 +14,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from byop_lightning.io.images import formats
-from byop_lightning.io.images.framing import Framing
-from byop_lightning.io.images.levels import PixelRanges, eight_bits
-from byop_lightning.io.images.viewing import grey_levels, upright
+from byop_lightning.io.images.viewing import Framing, PixelRanges, eight_bits, grey_levels, upright
 from byop_lightning.utils.storage import digest
 
 log = logging.getLogger(__name__)

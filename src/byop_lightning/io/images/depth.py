@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from byop_lightning.io.images.decoding import UnreadableImage, deep_pixels, deep_type
-from byop_lightning.io.images.levels import PixelRanges, levels_of, shared_range
-from byop_lightning.utils.progress import tracked
+from byop_lightning.io.images.viewing import PixelRanges, levels_of, shared_range
+from byop_lightning.utils.logs import tracked
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from byop_lightning.io.containers import open_parquet
 from byop_lightning.io.images.formats import has_image_suffix
-from byop_lightning.io.parquet import open_parquet
 from byop_lightning.io.tables.columns import LABEL_NAMES, plain
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.labels import label_values

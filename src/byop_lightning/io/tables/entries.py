@@ -4,9 +4,8 @@ import logging
 from pathlib import Path
 from typing import NamedTuple
 
+from byop_lightning.io.containers import is_parquet, unpack_images
 from byop_lightning.io.own_columns import OwnColumns
-from byop_lightning.io.packed import unpack_images
-from byop_lightning.io.parquet import is_parquet
 from byop_lightning.io.tables.columns import (
     LABEL_NAMES,
     TableSettings,
@@ -18,8 +17,7 @@ from byop_lightning.io.tables.columns import (
     titles,
 )
 from byop_lightning.io.tables.locating import Finder
-from byop_lightning.io.tables.others import other_columns
-from byop_lightning.io.tables.table import Table, read_table
+from byop_lightning.io.tables.table import Table, other_columns, read_table
 from byop_lightning.utils.errors import InputError, require
 
 log = logging.getLogger(__name__)

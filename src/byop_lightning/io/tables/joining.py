@@ -8,14 +8,8 @@ from pathlib import Path, PurePath
 
 from byop_lightning.io.images.formats import has_image_suffix
 from byop_lightning.io.own_columns import OwnColumns
-from byop_lightning.io.tables.columns import (
-    COUNTER_NAMES,
-    LABEL_NAMES,
-    TableSettings,
-    titles,
-)
-from byop_lightning.io.tables.others import other_columns
-from byop_lightning.io.tables.table import Table, read_table
+from byop_lightning.io.tables.columns import COUNTER_NAMES, LABEL_NAMES, TableSettings, titles
+from byop_lightning.io.tables.table import Table, other_columns, read_table
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.text import normal_name
 

@@ -11,17 +11,31 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from byop_lightning.io.arrays import read_numpy
+from byop_lightning.io.containers import is_parquet, read_numpy
 from byop_lightning.io.images.formats import has_image_suffix
-from byop_lightning.io.own_columns import group_of
-from byop_lightning.io.parquet import is_parquet
+from byop_lightning.io.own_columns import (
+    ISO_TIME,
+    OUR_NAMES,
+    PREFIX,
+    TEXT,
+    TIME,
+    OwnColumns,
+    group_of,
+)
 from byop_lightning.io.tables import cells as cell_readers
 from byop_lightning.io.tables.cells import RATED_ROWS, WORKBOOK_SUFFIXES, Cells, unclosed_quote
-from byop_lightning.io.tables.columns import BLANKS, KNOWN_NAMES, TICKS, plain, titles
+from byop_lightning.io.tables.columns import (
+    BLANKS,
+    COUNTER_NAMES,
+    KNOWN_NAMES,
+    TICKS,
+    plain,
+    titles,
+)
 from byop_lightning.utils.blocks import check_count
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.labels import is_missing
-from byop_lightning.utils.text import as_typed, normal_name
+from byop_lightning.utils.text import as_typed, normal_name, printable
 
 log = logging.getLogger(__name__)
 
@@ -260,3 +274,57 @@ def _header_line(
             break
         ratings[line] = (num_known, num_filled)
     return max(ratings, key=ratings.__getitem__, default=0)
+
+
+def other_columns(table: Table, taken: Collection[int | None], groups: Sequence[int]) -> OwnColumns:
+    """Return the columns of `table` but those that are `taken`, and any that counts its rows.
+
+    Args:
+        groups: The columns that name each row's burst or patient.
+    """
+    columns = OwnColumns(size=len(table.frame))
+    titles = {}
+    is_ours = "written_as" in table.names
+    for place, name in enumerate(table.names):
+        if place in taken or (is_ours and name in OUR_NAMES):
+            continue
+        cells = [printable(normal_name(cell)) for cell in table.frame[place].tolist()]
+        if name in COUNTER_NAMES and _counts_rows(cells):
+            continue
+        title = printable(normal_name(table.header[place])) or f"column_{place + 1}"
+        if is_ours:
+            title = as_typed(title)
+            cells = list(map(as_typed, cells))
+        title = _free_name(title, columns)
+        if table.header[place] in table.text_columns:
+            columns.types[title] = TEXT
+        elif not table.delimiter and _holds_times(cells):
+            columns.types[title] = TIME
+            # A spreadsheet has no dates, only midnights.
+            if all(cell.endswith(" 00:00:00") for cell in cells if cell):
+                cells = [cell.removesuffix(" 00:00:00") for cell in cells]
+        columns.cells[title] = cells
+        titles[place] = title
+    if titles.keys() >= set(groups):
+        columns.grouped_by = [titles[place] for place in groups]
+    return columns
+
+
+def _counts_rows(cells: list[str]) -> bool:
+    filled = list(filter(None, cells))
+    return all(map(str.isdigit, filled)) and len(set(filled)) == len(filled)
+
+
+def _holds_times(cells: list[str]) -> bool:
+    return any(cells) and all(ISO_TIME.fullmatch(cell) for cell in cells if cell)
+
+
+def _free_name(title: str, columns: OwnColumns) -> str:
+    """Name a column so that neither one of ours nor an earlier one hides it."""
+    stem = PREFIX + title if plain(title) in OUR_NAMES else title
+    name = stem
+    number = 1
+    while name in columns.cells:
+        number += 1
+        name = f"{stem}_{number}"
+    return name

@@ -13,8 +13,15 @@ import numpy as np
 from byop_lightning.clustering.evidence import Kind
 from byop_lightning.project.answers.steps import Draft
 from byop_lightning.project.labels import Labels
-from byop_lightning.project.store.changes import Answer, Join, Merge, Name, Vouch
-from byop_lightning.project.store.history import History, changes_in
+from byop_lightning.project.store.actions import (
+    Answer,
+    History,
+    Join,
+    Merge,
+    Name,
+    Vouch,
+    changes_in,
+)
 from byop_lightning.project.store.state import JUNK
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.labels import CLUSTER_LABEL

@@ -10,14 +10,19 @@ import numpy as np
 from sklearn.preprocessing import normalize
 
 from byop_lightning.clustering.evidence import HANDED_ON, Beliefs, Evidence, Kind
-from byop_lightning.clustering.groups import number_groups, one_hot, renumbered, shared_groups
+from byop_lightning.clustering.groups import (
+    k_means,
+    number_groups,
+    one_hot,
+    renumbered,
+    shared_groups,
+)
 from byop_lightning.clustering.index import NeighborIndex, build_index
-from byop_lightning.clustering.kmeans import k_means
 from byop_lightning.clustering.learner import Inference
 from byop_lightning.project.answers.steps import PAGE
 from byop_lightning.project.labels import MOVED_CONFIDENCE, Labels
+from byop_lightning.project.store.actions import Action
 from byop_lightning.project.store.guesses import Guesses
-from byop_lightning.project.store.history import Action
 from byop_lightning.project.store.state import JUNK
 from byop_lightning.project.store.store import Store
 from byop_lightning.utils.blocks import blocks, spilling

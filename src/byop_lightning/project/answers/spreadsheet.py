@@ -11,9 +11,8 @@ from typing import NamedTuple
 from byop_lightning.io.own_columns import REVISION
 from byop_lightning.io.tables.table import read_table
 from byop_lightning.project.answers.steps import Draft
+from byop_lightning.project.store.actions import Answer, Name, changes_in
 from byop_lightning.project.store.catalog import Catalog
-from byop_lightning.project.store.changes import Answer, Name
-from byop_lightning.project.store.history import changes_in
 from byop_lightning.project.store.state import State
 from byop_lightning.project.store.store import Store
 from byop_lightning.utils.errors import InputError, require

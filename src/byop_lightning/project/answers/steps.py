@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from byop_lightning.project.labels import Labels
-from byop_lightning.project.store import changes
-from byop_lightning.project.store.history import changes_in
+from byop_lightning.project.store import actions
+from byop_lightning.project.store.actions import changes_in
 from byop_lightning.project.store.state import JUNK, Sample
 from byop_lightning.project.store.store import Store
 from byop_lightning.utils.errors import require
@@ -38,18 +38,18 @@ class Draft:
         self.labels = labels
         self.state = labels.state
         self.summary = ""
-        self.changes: list[changes.Change] = []
+        self.changes: list[actions.Change] = []
         self.new_names: dict[int, str] = {}
         self._found: dict[str, int] = {}
 
     def new_class(self, name: str | None, is_cluster: bool = True) -> int:
         """Make a class, with an id and a number that no other has had, even in an undone action."""
-        made = list(changes_in(self.store.history.actions.values(), changes.Name))
-        made += [each for each in self.changes if isinstance(each, changes.Name)]
+        made = list(changes_in(self.store.history.actions.values(), actions.Name))
+        made += [each for each in self.changes if isinstance(each, actions.Name)]
         class_id = max((each.class_id for each in made), default=JUNK) + 1
         highest = max((each.number for each in made if each.number is not None), default=-1)
         numbers = free_cluster_numbers([each.name for each in made], start=highest + 1)
-        self.changes.append(changes.Name(class_id, name, next(numbers) if is_cluster else None))
+        self.changes.append(actions.Name(class_id, name, next(numbers) if is_cluster else None))
         return class_id
 
     def class_of(self, target: Target) -> int:
@@ -109,12 +109,12 @@ class Draft:
             ticked: The keys that were only left ticked, among many on a page.
         """
         if rejected:
-            self.changes.append(changes.Reject(list(rejected)))
+            self.changes.append(actions.Reject(list(rejected)))
         if not accepted:
             return
         rows = self.labels.catalog.row_of_key
         repeated = {key for key in accepted if self.labels.answer[rows[key]] == accepted[key]}
-        answer = changes.Answer(
+        answer = actions.Answer(
             classes=dict(accepted),
             asked=sorted(accepted.keys() & {*asked, *self.store.asked()}),
             ticked=sorted(set(ticked) - repeated),
@@ -158,7 +158,7 @@ def answer(
 def skip(draft: Draft, rows: Sequence[int]) -> None:
     """Set some questions aside for good."""
     require(rows, "Choose some images first.")
-    draft.changes.append(changes.Skip([draft.labels.catalog.keys[row] for row in rows]))
+    draft.changes.append(actions.Skip([draft.labels.catalog.keys[row] for row in rows]))
     draft.summary = f"Skip {counted(len(rows), 'question')}"
 
 
@@ -176,7 +176,7 @@ def name(draft: Draft, class_id: int, text: str, shown: Sequence[int] = ()) -> N
         merge(draft, class_id, into=other, shown=shown)
         return
     before = draft.state.classes[class_id]
-    draft.changes.append(changes.Name(class_id, _new_name(text), before.number))
+    draft.changes.append(actions.Name(class_id, _new_name(text), before.number))
     if before.name is None:
         _vouch(draft, shown, class_id)
         draft.summary = f"Name {draft.label_of(class_id)} as {text}"
@@ -197,8 +197,8 @@ def merge(draft: Draft, class_id: int, into: int, shown: Sequence[int] = ()) -> 
     own = state.classes[class_id]
     other = state.classes[into]
     if own.name and not other.name:
-        draft.changes.append(changes.Name(into, own.name, other.number))
-    draft.changes.append(changes.Merge(class_id, into))
+        draft.changes.append(actions.Name(into, own.name, other.number))
+    draft.changes.append(actions.Merge(class_id, into))
     if other.name and not own.name:
         _vouch(draft, shown, into)
     # A rejection was about one side as it was. It must not push an image out of the other.
@@ -206,7 +206,7 @@ def merge(draft: Draft, class_id: int, into: int, shown: Sequence[int] = ()) -> 
     rows = np.flatnonzero(np.isin(draft.labels.class_ids, both))
     inside = {draft.labels.catalog.keys[row] for row in rows}
     rejections = [pair for pair in sorted(state.excluded) if state.home(pair[1]) in both]
-    draft.changes.append(changes.Allow([pair for pair in rejections if pair[0] in inside]))
+    draft.changes.append(actions.Allow([pair for pair in rejections if pair[0] in inside]))
     draft.summary = f"Merge {draft.label_of(class_id)} into {draft.label_of(into)}"
 
 
@@ -214,13 +214,13 @@ def _vouch(draft: Draft, shown: Sequence[int], class_id: int) -> None:
     """Let a name vouch for some of the more typical half of the rows that were `shown`."""
     typical = shown[: math.ceil(len(shown) / 2)]
     chosen = typical[:: math.ceil(len(typical) / NUM_VOUCHED) or 1]
-    draft.changes.append(changes.Vouch(draft.by_key(dict.fromkeys(chosen, class_id))))
+    draft.changes.append(actions.Vouch(draft.by_key(dict.fromkeys(chosen, class_id))))
 
 
 def keep_apart(draft: Draft, first: int, second: int) -> None:
     """Say that two classes differ, so that they are not proposed for a merge again."""
     pair = sorted([draft.class_of(first), draft.class_of(second)])
-    draft.changes.append(changes.KeepApart(*pair))
+    draft.changes.append(actions.KeepApart(*pair))
     draft.summary = f"Keep {' and '.join(map(draft.label_of, pair))} apart"
 
 
@@ -230,7 +230,7 @@ def split(draft: Draft, class_id: int, parts: Sequence[Sequence[int]]) -> None:
     homes = [class_id, *(draft.new_class(None) for _ in parts[1:])]
     keys = draft.labels.catalog.keys
     moved = {keys[row]: home for home, rows in zip(homes, parts, strict=True) for row in rows}
-    draft.changes.append(changes.Move(moved))
+    draft.changes.append(actions.Move(moved))
     draft.summary = f"Split {draft.label_of(class_id)} in {len(parts)}"
 
 
@@ -249,7 +249,7 @@ def start_check(draft: Draft, size: int) -> None:
         guessed=labels.catalog.numbers[rows[labels.answer[rows] < 0]].tolist(),
         num_guessed=int((labels.answer[pool] < 0).sum()),
     )
-    draft.changes.append(changes.StartCheck(sample))
+    draft.changes.append(actions.StartCheck(sample))
     draft.summary = f"Start a check of {counted(len(rows), 'image')}"
 
 
@@ -259,7 +259,7 @@ def check(draft: Draft, truths: Mapping[int, Target]) -> None:
     sample = draft.state.check.numbers if draft.state.check else []
     require(set(numbers) <= set(sample), "An image is not of the current check.")
     answer(draft, accepted=truths, rejected={}, are_questions=True)
-    draft.changes.append(changes.Check(numbers))
+    draft.changes.append(actions.Check(numbers))
     draft.summary = f"Check{draft.summary.removeprefix('Mark')}"
 
 

@@ -14,18 +14,16 @@ from typing import Any
 import numpy as np
 
 from byop_lightning.clustering.inputs import unit_rows
-from byop_lightning.io.file_facts import with_times
-from byop_lightning.io.grouping import compiled, group_in_path
-from byop_lightning.io.listing import Listing
-from byop_lightning.io.own_columns import FOLDER
+from byop_lightning.io.listing import Listing, compiled, group_in_path
+from byop_lightning.io.own_columns import FOLDER, with_times
 from byop_lightning.project.answers import learning
 from byop_lightning.project.answers.steps import Draft
 from byop_lightning.project.batches.embedder import Embedder
 from byop_lightning.project.batches.files import ImageFiles
 from byop_lightning.project.batches.first import catalog_of, junk_answers, keys_of, paths_of
 from byop_lightning.project.batches.guessing import Settled, first_guesses
+from byop_lightning.project.store.actions import AddImages, Configure, EditImages
 from byop_lightning.project.store.catalog import Catalog
-from byop_lightning.project.store.changes import AddImages, Configure, EditImages
 from byop_lightning.project.store.guesses import Guesses
 from byop_lightning.project.store.settings import Settings
 from byop_lightning.project.store.state import JUNK

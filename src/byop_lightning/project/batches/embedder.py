@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from byop_lightning.io.checkpoints import RECORD, read_checkpoint
-from byop_lightning.io.images.framing import Framing
+from byop_lightning.io.images.viewing import Framing
 from byop_lightning.project.folder import RunFolder
 from byop_lightning.project.store.settings import Model, Settings
 from byop_lightning.utils.errors import InputError, require

@@ -10,9 +10,8 @@ import numpy as np
 
 from byop_lightning.clustering.index import NeighborIndex
 from byop_lightning.clustering.inputs import unit_rows
-from byop_lightning.embedding.choosing import compare, describe_choice
+from byop_lightning.embedding.choosing import FeatureChoice, compare, describe_choice
 from byop_lightning.embedding.encoders import FeatureEncoder
-from byop_lightning.embedding.feature_choice import FeatureChoice
 from byop_lightning.io.images.decoding import UnreadableImage
 from byop_lightning.project.answers import learning
 from byop_lightning.project.answers.steps import NUM_VOUCHED
@@ -20,12 +19,12 @@ from byop_lightning.project.batches.embedder import Embedder
 from byop_lightning.project.batches.files import ImageFiles
 from byop_lightning.project.batches.guessing import Settled, first_guesses
 from byop_lightning.project.labels import Labels
-from byop_lightning.project.store.changes import ChooseFeatures
+from byop_lightning.project.store.actions import ChooseFeatures
 from byop_lightning.project.store.state import JUNK
 from byop_lightning.project.store.store import Fit, describe
 from byop_lightning.project.workspace import Workspace
 from byop_lightning.utils.errors import InputError, require
-from byop_lightning.utils.progress import tracked
+from byop_lightning.utils.logs import tracked
 from byop_lightning.utils.text import in_words
 
 SECONDS_PER_ROW = 1e-3

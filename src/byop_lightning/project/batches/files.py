@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from byop_lightning.io.containers import unpack_images
 from byop_lightning.io.images.decoding import ImageSource, UnreadableImage, as_picture, content_key
-from byop_lightning.io.images.levels import PixelRanges
-from byop_lightning.io.packed import unpack_images
+from byop_lightning.io.images.viewing import PixelRanges
 from byop_lightning.io.walking import existing_folder, find_images
 from byop_lightning.project.store.catalog import Catalog
 from byop_lightning.utils.errors import require
-from byop_lightning.utils.progress import tracked
+from byop_lightning.utils.logs import tracked
 from byop_lightning.utils.text import counted
 
 log = logging.getLogger(__name__)

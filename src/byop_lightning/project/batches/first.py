@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from byop_lightning.io.file_facts import with_times
 from byop_lightning.io.images.decoding import UnreadableImage, content_key
 from byop_lightning.io.listing import Listing
+from byop_lightning.io.own_columns import with_times
+from byop_lightning.project.store.actions import AddImages, Answer, Change, Name
 from byop_lightning.project.store.catalog import Catalog, seen_from
-from byop_lightning.project.store.changes import AddImages, Answer, Change, Name
 from byop_lightning.project.store.database import Database, set_fact
 from byop_lightning.project.store.guesses import Guesses
 from byop_lightning.project.store.settings import Notes, Settings

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from byop_lightning.clustering.calibration import Calibration, shift_shown_by, shifted, signs_of
+from byop_lightning.clustering.confidence import Calibration, shift_shown_by, shifted, signs_of
 from byop_lightning.clustering.groups import number_groups, one_hot, renumbered, weights_of
 from byop_lightning.clustering.index import FAMILIAR_SHARE, N_VOTERS, NeighborIndex, novelty_of
 from byop_lightning.clustering.neighbors import search_other_groups

@@ -31,8 +31,8 @@ from byop_lightning.project.export.tables import (
 from byop_lightning.project.labels import Labels
 from byop_lightning.project.store.state import JUNK
 from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.logs import tracked
 from byop_lightning.utils.ownership import EXPORT, Ledger, run_that_owns
-from byop_lightning.utils.progress import tracked
 from byop_lightning.utils.storage import check_writable, draft_of, drafting
 from byop_lightning.utils.text import counted, known_folder
 

@@ -13,10 +13,10 @@ import numpy as np
 
 from byop_lightning.io.images.decoding import ImageSource, UnreadableImage, as_picture
 from byop_lightning.io.images.depth import find_deep
-from byop_lightning.io.images.levels import PixelRanges
+from byop_lightning.io.images.viewing import PixelRanges
 from byop_lightning.io.own_columns import renamed_beside
 from byop_lightning.utils.errors import InputError
-from byop_lightning.utils.progress import tracked
+from byop_lightning.utils.logs import tracked
 from byop_lightning.utils.storage import write_json, write_text
 from byop_lightning.utils.text import safe_file_name
 

@@ -10,7 +10,7 @@ from torch import nn
 
 from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.embedding.exporting import Columns, KernelHead, write_onnx
-from byop_lightning.io.images.framing import Framing
+from byop_lightning.io.images.viewing import Framing
 from byop_lightning.project.batches.embedder import Embedder
 from byop_lightning.project.estimates.forecast import Forecaster
 from byop_lightning.project.export.dataset import write_whole

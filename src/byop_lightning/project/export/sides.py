@@ -23,7 +23,7 @@ from byop_lightning.clustering.neighbors import BLOCK_ENTRIES
 from byop_lightning.io.images.decoding import UnreadableImage, as_picture
 from byop_lightning.project.export.layouts import Item
 from byop_lightning.project.store.catalog import Catalog
-from byop_lightning.utils.progress import tracked
+from byop_lightning.utils.logs import tracked
 from byop_lightning.utils.storage import digest
 
 TRAIN = "train"

@@ -7,13 +7,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from byop_lightning.io.images.framing import Framing
+from byop_lightning.io.images.viewing import Framing
 from byop_lightning.io.tables.writing import write_csv
 from byop_lightning.project.export import tables
 from byop_lightning.project.report.results import Results
-from byop_lightning.project.store.changes import Check
+from byop_lightning.project.store.actions import Check, changes_in
 from byop_lightning.project.store.database import set_fact
-from byop_lightning.project.store.history import changes_in
 from byop_lightning.project.store.settings import Notes
 from byop_lightning.project.store.state import JUNK
 from byop_lightning.project.workspace import Workspace

@@ -15,7 +15,7 @@ from PIL import Image
 from sklearn.preprocessing import normalize
 
 from byop_lightning.io.images.decoding import UnreadableImage, decode
-from byop_lightning.io.images.framing import Framing
+from byop_lightning.io.images.viewing import Framing
 from byop_lightning.project.batches.files import ImageFiles
 from byop_lightning.project.export.tables import cluster_anchors
 from byop_lightning.project.labels import Labels

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from byop_lightning.io.images.levels import PixelRanges
+from byop_lightning.io.images.viewing import PixelRanges
 from byop_lightning.utils.extraction import Extraction
 
 

@@ -18,11 +18,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from byop_lightning.project.store.actions import (
+    Action,
+    AddImages,
+    Change,
+    ChooseFeatures,
+    EditImages,
+    History,
+)
 from byop_lightning.project.store.catalog import Catalog
-from byop_lightning.project.store.changes import AddImages, Change, ChooseFeatures, EditImages
 from byop_lightning.project.store.database import Database, Statement, set_fact
 from byop_lightning.project.store.guesses import LEARNER_VERSION, Guesses
-from byop_lightning.project.store.history import Action, History
 from byop_lightning.project.store.settings import Notes, Settings
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import digest

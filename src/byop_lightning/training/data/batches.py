@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from byop_lightning.training.data.augmentation import on_device
 from byop_lightning.training.data.views import Views
-from byop_lightning.training.functional.augmentation import on_device
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.ranks import rank, world_size
 

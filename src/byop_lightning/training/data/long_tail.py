@@ -16,15 +16,34 @@ from byop_lightning.clustering.inputs import check_rows, untensored
 from byop_lightning.io.images.arrays import as_images, ids_of
 from byop_lightning.training.data.module import Catalog, DiscoveryDataModule, ImageSet
 from byop_lightning.training.data.sources import ClassImages, Source
-from byop_lightning.training.functional.splits import PROFILES, class_sizes
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.labels import label_values
 from byop_lightning.utils.storage import cache_root
 
 log = logging.getLogger(__name__)
 
+PROFILES = ("exponential", "step", "power", "random")
 HELD_OUT_SHARE = 0.2
 """Without a test set, this share of each class becomes one, taken from its end."""
+
+
+def class_sizes(
+    num_classes: int, largest: int, ratio: float, profile: str = "exponential"
+) -> list[int]:
+    """Sizes that fall from `largest` to `largest / ratio`. The paper's profile is exponential."""
+    if num_classes == 1:
+        return [largest]
+    ranks = np.arange(num_classes)
+    # How far down each class lies, from 0 to 1, on a logarithmic scale.
+    depths = {
+        "exponential": ranks / (num_classes - 1),
+        "step": ranks >= num_classes / 2,
+        "power": np.log(ranks + 1) / np.log(num_classes),
+        "random": np.random.default_rng(0).permutation(
+            np.r_[0, np.random.default_rng(1).random(num_classes - 2), 1]
+        ),
+    }[profile]
+    return [int(largest * (1 / ratio) ** float(depth)) for depth in depths]
 
 
 class LongTailDataModule(DiscoveryDataModule):

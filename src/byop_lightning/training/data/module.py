@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningDataModule
+from lightning.pytorch import LightningDataModule, Trainer
 from torch import Tensor
 
 from byop_lightning.embedding.encoders import FeatureEncoder, Images, PixelEncoder
@@ -318,3 +318,10 @@ class DiscoveryDataModule(LightningDataModule):
     def test_dataloader(self) -> list[EvalBatches]:
         """Return the same. The paper's protocols score both sets, and choose nothing by them."""
         return self.val_dataloader()
+
+
+def data_of(trainer: Trainer) -> DiscoveryDataModule:
+    """Return the data module of a callback's `trainer`, which must be one of ours."""
+    data = getattr(trainer, "datamodule", None)
+    require(isinstance(data, DiscoveryDataModule), "Pass a DiscoveryDataModule to the Trainer.")
+    return data  # type: ignore[return-value]

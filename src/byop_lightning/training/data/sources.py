@@ -19,7 +19,7 @@ import numpy as np
 from byop_lightning.io.images.decoding import DECODING_VERSION, UnreadableImage, decode
 from byop_lightning.io.walking import PassedOver, find_classes, find_images
 from byop_lightning.utils.errors import InputError, require
-from byop_lightning.utils.progress import progress_bar
+from byop_lightning.utils.logs import progress_bar
 from byop_lightning.utils.storage import digest, draft_of, replacing, waiting_for
 
 log = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from byop_lightning.byop.labeler import PseudoLabeler
 from byop_lightning.embedding.backbone import Backbone, check_fit
-from byop_lightning.training.methods.labelers import PseudoLabeler
 from byop_lightning.utils.blueprints import Rebuildable
 
 Outputs = dict[str, Tensor]

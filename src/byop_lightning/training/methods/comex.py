@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from byop_lightning.byop.batches import Fifo
+from byop_lightning.byop.loss import FixedTempCE
 from byop_lightning.embedding.backbone import Backbone
 from byop_lightning.training.methods.base import Loss, Outputs, Prediction
-from byop_lightning.training.methods.losses import FixedTempCE
 from byop_lightning.training.methods.uno import UNO, joint, joint_targets, other_views
-from byop_lightning.training.networks.fifo import Fifo
 from byop_lightning.training.networks.heads import Prototypes, unit
 
 

@@ -1,132 +1,122 @@
-"""Pseudo-labelers: from the logits of unlabelled images to their training targets."""
+"""Pseudo-labelers beside BYOP's: two published rules, and the one of `experiment=adaptive`."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn import functional as F
 
-from byop_lightning.training.functional.gathering import gather_ragged
-from byop_lightning.training.functional.sinkhorn import (
-    column_mass,
+from byop_lightning.byop.batches import Fifo
+from byop_lightning.byop.labeler import (
+    PseudoLabeler,
     deal_by_rank,
-    floored_marginal,
     sinkhorn,
 )
-from byop_lightning.utils.blueprints import Rebuildable
 from byop_lightning.utils.errors import require
 
-SMALLEST_SHARE = 1e-30
-"""It stands for a share of 0, whose logarithm would spread NaN."""
 
+class ParametricTailLabeler(PseudoLabeler):
+    """NCDLR's rule (Zhang et al., TMLR 2023): rank i gets sigmoid(theta) ** (i / (Cn - 1)).
 
-class PseudoLabeler(Rebuildable, nn.Module):
-    """The base of all labelers. A subclass writes `assign`.
-
-    Attributes:
-        prior: The share of each novel class, [Cn]. A callback may overwrite it in place.
-        base_prior: That of each known class, [Cb], in a labeler that has a use for it.
-        progress: The share of training that is done. `DiscoveryModule` keeps it up to date.
-        gathers: Whether to join the batches of all ranks. `DiscoveryModule` turns it off, because
-            it has joined them already.
-        deals_by_rank: Whether the prior is only a profile of sizes, and says nothing about which
-            column has which size.
-    """
-
-    prior: Tensor
-    base_prior: Tensor | None
-    progress: Tensor
-    deals_by_rank = True
-
-    def __init__(self, num_novel: int) -> None:
-        super().__init__()
-        require(num_novel >= 1, f"num_novel must be at least 1, not {num_novel}.")
-        self.register_buffer("prior", torch.full((num_novel,), 1 / num_novel))
-        self.register_buffer("base_prior", None)
-        self.register_buffer("progress", torch.zeros(()))
-        self.gathers = True
-
-    @torch.no_grad()
-    def forward(
-        self, logits: Tensor, unlabeled: Tensor | None = None, index: Tensor | None = None
-    ) -> Tensor:
-        """Return float32 targets [..., B, C], which are zero on labelled rows.
-
-        Args:
-            logits: Cosine similarities, [..., B, C]. Leading axes, such as views and heads, are
-                labelled independently. C is Cn, or a multiple of it when over-clustering.
-            unlabeled: A mask, [B]. By default every row is unlabelled.
-            index: Each row's place in the training set, [B], for labelers that need it.
-        """
-        require(
-            logits.shape[-1] % len(self.prior) == 0,
-            f"The labeler has {len(self.prior)} novel classes, but got {logits.shape[-1]} columns. "
-            "Pass it the novel logits alone.",
-        )
-        if unlabeled is None:
-            unlabeled = torch.ones(logits.shape[-2], dtype=torch.bool, device=logits.device)
-        own = slice(None)
-        if self.gathers:
-            if index is not None:
-                index = gather_ragged(index[:, None], unlabeled)[0][:, 0].long()
-            logits, unlabeled, own = gather_ragged(logits, unlabeled)
-        if len(unlabeled) == 0:
-            return logits.float()
-        with torch.autocast(logits.device.type, enabled=False):
-            return self.assign(logits.float(), unlabeled, index)[..., own, :]
-
-    def assign(self, logits: Tensor, unlabeled: Tensor, index: Tensor | None) -> Tensor:
-        """Compute the targets that `forward` returns, from the float32 batch of all ranks."""
-        raise NotImplementedError
-
-    def marginal(self, num_rows: Tensor | int, num_columns: int) -> Tensor:
-        """The column shares [C] that `assign` aims at, for `num_rows` unlabelled rows."""
-        copies = num_columns // len(self.prior)
-        return self.prior.float().repeat_interleave(copies) / copies
-
-
-class SinkhornPseudoLabeler(PseudoLabeler):
-    """Sinkhorn's assignment, with cluster sizes that follow `prior`.
-
-    While the prior stays uniform, this is UNO's labeler.
+    Before each assignment, theta takes SGD steps through Sinkhorn on the first head's recent rows.
 
     Args:
-        num_novel: Cn.
-        epsilon: Smaller values give harder targets.
-        iterations: Of scaling the columns and then the rows.
-        marginal: `"floored"` follows the authors' code. Small shares are raised to a floor, and in
-            each view and head the column with the most mass gets the largest share. `"exact"`
-            follows the paper's equation, where column i gets just `prior[i]`.
-
-    Examples:
-        >>> labeler = SinkhornPseudoLabeler(num_novel=2)
-        >>> labeler.prior[:] = torch.tensor([0.75, 0.25])
-        >>> labeler(torch.zeros(100, 2)).sum(dim=0).round().sort().values
-        tensor([25., 75.])
+        buffer_size: How many rows those are.
+        lr: Of theta.
+        pull: The weight of the KL divergence from the starting tail, beside the transport cost.
     """
 
+    theta: Tensor
+    START = 5.0
+
     def __init__(
-        self, num_novel: int, epsilon: float = 0.05, iterations: int = 3, marginal: str = "floored"
+        self,
+        num_novel: int,
+        epsilon: float = 0.01,
+        iterations: int = 3,
+        buffer_size: int = 2048,
+        steps: int = 10,
+        lr: float = 3000,
+        pull: float = 0.002,
     ) -> None:
         super().__init__(num_novel)
         require(epsilon > 0, f"epsilon must be above 0, not {epsilon}.")
-        require(iterations >= 1, f"iterations must be at least 1, not {iterations}.")
-        require(
-            marginal in ("floored", "exact"), f"marginal must be floored or exact, not {marginal}."
-        )
         self.epsilon = epsilon
         self.iterations = iterations
-        self.deals_by_rank = marginal == "floored"
+        self.steps = steps
+        self.lr = lr
+        self.pull = pull
+        self.register_buffer("theta", torch.tensor(self.START))
+        self.recent = Fifo(torch.zeros(buffer_size, num_novel))
+
+    def log_tail(self, theta: Tensor) -> Tensor:
+        depths = torch.linspace(0, 1, len(self.prior), device=theta.device)
+        return (depths * F.logsigmoid(theta)).log_softmax(dim=0)
+
+    def transport(self, logits: Tensor, marginal: Tensor, rows: Tensor) -> Tensor:
+        # Clusters rank by their images. At so small an epsilon, mass would follow the surest one.
+        wins = (logits == logits.amax(dim=-1, keepdim=True)) & rows[:, None]
+        marginal = deal_by_rank(marginal, wins.sum(dim=-2))
+        return sinkhorn(logits / self.epsilon, marginal, rows, self.iterations)
 
     def assign(self, logits: Tensor, unlabeled: Tensor, index: Tensor | None) -> Tensor:
-        scores = logits / self.epsilon
-        marginal = self.marginal(unlabeled.sum(), logits.shape[-1])
-        if self.deals_by_rank:
-            marginal = deal_by_rank(marginal, column_mass(scores, unlabeled))
-        return sinkhorn(scores, marginal, unlabeled, self.iterations)
+        if logits.shape[-1] == len(self.prior):
+            self.recent.push(logits[None].flatten(0, -3)[0], unlabeled)
+            self._fit()
+        return self.transport(logits, self.marginal(0, logits.shape[-1]), unlabeled)
 
-    def marginal(self, num_rows: Tensor | int, num_columns: int) -> Tensor:
-        shares = super().marginal(num_rows, num_columns)
-        if self.deals_by_rank:
-            return floored_marginal(shares, num_rows)
-        return shares.clamp_min(SMALLEST_SHARE)
+    def _fit(self) -> None:
+        logits = self.recent.contents
+        start = self.log_tail(torch.full_like(self.theta, self.START))
+        rows = torch.arange(len(logits), device=logits.device) < self.recent.pushed
+        for _ in range(self.steps):
+            with torch.enable_grad():
+                theta = self.theta.clone().requires_grad_()
+                tail = self.log_tail(theta)
+                plan = self.transport(logits, tail.exp(), rows)
+                cost = -(plan * logits).sum() / rows.sum().clamp_min(1)
+                divergence = tail.exp() @ (tail - start)
+                (gradient,) = torch.autograd.grad(cost + self.pull * divergence, theta)
+            # The sigmoid starts nearly flat and gets 40 times steeper, so steps are capped.
+            self.theta -= (self.lr * gradient).clamp(-0.01, 0.01)
+        self.prior.copy_(self.log_tail(self.theta).exp())
+
+
+class RelaxedLabeler(PseudoLabeler):
+    """P2OT's rule (Zhang et al., ICLR 2024): a KL penalty only pulls the clusters to equal sizes.
+
+    At first it assigns a tenth of the mass, and in the end all. A row's sum is its weight.
+
+    Args:
+        gamma: The weight of the penalty.
+        temperature: The cost is -log softmax(logits / temperature).
+    """
+
+    def __init__(
+        self,
+        num_novel: int,
+        epsilon: float = 0.1,
+        gamma: float = 1.0,
+        iterations: int = 50,
+        temperature: float = 0.1,
+    ) -> None:
+        super().__init__(num_novel)
+        require(epsilon > 0, f"epsilon must be above 0, not {epsilon}.")
+        self.epsilon = epsilon
+        self.iterations = iterations
+        self.temperature = temperature
+        self.power = gamma / (gamma + epsilon)
+
+    def assign(self, logits: Tensor, unlabeled: Tensor, index: Tensor | None) -> Tensor:
+        count = logits.shape[-1]
+        mass = 0.1 + 0.9 * torch.exp(-5 * (1 - self.progress).square())
+        # A last column costs nothing, and takes exactly the mass that is left.
+        scores = F.pad((logits / self.temperature).log_softmax(dim=-1) / self.epsilon, (0, 1))
+        marginal = torch.cat([(mass / count).expand(count), (1 - mass).clamp_min(1e-9)[None]])
+        powers = F.pad(logits.new_full((count,), self.power), (0, 1), value=1.0)
+        targets = sinkhorn(scores, marginal, unlabeled, self.iterations, powers[:, None])[..., :-1]
+        if count == len(self.prior):
+            sizes = targets[None].sum(dim=-2).sort(descending=True).values.flatten(0, -2).sum(dim=0)
+            self.prior.lerp_(sizes / sizes.sum().clamp_min(1e-12), 0.05 * unlabeled.any())
+        return targets
 
 
 class PartitionLabeler(PseudoLabeler):

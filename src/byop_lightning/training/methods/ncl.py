@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from byop_lightning.byop.batches import Fifo
 from byop_lightning.embedding.backbone import Backbone
 from byop_lightning.training.methods.base import Outputs, masked_mean
 from byop_lightning.training.methods.rs import RS
-from byop_lightning.training.networks.fifo import Fifo
 from byop_lightning.training.networks.heads import unit
 from byop_lightning.utils.errors import require
 

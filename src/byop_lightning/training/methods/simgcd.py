@@ -6,8 +6,8 @@ Axes: V views, B images, C = Cb + Cn classes, P entries of a projection.
 import torch
 from torch import Tensor, nn
 
+from byop_lightning.byop.labeler import SMALLEST_SHARE, PseudoLabeler, deal_by_rank
 from byop_lightning.embedding.backbone import Backbone
-from byop_lightning.training.functional.sinkhorn import deal_by_rank
 from byop_lightning.training.methods.base import (
     Loss,
     Method,
@@ -17,7 +17,6 @@ from byop_lightning.training.methods.base import (
     masked_mean,
     one_hot,
 )
-from byop_lightning.training.methods.labelers import SMALLEST_SHARE, PseudoLabeler
 from byop_lightning.training.methods.uno import other_views
 from byop_lightning.training.networks.heads import Prototypes, unit
 from byop_lightning.utils.errors import require

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
+from byop_lightning.byop.labeler import PseudoLabeler, SinkhornPseudoLabeler
+from byop_lightning.byop.loss import FixedTempCE
 from byop_lightning.embedding.backbone import Backbone
 from byop_lightning.training.methods.base import Loss, Method, Outputs, Prediction, one_hot
-from byop_lightning.training.methods.labelers import PseudoLabeler, SinkhornPseudoLabeler
-from byop_lightning.training.methods.losses import FixedTempCE
 from byop_lightning.training.networks.heads import ClusteringHeads, Prototypes, unit
 from byop_lightning.utils.errors import require
 

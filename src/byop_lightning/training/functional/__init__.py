@@ -1,1 +1,0 @@
-"""Functions of tensors. Nothing here knows Lightning or Hydra."""
