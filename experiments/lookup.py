@@ -4,7 +4,7 @@ from functools import cache
 
 from byop_lightning.config.composing import compose
 from byop_lightning.config.settings import Config
-from byop_lightning.sweeps.summary import Group
+from byop_lightning.sweeps.summary import Repeats
 from experiments.record import Record, is_repeated_by, read_records, setting_of
 
 
@@ -21,5 +21,5 @@ def records_of(command: str) -> list[Record]:
     return sorted(found, key=lambda record: record["seed"])
 
 
-def runs_of(command: str) -> Group:
-    return Group({}, {record["seed"]: record["scores"] for record in records_of(command)}, {})
+def runs_of(command: str) -> Repeats:
+    return Repeats({}, {record["seed"]: record["scores"] for record in records_of(command)}, {})

@@ -98,14 +98,15 @@ def test_the_reference_has_every_export():
     assert sorted(re.findall(r"::: byop_lightning\.(\w+)", page)) == byop_lightning.__all__
 
 
-@pytest.mark.parametrize("name", ["ClassDiscovery", "DynamicTempCE", "SinkhornPseudoLabeler"])
-def test_a_docstrings_example_runs(name):
-    (example,) = [
-        each
-        for each in doctest.DocTestFinder().find(getattr(byop_lightning, name))
-        if each.examples
-    ]
-    assert doctest.DocTestRunner().run(example).failed == 0
+def test_every_export_has_a_first_sentence_and_its_example_runs():
+    runner = doctest.DocTestRunner()
+    for name in byop_lightning.__all__:
+        export = getattr(byop_lightning, name)
+        assert export.__doc__.splitlines()[0].endswith("."), name
+        for example in doctest.DocTestFinder(recurse=False).find(export):
+            runner.run(example)
+    assert runner.failures == 0
+    assert runner.tries > 30
 
 
 def test_the_settings_page_lists_real_keys_and_every_option():
@@ -119,7 +120,9 @@ def test_the_settings_page_lists_real_keys_and_every_option():
 
 
 @pytest.mark.xdist_group("pages")
-@pytest.mark.parametrize("page", pages.PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [x for x in pages.PAGES if "<!-- table" in x.read_text()], ids=lambda page: page.name
+)
 def test_a_pages_tables_are_those_of_the_recorded_runs(page):
     text = page.read_text(encoding="utf-8")
     assert pages.filled(text) == text, "Run make results."

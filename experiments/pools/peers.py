@@ -14,7 +14,7 @@ from byop_lightning.clustering.groups import one_hot
 from byop_lightning.clustering.neighbors import centered, search
 from experiments.pools.splits import Split
 
-LEAST_SHARE_OF_LABELS = 0.2
+MIN_SHARE_OF_LABELS = 0.2
 SEMI_SUPERVISED = "Semi-supervised k-means, told the count"
 
 
@@ -56,7 +56,7 @@ def named(split: Split, clusters: np.ndarray) -> np.ndarray:
     if split.num_known == 0:
         return clusters
     counts = (one_hot(clusters).T @ one_hot(split.given)).toarray()
-    counts[counts < LEAST_SHARE_OF_LABELS * counts.sum(axis=0)] = 0
+    counts[counts < MIN_SHARE_OF_LABELS * counts.sum(axis=0)] = 0
     numbers = split.num_known + np.arange(len(counts))
     return np.where(counts.any(axis=1), counts.argmax(axis=1), numbers)[clusters]
 

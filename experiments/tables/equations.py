@@ -2,19 +2,19 @@
 
 import json
 
-from byop_lightning.sweeps.summary import Group
+from byop_lightning.sweeps.summary import Repeats
 from experiments.equations import FILE, SPLITS
 from experiments.tables.markdown import table
 
 
-def _runs(split: str, marginal: str = "floored", logit_adjustment: str = "fitted") -> Group:
+def _runs(split: str, marginal: str = "floored", logit_adjustment: str = "fitted") -> Repeats:
     records = [
         record
         for record in json.loads(FILE.read_text())
         if (record["split"], record["marginal"]) == (split, marginal)
         and record["logit_adjustment"] == logit_adjustment
     ]
-    return Group(
+    return Repeats(
         label={},
         scores={record["seed"]: record["scores"] for record in records},
         paper={},
@@ -22,7 +22,7 @@ def _runs(split: str, marginal: str = "floored", logit_adjustment: str = "fitted
     )
 
 
-def _each_seed(runs: Group, key: str) -> str:
+def _each_seed(runs: Repeats, key: str) -> str:
     return ", ".join(f"{100 * runs.scores[seed][key]:.1f}" for seed in sorted(runs.scores))
 
 

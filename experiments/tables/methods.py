@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from byop_lightning.config.overrides import jobs
-from byop_lightning.sweeps.summary import Group, paper_scores
+from byop_lightning.sweeps.summary import Repeats, paper_scores
 from experiments.lookup import runs_of
 from experiments.record import read_records
 from experiments.splits import FROZEN_HELD_OUT
@@ -32,14 +32,14 @@ PARTS = {
 SHOTS = {"many": "_many", "medium": "_medium", "few": "_few", "all": ""}
 
 
-def cell(runs: Group, key: str, paper: str = "") -> str:
+def cell(runs: Repeats, key: str, paper: str = "") -> str:
     if key == "traditional/one_cluster":  # It is the same for every seed.
         return runs.text(key).partition(" ±")[0]
     ours = runs.text(key) or ("–" if runs.scores else "")  # noqa: RUF001
     return f"{ours} [{paper}]".strip() if paper else ours
 
 
-def each_seed(runs: Group, key: str = "traditional/novel") -> str:
+def each_seed(runs: Repeats, key: str = "traditional/novel") -> str:
     return ", ".join(f"{100 * scores[key]:.1f}" for scores in runs.scores.values()) or NOT_RUN
 
 
@@ -78,7 +78,7 @@ def _breakdown(recipe: str) -> list[tuple[dict[str, str], str, dict[str, str]]]:
     return [(row, command.format(**row) + recipe, row if recipe == "paper" else {}) for row in rows]
 
 
-def _by_shots(runs: Group, part: str, paper: dict[str, str], ending: str = "") -> list[str]:
+def _by_shots(runs: Repeats, part: str, paper: dict[str, str], ending: str = "") -> list[str]:
     return [
         cell(runs, PARTS[part][1] + suffix + ending, paper.get(f"{part}_{shot}", ""))
         for shot, suffix in SHOTS.items()

@@ -2,7 +2,7 @@
 
 import json
 
-from byop_lightning.sweeps.summary import Group
+from byop_lightning.sweeps.summary import Repeats
 from experiments import splits
 from experiments.lookup import records_of, runs_of
 from experiments.record import BASELINES
@@ -13,23 +13,23 @@ SCORES = (NOVEL, f"{NOVEL}_macro")
 CLASSIC = ("k-means", "spectral")
 
 
-def _baseline(split: str, name: str) -> Group:
+def _baseline(split: str, name: str) -> Repeats:
     recorded = json.loads(BASELINES.read_text())["splits"] if BASELINES.exists() else {}
-    return Group({}, dict(enumerate(recorded.get(split, {}).get(name, []))), {})
+    return Repeats({}, dict(enumerate(recorded.get(split, {}).get(name, []))), {})
 
 
-def _percent(runs: Group, key: str) -> float:
+def _percent(runs: Repeats, key: str) -> float:
     return 100 * (runs.mean(key) or 0)
 
 
-def _pair(runs: Group) -> str:
+def _pair(runs: Repeats) -> str:
     """Accuracy, with class-averaged accuracy in brackets."""
     if not runs.scores:
         return NOT_RUN
     return "{:.1f} ({:.1f})".format(*(_percent(runs, key) for key in SCORES))
 
 
-def _lead(ours: Group, rivals: list[Group]) -> str:
+def _lead(ours: Repeats, rivals: list[Repeats]) -> str:
     if not all(each.scores for each in (ours, *rivals)):
         return NOT_RUN
     leads = (_percent(ours, key) - max(_percent(each, key) for each in rivals) for key in SCORES)

@@ -9,7 +9,7 @@ from sklearn.metrics import adjusted_rand_score, confusion_matrix, normalized_mu
 # A few strays in a cluster do not put it to use.
 _NEARLY_ALL = 0.995
 # With five classes at a ratio of 1000, the largest still holds only 82%.
-_MOST_IN_ONE = 0.95
+_MAX_IN_ONE = 0.95
 
 
 def confusion_of(classes: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
@@ -93,13 +93,13 @@ def accuracies(hits: np.ndarray, sizes: np.ndarray, train_sizes: np.ndarray) -> 
     Args:
         hits: The correct images of each class.
         sizes: The scored images of each class.
-        train_sizes: These rank the classes. A group without images is left out.
+        train_sizes: The sizes that rank the classes. A third without images is left out.
     """
     present = sizes > 0
     scores = {"": hits.sum() / sizes.sum(), "_macro": (hits[present] / sizes[present]).mean()}
     third = len(sizes) // 3
-    groups = np.split(np.argsort(-train_sizes, kind="stable"), [third + 1, 2 * third + 1])
-    for suffix, classes in zip(("_many", "_medium", "_few"), groups, strict=True):
+    thirds = np.split(np.argsort(-train_sizes, kind="stable"), [third + 1, 2 * third + 1])
+    for suffix, classes in zip(("_many", "_medium", "_few"), thirds, strict=True):
         if sizes[classes].sum():
             scores[suffix] = hits[classes].sum() / sizes[classes].sum()
     return {suffix: float(score) for suffix, score in scores.items()}
@@ -136,5 +136,5 @@ def clusters_in_use(sizes: Sequence[float] | np.ndarray) -> int:
 
 def has_collapsed(sizes: Sequence[float] | np.ndarray) -> bool:
     """Whether half of the clusters are next to empty, or one of three or more holds the lot."""
-    in_one = len(sizes) > 2 and max(sizes) > _MOST_IN_ONE * sum(sizes)
+    in_one = len(sizes) > 2 and max(sizes) > _MAX_IN_ONE * sum(sizes)
     return bool(in_one or (len(sizes) and 2 * clusters_in_use(sizes) <= len(sizes)))

@@ -26,17 +26,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _summarize(arguments: Sequence[str]) -> None:
     pairs = read_pairs(arguments, ["runs"], ["out", "scores"])
 
-    from byop_lightning.sweeps.summary import find_runs, group_runs
+    from byop_lightning.sweeps.summary import find_runs, pool_seeds
     from byop_lightning.sweeps.tables import MAIN_SCORES, render, table, write_summary
 
-    groups = group_runs(find_runs(absolute(pairs["runs"])))
+    all_repeats = pool_seeds(find_runs(absolute(pairs["runs"])))
     chosen = pairs["scores"].split(",") if "scores" in pairs else []
     for key in chosen:
-        require(any(group.text(key) for group in groups), f"No run has the score {key}.")
+        require(any(repeats.text(key) for repeats in all_repeats), f"No run has the score {key}.")
     out = absolute(pairs.get("out", pairs["runs"]))
     check_writable(out, "out")
-    written = write_summary(groups, chosen or MAIN_SCORES, out)
-    log.info("%s\n", render(table(groups, chosen or MAIN_SCORES), "simple"))
+    written = write_summary(all_repeats, chosen or MAIN_SCORES, out)
+    log.info("%s\n", render(table(all_repeats, chosen or MAIN_SCORES), "simple"))
     log.info("Wrote %s to %s", ", ".join(path.name for path in written), out)
 
 

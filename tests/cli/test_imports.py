@@ -45,7 +45,7 @@ from byop_lightning.review.session import Session
 assert export.main(["run=run", "format=folders", "out=out"]) == 0
 session = Session(Project.open("run"))
 client = make_app(session, "key").test_client()
-assert client.post("/key/api/do/name", json={"group": 3, "text": "sky"}).status_code == 200
+assert client.post("/key/api/do/name", json={"class_id": 3, "text": "sky"}).status_code == 200
 assert client.get("/key/images/small/0").status_code == 200
 session.close()
 """)

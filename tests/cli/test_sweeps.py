@@ -13,7 +13,7 @@ from processes import start_command
 
 from byop_lightning import dashboard, summarize
 from byop_lightning.config.composing import compose
-from byop_lightning.sweeps.summary import Run, group_runs
+from byop_lightning.sweeps.summary import Run, pool_seeds
 from byop_lightning.sweeps.tables import table
 from byop_lightning.training.callbacks import Monitor
 
@@ -155,7 +155,7 @@ def fake_run(score, *overrides):
 
 def test_only_seeds_are_pooled():
     runs = [fake_run(0.5, "seed=0"), fake_run(0.7, "seed=1"), fake_run(0.9, "labeler.epsilon=0.1")]
-    assert table(group_runs(runs), ["traditional/novel"]) == [
+    assert table(pool_seeds(runs), ["traditional/novel"]) == [
         ["data", "recipe", "experiment", "ir", "labeler.epsilon", "runs", "traditional/novel"],
         ["digits", "quick", "uno_byop", "10", "0.05", "2", "60.0 ± 14.1"],
         ["digits", "quick", "uno_byop", "10", "0.1", "1", "90.0"],
@@ -167,7 +167,7 @@ def test_only_seeds_are_pooled():
     [("devices=4", "50.0 (paper 59.3)"), ("epochs=199", "50.0"), ("recipe=quick", "50.0")],
 )
 def test_the_papers_figure_stands_only_beside_its_recipe(override, cell):
-    groups = group_runs([fake_run(0.5, "data=cifar10", "ir=100", override)])
+    groups = pool_seeds([fake_run(0.5, "data=cifar10", "ir=100", override)])
     assert table(groups, ["traditional/novel"])[1][-1] == cell
 
 

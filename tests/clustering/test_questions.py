@@ -106,5 +106,5 @@ def test_a_refit_does_not_depend_on_the_refits_before_it(monkeypatch):
 def test_scoring_only_some_rows_gives_nearly_the_same_labels(monkeypatch):
     y = first_labels(KINDS, 6, each=3)
     whole = ClassDiscovery(0).fit_predict(X, y)
-    monkeypatch.setattr(spreading, "MOST_SCORED", len(X) // 4)
+    monkeypatch.setattr(spreading, "MAX_SCORED", len(X) // 4)
     assert np.mean(ClassDiscovery(0).fit_predict(X, y) == whole) > 0.97

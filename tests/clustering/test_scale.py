@@ -25,10 +25,10 @@ Y = np.where((KINDS < 2) & (np.arange(len(KINDS)) < 100), KINDS, -1)
 
 @pytest.fixture
 def small_limits(monkeypatch):
-    monkeypatch.setattr(index, "MOST_EXACT", 2000)
+    monkeypatch.setattr(index, "MAX_EXACT", 2000)
     monkeypatch.setattr(index, "SAMPLE", 600)
     monkeypatch.setattr(blocks, "BLOCK_ROWS", 3000)
-    monkeypatch.setattr(blocks, "MOST_BYTES_IN_MEMORY", 1000)
+    monkeypatch.setattr(blocks, "MAX_BYTES_IN_MEMORY", 1000)
 
 
 def test_cells_find_nearly_all_true_neighbours():

@@ -95,7 +95,7 @@ def test_whitening_does_not_draw_the_labelled_rows_together():
 
 
 def test_wide_features_are_whitened_in_their_principal_directions(monkeypatch):
-    monkeypatch.setattr(whitening, "MOST_DIRECTIONS", 30)
+    monkeypatch.setattr(whitening, "MAX_DIRECTIONS", 30)
     mapping = Whitening().fit(X, Y).map_
     assert mapping.axes.shape == (48, 30)
     others = linalg.null_space(mapping.axes.T, rcond=1e-4)

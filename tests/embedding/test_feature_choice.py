@@ -63,4 +63,4 @@ def test_the_sample_does_not_grow_with_the_data():
     labels = np.r_[np.zeros(20_000, int), np.arange(50) % 5 + 1, np.full(20_000, -1)]
     sampled = labels[sample_for_choice(labels, np.arange(len(labels)))]
     assert (sampled > 0).sum() == 50
-    assert len(sampled) <= choosing.MOST_LABELED + choosing.MOST_UNLABELED
+    assert len(sampled) <= choosing.MAX_LABELED + choosing.MAX_UNLABELED

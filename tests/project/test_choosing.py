@@ -208,11 +208,9 @@ def squares_run(_squares, in_empty_folder):
 def test_patches_are_merged_only_where_a_trial_shows_no_harm(
     deep_model, monkeypatch, most_change, settings, count, expected
 ):
-    monkeypatch.setattr(choosing, "LEAST_IMAGES", 50)
-    monkeypatch.setattr(choosing, "LEAST_GRID", 8)
-    monkeypatch.setattr(
-        choosing, "MOST_CHANGE", {"light": most_change[0], "strong": most_change[1]}
-    )
+    monkeypatch.setattr(choosing, "MIN_IMAGES", 50)
+    monkeypatch.setattr(choosing, "MIN_GRID", 8)
+    monkeypatch.setattr(choosing, "MAX_CHANGE", {"light": most_change[0], "strong": most_change[1]})
     random = np.random.default_rng(0)
     images = [framed("red", random) for _ in range(count)]
     encoder = FeatureEncoder(PretrainedBackbone(str(deep_model)), None, "cpu", "float32")

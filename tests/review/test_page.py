@@ -23,7 +23,7 @@ from byop_lightning.review.server import make_app, serve
 from byop_lightning.review.session import Session
 
 pytestmark = pytest.mark.xdist_group("page")
-# The groups' ids: the known classes, and then the clusters by size.
+# The classes' ids: the known classes, and then the clusters by size.
 RED = 1
 BLUE = 3
 YELLOW = 4
@@ -116,7 +116,7 @@ def test_the_overview_leads_to_naming_and_a_name_stays_text(visit):
 
 
 def test_a_page_is_accepted_by_keyboard_and_the_next_is_not_reshuffled(visit):
-    page = visit(f"group/{BLUE}")
+    page = visit(f"class/{BLUE}")
     first = tiles(page)
     press(page, "f")
     second = tiles(page)
@@ -135,7 +135,7 @@ def test_a_page_is_accepted_by_keyboard_and_the_next_is_not_reshuffled(visit):
 
 
 def test_images_are_moved_junked_and_seen_large(visit):
-    page = visit(f"group/{YELLOW}")
+    page = visit(f"class/{YELLOW}")
     rows = tiles(page)
     press(page, "l")
     expect(page.locator("dialog img")).to_have_js_property("naturalWidth", 16)
@@ -155,7 +155,7 @@ def test_images_are_moved_junked_and_seen_large(visit):
 
 
 def test_a_merge_is_split_again_after_a_preview(visit):
-    page = visit(f"group/{DARK}")
+    page = visit(f"class/{DARK}")
     press(page, "n")
     type_name(page, "cluster 1")
     expect(page.locator("main h1")).to_contain_text("cluster_001")
@@ -171,7 +171,7 @@ def test_a_merge_is_split_again_after_a_preview(visit):
     press(page, "Enter")
     labels = stored()
     is_dark = [kind_of(image) == "dark" for image in labels.catalog.ids]
-    assert {labels.names[group] for group in labels.class_ids[is_dark]} == {"cluster_003"}
+    assert {labels.names[class_id] for class_id in labels.class_ids[is_dark]} == {"cluster_003"}
 
 
 def test_proposed_pairs_are_merged_or_kept_apart(visit):
@@ -203,12 +203,12 @@ def test_a_question_is_answered_by_one_key(visit, session):
 def test_a_question_can_name_its_cluster(visit, session):
     page = visit("questions")
     row = shown(page)
-    group = session.workspace.labels.class_ids[row]
+    class_id = session.workspace.labels.class_ids[row]
     press(page, "e")
     type_name(page, "heron")
-    assert (stored().answer[row], stored().state.classes[group].name) == (group, "heron")
+    assert (stored().answer[row], stored().state.classes[class_id].name) == (class_id, "heron")
     press(page, "z")
-    assert (stored().answer[row], stored().state.classes[group].name) == (-1, None)
+    assert (stored().answer[row], stored().state.classes[class_id].name) == (-1, None)
 
 
 def test_a_check_is_blind_and_gives_the_accuracy(visit, session):
@@ -233,8 +233,8 @@ def test_a_check_is_blind_and_gives_the_accuracy(visit, session):
 
 
 def test_two_tabs_lose_nothing(visit):
-    first = visit(f"group/{YELLOW}")
-    second = visit(f"group/{DARK}")
+    first = visit(f"class/{YELLOW}")
+    second = visit(f"class/{DARK}")
     press(first, "Enter")
     press(second, "Enter")
     press(first, "z")
@@ -247,7 +247,7 @@ def test_a_confirmed_answer_survives_the_end_of_the_command(browser, squares, st
     process = start_command("run=run", module="byop_lightning.review")
     link = next(line for line in process.stdout if line.startswith("http://127.0.0.1:")).strip()
     page = browser.new_page()
-    page.goto(f"{link}#group/{DARK}")
+    page.goto(f"{link}#class/{DARK}")
     page.wait_for_selector(".tile")
     press(page, "Enter")
     process.send_signal(stop)
@@ -265,13 +265,13 @@ def test_a_confirmed_answer_survives_the_end_of_the_command(browser, squares, st
 
 def test_the_server_answers_only_its_own_page(session):
     client = make_app(session, "secret").test_client()
-    body = {"group": BLUE, "text": "sky"}
+    body = {"class_id": BLUE, "text": "sky"}
     refused = [
         *(client.get(path) for path in ("/", "/api/status", "/wrong/api/status", "/sécret/")),
         client.get("/secret/api/status", headers={"Host": "example.org"}),
         client.post("/secret/api/do/name", json=body, headers={"Origin": "http://localhost:9"}),
         client.post("/secret/api/do/name", data=str(body)),
-        client.post("/secret/api/do/name", json=body | {"group": 3.0}),
+        client.post("/secret/api/do/name", json=body | {"class_id": 3.0}),
         client.post("/secret/api/do/answer", json={"rows": [-1], "target": BLUE}),
         client.post("/secret/api/do/answer", json={"rows": ["a"], "target": BLUE}),
         *(client.get(f"/secret/{path}") for path in ("images/small/135", "static/..%2Fserver.py")),
@@ -285,7 +285,7 @@ def test_the_server_answers_only_its_own_page(session):
 
 
 def test_the_page_shows_what_a_notebook_does_meanwhile(visit):
-    page = visit(f"group/{YELLOW}")
+    page = visit(f"class/{YELLOW}")
     Project.open("run").name("cluster_000", "sky")
     press(page, "Enter", "o")
     expect(page.locator(".card b", has_text="sky")).to_have_count(1)
@@ -293,7 +293,7 @@ def test_the_page_shows_what_a_notebook_does_meanwhile(visit):
 
 
 def test_a_double_click_or_a_key_twice_acts_once(visit):
-    page = visit(f"group/{BLUE}")
+    page = visit(f"class/{BLUE}")
     page.get_by_text("Accept all 40").dblclick(delay=60)
     expect(page.get_by_text("Accept all 10")).to_be_visible()
     press(page, "q")
@@ -317,7 +317,7 @@ def test_undo_shows_the_question_again_and_says_what_it_undid(visit, key):
 
 
 def test_the_image_that_a_button_acts_on_is_framed(visit):
-    page = visit(f"group/{YELLOW}")
+    page = visit(f"class/{YELLOW}")
     for _ in range(2):
         page.locator(".tile").nth(4).click()
     framed = int(page.locator(".cursor").get_attribute("data-image"))
@@ -327,7 +327,7 @@ def test_the_image_that_a_button_acts_on_is_framed(visit):
 
 
 def test_names_complete_and_a_refused_one_is_kept(visit):
-    page = visit(f"group/{YELLOW}")
+    page = visit(f"class/{YELLOW}")
     rows = tiles(page)
     press(page, "v")
     type_name(page, "gr")
@@ -337,7 +337,11 @@ def test_names_complete_and_a_refused_one_is_kept(visit):
     press(page, "v")
     type_name(page, "=red")
     labels = stored()
-    assert [labels.names[group] for group in labels.answer[rows[:3]]] == ["grün", "gr", "=red"]
+    assert [labels.names[class_id] for class_id in labels.answer[rows[:3]]] == [
+        "grün",
+        "gr",
+        "=red",
+    ]
     press(page, "n")
     type_name(page, "nan")
     expect(page.locator(".refusal")).to_contain_text("cannot be nan")
@@ -345,7 +349,7 @@ def test_names_complete_and_a_refused_one_is_kept(visit):
 
 
 def test_a_name_that_is_typed_into_no_field_does_nothing(visit):
-    page = visit(f"group/{YELLOW}")
+    page = visit(f"class/{YELLOW}")
     page.keyboard.type("ejas\n")
     expect(page.locator("#error")).to_contain_text("does nothing here")
     page.get_by_text("Overview").click()
@@ -413,7 +417,7 @@ def test_the_latest_batch_has_its_own_view(visit):
 
 @pytest.mark.parametrize("gesture", ["accept", "rename"])
 def test_a_stale_tab_is_told_and_reverses_nothing(visit, gesture):
-    page = visit(f"group/{YELLOW}")
+    page = visit(f"class/{YELLOW}")
     other = Project.open("run")
     if gesture == "accept":
         other.answer({workspace_of(other).labels.catalog.ids[tiles(page)[0]]: "sun"})
@@ -430,7 +434,7 @@ def test_a_splits_preview_counts_the_checked_images_too(visit):
     other = Project.open("run")
     other.merge("cluster_002", into="cluster_001")
     other.accept("cluster_001", ids_of(other, "yellow")[:10])
-    page = visit(f"group/{YELLOW}")
+    page = visit(f"class/{YELLOW}")
     press(page, "s")
     expect(page.locator("dialog h2").first).to_contain_text("30 images")
 
@@ -475,9 +479,9 @@ def test_a_filter_holds_on_every_screen_until_it_is_removed(project, squares, vi
     page.get_by_label("Find a value").fill("SOUTH")
     expect(page.locator("#values button")).to_have_count(1)
     page.locator("#values button").click()
-    expect(page.locator(f"a.card[href='#group/{BLUE}']")).to_contain_text("10 images")
+    expect(page.locator(f"a.card[href='#class/{BLUE}']")).to_contain_text("10 images")
 
-    page.locator(f"a.card[href='#group/{BLUE}']").click()
+    page.locator(f"a.card[href='#class/{BLUE}']").click()
     expect(page.locator(".tile")).to_have_count(10)
     assert {sites[row] for row in tiles(page)} == {"<b>south & 1"}
     press(page, "l")

@@ -14,7 +14,7 @@ from byop_lightning.config.composing import compose
 from byop_lightning.project.report import figures
 from byop_lightning.runner.logs import setting_name
 from byop_lightning.sweeps.plots import draw_all
-from byop_lightning.sweeps.summary import find_runs, group_runs
+from byop_lightning.sweeps.summary import find_runs, pool_seeds
 from byop_lightning.utils.history import numbered
 
 
@@ -52,7 +52,7 @@ def test_a_collapsed_run_is_counted_and_marked(runs, capsys):
 
 
 def test_each_setting_has_its_own_line(runs):
-    drawn = draw_all(group_runs(find_runs(runs)))
+    drawn = draw_all(pool_seeds(find_runs(runs)))
     for name in ("prior", "error"):
         assert [axes.get_title() for axes in drawn[name].axes] == [
             "data=digits, ir=10",

@@ -134,7 +134,7 @@ class PriorBootstrapCallback(_PriorFromLogits):
 
     @property
     def base_prior(self) -> Tensor | None:
-        """The same for base classes, [Cb]. None without `base_logits`."""
+        """The estimated share of each base class, [Cb]. None without `base_logits`."""
         return self._estimates["base"].get_buffer("prior") if "base" in self._estimates else None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -167,7 +167,7 @@ class PriorBootstrapCallback(_PriorFromLogits):
         self._labeler.prior.copy_(self._estimate("novel").prior)
         if self._labeler.base_prior is not None and self.base_prior is not None:
             self._labeler.base_prior.copy_(self.base_prior)
-        # Not at the epoch's end: a checkpoint may be written before that hook runs.
+        # A checkpoint may be written before `on_train_epoch_end` runs, so close the epoch here.
         if trainer.is_last_batch:
             for name in self._estimates:
                 self._estimate(name).close_first_epoch()
@@ -197,12 +197,19 @@ class PriorEstimator(_PriorFromLogits):
 
     Attributes:
         warmup_epochs: The prior stays uniform until these have passed.
+
+    Examples:
+        >>> class SoftPrior(PriorEstimator):
+        ...     def update(self, prior, logits):
+        ...         return 0.99 * prior + 0.01 * (logits / 0.1).softmax(dim=-1).mean(dim=0)
+        >>> SoftPrior().update(torch.tensor([0.5, 0.5]), logits=torch.tensor([[1.0, 0.0]]))
+        tensor([0.5050, 0.4950])
     """
 
     warmup_epochs = 0
 
     def update(self, prior: Tensor, logits: Tensor) -> Tensor:
-        """Return the next prior [Cn], after an optimiser step. It is normalised for you.
+        """Return the next prior [Cn], after an optimiser step. The shares need not sum to 1.
 
         Args:
             prior: The current share of each novel class, [Cn].

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _OF_CHOOSING = ("dry_run", "model.name", "accelerator", "cache_dir")
-_LEAST_ANSWERS = 50
+_MIN_ANSWERS = 50
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -83,7 +83,7 @@ def _review(arguments: Sequence[str]) -> None:
 def _tell_of_choosing(workspace: "Workspace") -> None:
     """Point to choosing the features again, once the answers outnumber the labels that chose."""
     labels = workspace.labels
-    is_worth_it = labels.is_confirmed.sum() > max(_LEAST_ANSWERS, (labels.sources == "given").sum())
+    is_worth_it = labels.is_confirmed.sum() > max(_MIN_ANSWERS, (labels.sources == "given").sum())
     if is_worth_it and workspace.settings.model and not labels.state.features:
         log.info(
             "Your answers may show better features. To see: python -m byop_lightning.review "

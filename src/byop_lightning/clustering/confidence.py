@@ -13,11 +13,11 @@ from sklearn.preprocessing import normalize
 
 from byop_lightning.clustering.groups import one_hot
 from byop_lightning.clustering.neighbors import rank_weights, similarities_to
-from byop_lightning.clustering.ridge import MOST_ANCHORS, held_out_scores, stratified_sample
+from byop_lightning.clustering.ridge import MAX_ANCHORS, held_out_scores, stratified_sample
 from byop_lightning.utils.blocks import mean_of
 
 WEIGHTS = {"constant": -2.17, "margin": 3.12, "agreement": 0.9, "belief": 0.15, "pool": 2.27}
-"""The weights in a guess's log odds. docs/rule.md says what they were fitted on."""
+"""The logistic weights of a guess's confidence after answers. docs/rule.md names their data."""
 KNOWN_WEIGHTS = {"constant": -1.45, "lead": 4.0, "known": 0.44, "right": 0.49}
 CLUSTER_WEIGHTS = {
     "constant": -3.3,
@@ -27,15 +27,15 @@ CLUSTER_WEIGHTS = {
     "pool": 4.71,
     "named": 0.69,
 }
-"""The same for a first fit's known classes and clusters."""
+"""The logistic weights of a first fit's confidence, for known classes and for clusters."""
 FENCE = 2.5
-"""Junk lies so many interquartile ranges above the upper quartile of the distances."""
+"""Tukey's fence for junk, in interquartile ranges above the upper quartile of the distances."""
 SHARPNESS = 2
 RIDGE = 0.1
-LEAST_LEAD = 0.2
+MIN_LEAD = 0.2
 """A label looks wrong if another class's score is higher by this much."""
 SHIFT_SPREAD = 0.45
-"""From one data set to the next, the log odds of the guesses are off by about so much."""
+"""The standard deviation, between data sets, of the bias in the guesses' log odds."""
 
 
 def chance_of_first_labels(
@@ -128,7 +128,7 @@ def find_slips(
     labels = taught[doubted]
 
     # A right answer that surprises still resembles the other evidence for its class.
-    witnesses = stratified_sample(np.where(np.isin(taught, labels), taught, -1), MOST_ANCHORS)
+    witnesses = stratified_sample(np.where(np.isin(taught, labels), taught, -1), MAX_ANCHORS)
     is_fellow = (taught[witnesses] == labels[:, None]) & (witnesses != doubted[:, None])
     likeness = (points[doubted] @ points[witnesses].T).max(axis=1, where=is_fellow, initial=-1)
     # A class's only point has nothing to be like.
@@ -168,7 +168,7 @@ def suspect_labels(
     leads = scores.max(axis=1) - scores[np.arange(len(labels)), labels]
     # A class's only group has nothing to be like.
     num_groups = np.bincount(np.unique(np.c_[labels, groups], axis=0)[:, 0])
-    doubted = np.flatnonzero((leads > LEAST_LEAD) & (num_groups[labels] > 1))
+    doubted = np.flatnonzero((leads > MIN_LEAD) & (num_groups[labels] > 1))
     doubted = doubted[np.argsort(-leads[doubted])]
     return list(zip(doubted.tolist(), scores[doubted].argmax(axis=1).tolist(), strict=True))
 

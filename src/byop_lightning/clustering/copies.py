@@ -14,11 +14,11 @@ from byop_lightning.utils.blocks import blocks, by_blocks, mean_of
 
 NEIGHBORS = 10
 MEASURED = 500
-"""In a large set, the usual distance is measured on so many rows."""
+"""The number of rows on which a large set's usual neighbour distance is measured."""
 RADIUS_SHARE = 0.08
-LEAST_RADIUS = 1e-6
-MOST_RADIUS = 0.05
-"""A copy lies within this share of the usual distance to a tenth neighbour, and these bounds."""
+MIN_RADIUS = 1e-6
+MAX_RADIUS = 0.05
+"""A copy's radius is a share of the usual distance to a tenth neighbour, within these bounds."""
 
 
 class Copies(NamedTuple):
@@ -48,15 +48,15 @@ def find_copies(features: np.ndarray) -> Copies:
 
     # In a long burst the tenth neighbour is a copy too, so a generous radius sets those aside.
     mean = mean_of(features, distinct)
-    generous = min(MOST_RADIUS, RADIUS_SHARE * (1 - mean @ mean))
+    generous = min(MAX_RADIUS, RADIUS_SHARE * (1 - mean @ mean))
     leaders, sizes = np.unique(leaders_within(generous), return_counts=True)
     # A few tight knots are classes, and not bursts.
     apart = distinct[leaders] if (sizes > 1).sum() > NEIGHBORS else distinct
-    radius = LEAST_RADIUS
+    radius = MIN_RADIUS
     # With fewer rows, the tenth neighbour is often of another class.
     if len(distinct) > 4 * NEIGHBORS:
         usual = np.quantile(_tenth_distances(features, apart), 0.8)
-        radius = float(np.clip(RADIUS_SHARE * usual, LEAST_RADIUS, MOST_RADIUS))
+        radius = float(np.clip(RADIUS_SHARE * usual, MIN_RADIUS, MAX_RADIUS))
     _, firsts, sets = np.unique(
         leaders_within(radius)[ranks], return_index=True, return_inverse=True
     )
@@ -87,7 +87,7 @@ def _closest(features: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.nda
     # Copies lie so near each other that they share a cell, or lie either side of its wall.
     halved = by_blocks(lambda part: features[rows[part]], len(rows), np.float16)
     nearest, similarities = IVFIndex(halved).search(NEIGHBORS, probes=2)
-    close = np.flatnonzero(similarities[:, 0] > 1 - 2 * MOST_RADIUS)
+    close = np.flatnonzero(similarities[:, 0] > 1 - 2 * MAX_RADIUS)
     for part in blocks(len(close)):  # Half precision is too coarse for the radius.
         own = features[rows[close[part]]]
         theirs = rows[nearest[close[part]]].T

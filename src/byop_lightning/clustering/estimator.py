@@ -28,7 +28,7 @@ from byop_lightning.migrations import estimators as stored
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.labels import cluster_label, free_cluster_numbers
 
-LEAST_ROWS_FOR_A_GPU = 20_000
+MIN_ROWS_FOR_A_GPU = 20_000
 """A CPU searches fewer rows in less time than it takes to import torch and start CUDA."""
 
 # Python loads this module before any inner class that a pickle of an earlier release names.
@@ -190,7 +190,7 @@ class ClassDiscovery(ClusterMixin, BaseEstimator):
         self._first_settings = self._settings()
 
     def _search_device(self, num_rows: int) -> str:
-        is_small = self.accelerator == "auto" and num_rows < LEAST_ROWS_FOR_A_GPU
+        is_small = self.accelerator == "auto" and num_rows < MIN_ROWS_FOR_A_GPU
         if is_small or self.accelerator == "cpu":
             return "cpu"
         from byop_lightning.utils.hardware import choose_device

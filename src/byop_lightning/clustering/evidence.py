@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 TYPICAL = 0.8
-"""A row speaks for its cluster if it has this share of the cluster's usual confidence."""
-HANDED_ON = 0.25
-"""The belief in the class that a cluster has become is this share of that in the cluster."""
+"""An answered row can name its cluster if it has this share of the cluster's mean confidence."""
+NAMED_STRENGTH = 0.25
+"""The strength of the first fit's belief in a cluster, once the cluster has a name."""
 
 
 class Kind(IntEnum):
@@ -32,7 +32,7 @@ class Kind(IntEnum):
 
 @dataclass(kw_only=True)
 class Evidence:
-    """All that is known for sure, or nearly so.
+    """The labels and rejections that the learner learns from.
 
     Attributes:
         labels: Each row's label, or -1, [N].
@@ -88,5 +88,5 @@ class Beliefs(NamedTuple):
         rows = np.flatnonzero(speaks)[np.argsort(self.confidence[speaks], kind="stable")]
         heirs = np.arange(count)
         heirs[labels[rows]] = speakers[rows]
-        strength = np.where(heirs[labels] != labels, HANDED_ON, self.strength)
+        strength = np.where(heirs[labels] != labels, NAMED_STRENGTH, self.strength)
         return Beliefs(labels=heirs[labels], confidence=self.confidence, strength=strength)

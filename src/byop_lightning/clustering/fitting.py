@@ -18,14 +18,14 @@ from byop_lightning.clustering.groups import renumbered
 from byop_lightning.clustering.index import N_VOTERS, build_index
 from byop_lightning.clustering.known import KnownOrNew
 from byop_lightning.clustering.learner import Inference
-from byop_lightning.clustering.neighbors import MOST_EXACT, IVFIndex, centered, search
+from byop_lightning.clustering.neighbors import MAX_EXACT, IVFIndex, centered, search
 from byop_lightning.clustering.voting import LabeledRows, tally
 from byop_lightning.clustering.whitening import Whitening
 
 WEAK_ACCURACY = 0.75
 """Features are weak if the other labels predict a label less often than this."""
 WEAK_CHOICE = 0.9
-"""Their count is also in doubt if each halving of the known classes succeeds less often."""
+"""The count is in doubt if a halving of the known classes succeeds less often than this."""
 BELIEF_IN_JUNK = 0.5
 
 
@@ -184,7 +184,7 @@ def _extend(
     if not is_open.any():
         return
     voters = np.flatnonzero(is_voter)
-    if is_open.sum() > MOST_EXACT and len(voters) > N_VOTERS:
+    if is_open.sum() > MAX_EXACT and len(voters) > N_VOTERS:
         nearest = IVFIndex(points[voters]).search(N_VOTERS, points)[0][is_open]
     else:
         nearest = search(points[voters].astype(np.float32), N_VOTERS, points[is_open])[0]

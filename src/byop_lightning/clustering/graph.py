@@ -17,9 +17,10 @@ Graph: TypeAlias = sparse.csr_array
 Neighbors: TypeAlias = tuple[np.ndarray, np.ndarray]
 """Each point's nearest, in order, and its similarities to them, both [N, K]."""
 ALIKE = 0.6
-"""A link fades below this share of the nearest neighbour's similarity, and ends at half of it."""
+"""A link fades below this share of the nearest neighbour's similarity, and ends at half that
+share."""
 REACH = 20
-"""It also fades beyond this many times the distance that both its ends have to their nearest."""
+"""A link also fades beyond this multiple of both ends' distances to their nearest neighbours."""
 
 
 def neighbor_graph(

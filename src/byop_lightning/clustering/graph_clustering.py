@@ -108,7 +108,7 @@ class GraphClustering(ClusterMixin, BaseEstimator):
         graph: Graph | None = None,
         given_share: float = 0,
     ) -> Self:
-        """Cluster the rows of `X` [N, D] that have no class. They are best whitened first.
+        """Cluster the rows of `X` [N, D] that have no class. Whiten `X` first.
 
         Args:
             y: As in `ClassDiscovery.fit`, and so are `groups`.

@@ -70,7 +70,7 @@ def folds_of(labels: np.ndarray, groups: np.ndarray, n_folds: int) -> np.ndarray
 
 
 def one_hot(parts: np.ndarray, count: int | None = None) -> sparse.csr_array:
-    """Turn each point's part [N] into a row of indicators, [N, C]. That of -1 is empty."""
+    """Turn labels [N] into a sparse one-hot matrix, [N, C]. The label -1 gives a row of zeros."""
     rows = np.flatnonzero(parts >= 0)
     entries = np.ones(len(rows), np.float32), (rows, parts[rows])
     return sparse.csr_array(entries, (len(parts), count or parts.max() + 1))

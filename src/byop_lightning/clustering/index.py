@@ -20,7 +20,7 @@ from byop_lightning.clustering.graph import Neighbors
 from byop_lightning.clustering.groups import at_least, renumbered
 from byop_lightning.clustering.learner import NEIGHBORS, Learner
 from byop_lightning.clustering.neighbors import (
-    MOST_EXACT,
+    MAX_EXACT,
     IVFIndex,
     nearest_of_each,
     rank_weights,
@@ -33,19 +33,21 @@ from byop_lightning.utils.blocks import by_blocks
 
 N_VOTERS = 10
 """How many fitted rows vote on a new one."""
-MOST_ROWS = 60_000
-"""With more, or with more unlabelled ones than an exact search takes, a pool is thinned."""
+MAX_ROWS = 60_000
+"""A pool is thinned above this many rows, or when it is too large for an exact search."""
 FAMILIAR_SHARE = 0.95
 """A kind never seen is more novel than this share of the fitted rows."""
-LEAST_EXCESS = 1.2
-"""It also passes their median so many times. That spares classes that are all equally tight."""
+MIN_EXCESS = 1.2
+"""A kind never seen also exceeds this multiple of the median novelty, which spares tight
+classes."""
 SAMPLE = 16_000
-MOST_LABELED = 8_000
-"""How many unlabelled and labelled points stay."""
+MAX_LABELED = 8_000
+"""The numbers of unlabelled and of labelled points that thinning keeps."""
 STEPS = 6
 SKETCHES = 32
 EVEN_SHARE = 0.3
-"""That share of the sample is drawn evenly, so that the largest classes keep enough points."""
+"""The share of the sample that is drawn uniformly, so that the largest classes keep enough
+points."""
 
 
 @dataclass(kw_only=True)
@@ -154,7 +156,7 @@ class NeighborIndex:
 
 
 class Indexed(NamedTuple):
-    """A new index, and what a first fit takes over from the work on it."""
+    """A new index, with the intermediate results that a first fit reuses."""
 
     neighbor_index: NeighborIndex
     rows: np.ndarray
@@ -198,7 +200,7 @@ def build_index(
     labels = given[rows]
     point_groups = renumbered(rows if groups is None else groups[rows])
 
-    is_large = (labels < 0).sum() > MOST_EXACT or len(rows) > MOST_ROWS
+    is_large = (labels < 0).sum() > MAX_EXACT or len(rows) > MAX_ROWS
     sample = even_sample(labels) if is_large else np.arange(len(rows))
     whitening = clone(whitening or Whitening())
     points = whitening.fit_transform(features[rows[sample]], labels[sample], point_groups[sample])
@@ -229,7 +231,7 @@ def build_index(
     nearest, similarities = (each[:, :N_VOTERS] for each in voter_neighbors)
     voter_spread = spread_of(similarities)
     novelty = novelty_of(nearest, similarities, voter_spread)
-    limit = max(np.quantile(novelty, FAMILIAR_SHARE), LEAST_EXCESS * np.median(novelty))
+    limit = max(np.quantile(novelty, FAMILIAR_SHARE), MIN_EXCESS * np.median(novelty))
     spread = np.full(len(features), np.median(voter_spread))
     spread[rows[is_voter]] = voter_spread
     index = NeighborIndex(
@@ -278,11 +280,11 @@ def even_sample(labels: np.ndarray) -> np.ndarray:
     """Choose as many points as stay, before their neighbours are known."""
     unlabeled = np.flatnonzero(labels < 0)
     evenly = unlabeled[:: 1 + len(unlabeled) // SAMPLE]
-    return np.union1d(evenly, stratified_sample(labels, MOST_LABELED))
+    return np.union1d(evenly, stratified_sample(labels, MAX_LABELED))
 
 
 def thinned(nearest: np.ndarray, labels: np.ndarray, is_junk: np.ndarray, count: int) -> np.ndarray:
-    """Mark the points that stay, [N]. They are enough for `count` clusters, and none is junk.
+    """Mark the points that thinning keeps, [N]: enough for `count` clusters, and no junk.
 
     Thinning spares small classes, in which a random walk keeps meeting the same points.
     """
@@ -297,7 +299,7 @@ def thinned(nearest: np.ndarray, labels: np.ndarray, is_junk: np.ndarray, count:
         is_sure = chances == 1
         left = max(0, size - is_sure.sum()) / max(1e-12, weights[~is_sure].sum())
         chances = np.where(is_sure, 1, np.minimum(1, left * weights))
-    chances[stratified_sample(labels, MOST_LABELED)] = 1
+    chances[stratified_sample(labels, MAX_LABELED)] = 1
     return np.random.default_rng(0).random(len(chances)) < chances
 
 

@@ -17,10 +17,10 @@ from byop_lightning.utils.labels import label_values
 
 MAX_WIDTH = 8192
 """Whitening takes time that grows with the cube of the width."""
-LEAST_WIDTH = 4
+MIN_WIDTH = 4
 """With fewer columns, direction says too little: such rows are points on a map."""
-MOST_NARROW_ROWS = 100
-"""So many rows may be narrower all the same, as they are in scikit-learn's own checks."""
+MAX_NARROW_ROWS = 100
+"""A table of up to this many rows may be narrower, as those of scikit-learn's checks are."""
 
 
 class FitInput(NamedTuple):
@@ -76,14 +76,14 @@ def untensored(values: Any) -> Any:
     return (values.float() if values.is_floating_point() else values).numpy()
 
 
-def check_width(features: np.ndarray, name: str, most_narrow_rows: int = MOST_NARROW_ROWS) -> None:
+def check_width(features: np.ndarray, name: str, most_narrow_rows: int = MAX_NARROW_ROWS) -> None:
     """Refuse to fit `features` [N, D] that have too few columns to be compared by direction."""
     num_rows, width = features.shape
-    if width >= LEAST_WIDTH:
+    if width >= MIN_WIDTH:
         return
     message = (
         f"Rows are compared by their direction, and {name} has only {width} feature(s), where "
-        f"that takes at least {LEAST_WIDTH}. Give the embeddings as they were before t-SNE, UMAP "
+        f"that takes at least {MIN_WIDTH}. Give the embeddings as they were before t-SNE, UMAP "
         "or PCA. For points on a map, use sklearn.cluster.HDBSCAN."
     )
     require(width > 1 and num_rows <= most_narrow_rows, message)

@@ -22,7 +22,7 @@ from byop_lightning.clustering.confidence import (
 from byop_lightning.clustering.evidence import Beliefs, Evidence, Kind
 from byop_lightning.clustering.graph import graph_of, neighbor_mean
 from byop_lightning.clustering.groups import one_hot
-from byop_lightning.clustering.ridge import MOST_ANCHORS, stratified_sample
+from byop_lightning.clustering.ridge import MAX_ANCHORS, stratified_sample
 from byop_lightning.clustering.spreading import Coverage, Spreader
 from byop_lightning.utils.storage import digest
 
@@ -30,22 +30,25 @@ NEIGHBORS = 30
 SMOOTHING_NEIGHBORS = 10
 CHOICES = 5
 NOISE = {Kind.VOUCHED: 0.5, Kind.TICKED: 0.5, Kind.MOVED: 0.4, Kind.ASKED: 0.15, Kind.GIVEN: 0.15}
-"""The ridge of each kind of anchor. The regression follows an anchor less as this grows."""
+"""The ridge penalty of each kind of anchor. A larger penalty makes the regression follow it
+less."""
 BALANCE = 0.3
 """Scores are divided by a label's anchors to this power, so that small classes can grow."""
 DOUBT_POWER = 5
-WIDE = 1
-NARROW = 2
-"""The kernel's sharpness. Answers alone must reach every point, but only amend beliefs nearby."""
-LEAST_BELIEF = 0.1
-SEVERAL = 4
-"""So many moves to one class show something that the regression may learn."""
-SEVERAL_MARKS = 6
-"""So many alike marks show a kind of junk."""
+GAMMA_WITHOUT_BELIEFS = 1
+GAMMA_WITH_BELIEFS = 2
+"""The RBF kernel's gamma: 1 without a first fit, and 2 with one, which answers only amend
+locally."""
+MIN_BELIEF = 0.1
+MIN_MOVES_TO_GENERALIZE = 4
+"""Corrections enter the regression once a class has this many."""
+MIN_MARKS_TO_GENERALIZE = 6
+"""Marks of junk enter the regression once this many resemble each other."""
 ALIKE = 0.5
-"""Two marks are alike if they have this share of the similarity to their own neighbours."""
+"""Two marks of junk resemble each other at this share of their similarity to their own
+neighbours."""
 JUNK_NOISE = 1.5
-"""The ridge of a mark of junk. It takes many of them to outweigh a belief."""
+"""The ridge penalty of a mark of junk, which is high so that one mark cannot outweigh a belief."""
 REACH = (0.2, 0.15, 0.12, 0.1)
 """The share of a lone correction that each of its nearest points takes over."""
 
@@ -197,11 +200,11 @@ class Learner:
         is_junk = taught == evidence.junk
         is_moved = (kinds == Kind.MOVED) & (taught >= 0)
         num_moved = np.bincount(taught[is_moved], minlength=evidence.num_labels)
-        speaks = ~is_junk & ~(is_moved & (num_moved[taught] < SEVERAL))
+        speaks = ~is_junk & ~(is_moved & (num_moved[taught] < MIN_MOVES_TO_GENERALIZE))
         speaks[self._kinds_of_junk(np.flatnonzero(is_junk), self._num_marks(evidence))] = True
         is_single = kinds >= Kind.MOVED
-        singles = stratified_sample(np.where(speaks & is_single, taught, -1), MOST_ANCHORS)
-        room = max(MOST_ANCHORS - len(singles), MOST_ANCHORS // 4)
+        singles = stratified_sample(np.where(speaks & is_single, taught, -1), MAX_ANCHORS)
+        room = max(MAX_ANCHORS - len(singles), MAX_ANCHORS // 4)
         others = stratified_sample(np.where(speaks & ~is_single, taught, -1), room)
         return np.r_[singles, others]
 
@@ -212,12 +215,14 @@ class Learner:
 
     def _kinds_of_junk(self, marks: np.ndarray, num_marks: np.ndarray) -> np.ndarray:
         """Keep those of the points that are marked as junk which several others resemble."""
-        marks = marks[:: 1 + len(marks) // MOST_ANCHORS]
+        marks = marks[:: 1 + len(marks) // MAX_ANCHORS]
         points = self.points[marks]
         usual = np.einsum("md,mkd->mk", points, self.points[self.nearest[marks]])
         is_alike = points @ points.T >= ALIKE * usual.min(axis=1, initial=1)[:, None]
         # One image with many copies is still no kind.
-        return marks[(is_alike @ num_marks[marks] >= SEVERAL_MARKS) & (is_alike.sum(axis=1) > 1)]
+        return marks[
+            (is_alike @ num_marks[marks] >= MIN_MARKS_TO_GENERALIZE) & (is_alike.sum(axis=1) > 1)
+        ]
 
     def _broad(
         self, taught: np.ndarray, kinds: np.ndarray, evidence: Evidence, beliefs: Beliefs | None
@@ -226,7 +231,7 @@ class Learner:
         if beliefs:
             anchors = self._anchors(taught, kinds, evidence)
             believed = beliefs.labels[self.firsts]
-            strengths = (beliefs.confidence * beliefs.strength)[self.firsts].clip(LEAST_BELIEF)
+            strengths = (beliefs.confidence * beliefs.strength)[self.firsts].clip(MIN_BELIEF)
         else:
             # With nothing else to go by, every answer has to speak for others.
             anchors = self._anchors(taught, np.full_like(kinds, Kind.ASKED), evidence)
@@ -252,7 +257,7 @@ class Learner:
             anchors,
             targets=(one_hot(labels, count).toarray() - expected[anchors]) * ~is_absorbed[:, None],
             noise=noise,
-            sharpness=NARROW if beliefs else WIDE,
+            sharpness=GAMMA_WITH_BELIEFS if beliefs else GAMMA_WITHOUT_BELIEFS,
         )
         members = believed.copy()
         members[anchors] = labels

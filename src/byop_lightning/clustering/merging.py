@@ -15,9 +15,9 @@ from byop_lightning.clustering.graph import Graph
 from byop_lightning.clustering.groups import one_hot
 
 BUDGET_GROWTH = 1.1
-"""Merges whose costs are within this factor share a round. That only saves time."""
+"""To save time, merges whose costs are within this factor share a round."""
 SMALL_SHARE = 0.02
-"""A part takes in at once all that have under this share of its weight. That saves time too."""
+"""To save time, a part absorbs all neighbours below this share of its weight at once."""
 
 
 class MergeTree(NamedTuple):
@@ -116,7 +116,7 @@ def _losses(edges: sparse.coo_array, weights: np.ndarray) -> np.ndarray:
 
 
 def _pooled_costs(pairs: np.ndarray, terms: np.ndarray) -> np.ndarray:
-    """Let each merge share its cost with the dearer ones that led up to it.
+    """Average each merge's cost with the higher costs of the merges that led up to it.
 
     In a large class with no inner structure, two small parts have few edges between them. Those
     first merges are dear, and only the whole is cheap.

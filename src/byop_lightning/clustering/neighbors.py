@@ -19,18 +19,18 @@ from byop_lightning.clustering.groups import one_hot
 from byop_lightning.utils.blocks import blocks, by_blocks
 
 BLOCK_ENTRIES = 2**23
-"""How many similarities are held at once. They take 32 MB."""
+"""The number of similarities in memory at once, which take 32 MB."""
 BUNDLE = 16
 """How many columns `top_k` rules out with one comparison."""
 
 _device: ContextVar[str] = ContextVar("device", default="cpu")
-MOST_EXACT = 25_000
-"""Up to so many points, the exact search is quick enough."""
-LEAST_CELL_SIZE = 200
+MAX_EXACT = 25_000
+"""The largest number of points for which the search is exact."""
+MIN_CELL_SIZE = 200
 N_PROBES = 8
 """How many cells a query looks in."""
 TRAINING_POINTS = 24
-"""The k-means that places the cells sees so many points for each."""
+"""The number of points for each cell on which k-means places the cells."""
 TRAINING_ROUNDS = 4
 
 
@@ -207,7 +207,7 @@ def similarities_to(
 
 def nearest_of_each(points: np.ndarray, count: int) -> np.ndarray:
     """Return the rows nearest to each of the unit vectors `points` [N, D], exactly if N allows."""
-    if len(points) <= MOST_EXACT:
+    if len(points) <= MAX_EXACT:
         return search(points, count)[0]
     return IVFIndex(points).search(count)[0]
 
@@ -218,7 +218,7 @@ class IVFIndex:
     def __init__(self, points: np.ndarray) -> None:
         self.points = points
         # Larger cells for more points balance the two costs: choosing cells, and searching them.
-        cell_size = max(LEAST_CELL_SIZE, int(0.6 * math.sqrt(len(points))))
+        cell_size = max(MIN_CELL_SIZE, int(0.6 * math.sqrt(len(points))))
         num_cells = max(1, len(points) // cell_size)
         order = np.random.default_rng(0).permutation(len(points))
         sample = points[order[: TRAINING_POINTS * num_cells]].astype(np.float32)

@@ -14,8 +14,8 @@ from byop_lightning.utils.blocks import by_blocks
 
 JITTER = 1e-3
 """The jitter keeps the anchors' kernel invertible in float32, where some are nearly equal."""
-MOST_ANCHORS = 3000
-"""Solving takes time that grows with the cube of the anchors."""
+MAX_ANCHORS = 3000
+"""The largest number of anchors. Solving takes time that grows with their cube."""
 
 
 def stratified_sample(labels: np.ndarray, most: int) -> np.ndarray:
@@ -144,7 +144,7 @@ def held_out_scores(
     Args:
         labels: Each point's class, or -1, [N].
     """
-    rows = stratified_sample(labels, MOST_ANCHORS)
+    rows = stratified_sample(labels, MAX_ANCHORS)
     fit = KernelRidge(
         points[rows],
         targets=one_hot(labels[rows], labels.max() + 1).toarray(),

@@ -15,10 +15,10 @@ from byop_lightning.clustering.graph import Graph, diffuse
 from byop_lightning.clustering.neighbors import similarities_to
 from byop_lightning.clustering.ridge import KernelRidge, kernel
 
-MOST_SCORED = 25_000
-"""Beyond so many points, only some are scored, and each other one takes its neighbours' mean."""
+MAX_SCORED = 25_000
+"""About this many points are scored at most. Each other point takes its neighbours' mean."""
 BLOCK = 8192
-"""So many points are scored at once."""
+"""The number of points that are scored at once."""
 SHARPNESS = 1
 
 
@@ -75,9 +75,9 @@ class Spreader:
 
 
 def _sampled(graph: Graph) -> np.ndarray:
-    """Mark about `MOST_SCORED` points, and more so that every other one has two as neighbours."""
+    """Mark about `MAX_SCORED` points, and more so that every other one has two as neighbours."""
     size = graph.shape[0]
-    is_sampled = np.random.default_rng(0).random(size) < MOST_SCORED / size
+    is_sampled = np.random.default_rng(0).random(size) < MAX_SCORED / size
     return is_sampled | ((graph > 0) @ is_sampled.astype(int) < 2)
 
 

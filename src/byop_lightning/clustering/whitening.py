@@ -18,10 +18,10 @@ from byop_lightning.clustering.groups import at_least, folds_of, one_hot, weight
 from byop_lightning.clustering.inputs import check_numbers, checked_fit_input, checked_rows
 from byop_lightning.clustering.neighbors import centered, search_from
 
-MOST_SAMPLES = 3000
-"""To save time, the neighbours of only so many rows are looked at."""
-MOST_DIRECTIONS = 512
-"""For the same reason, only so many principal directions of wide features are shrunk."""
+MAX_SAMPLES = 3000
+"""The largest number of rows whose neighbours enter the covariance."""
+MAX_DIRECTIONS = 512
+"""The largest number of principal directions that are shrunk, which saves time on wide features."""
 
 
 @dataclass(kw_only=True)
@@ -147,17 +147,17 @@ class Whitening(TransformerMixin, BaseEstimator):
 
     def _basis(self, features: np.ndarray) -> np.ndarray | None:
         """Return the principal directions [D, R] of centred `features`, or None to use all."""
-        if features.shape[1] <= MOST_DIRECTIONS:
+        if features.shape[1] <= MAX_DIRECTIONS:
             return None
-        sample = features[:: 1 + len(features) // MOST_SAMPLES]
-        return randomized_svd(sample, MOST_DIRECTIONS, n_iter=2, random_state=0)[2].T
+        sample = features[:: 1 + len(features) // MAX_SAMPLES]
+        return randomized_svd(sample, MAX_DIRECTIONS, n_iter=2, random_state=0)[2].T
 
     def _neighbor_covariance(
         self, coordinates: np.ndarray, groups: np.ndarray, count: int
     ) -> np.ndarray:
         """Return half the covariance of the steps from a row to its `count` nearest, [R, R]."""
         size = len(coordinates)
-        rows = np.linspace(0, size - 1, min(size, MOST_SAMPLES)).astype(int)
+        rows = np.linspace(0, size - 1, min(size, MAX_SAMPLES)).astype(int)
         nearest, similarities = search_from(rows, centered(coordinates), count, groups)
         strengths = likeness(similarities) * weights_of(groups)[rows, None]
         ends = np.repeat(rows, strengths.shape[1]), nearest.ravel()

@@ -61,7 +61,7 @@ def for_composing(overrides: Sequence[str], config_dir: Path | None = None) -> l
 
 
 def _spelled_out(override: str) -> list[str]:
-    """Write an override that Hydra's users often type in the way that our config needs it."""
+    """Rewrite an override that Hydra's users often type into the form that our config needs."""
     key, _, value = override.partition("=")
     if key.startswith(("trainer.", "callbacks.")):
         return [f"++{override}"]  # The config does not list every flag.

@@ -25,7 +25,8 @@ _LIGHTNING_CLASSES = {
     "lightning.pytorch.loggers.CSVLogger",
     "lightning.pytorch.loggers.TensorBoardLogger",
 }
-"""Those that our own config groups name. Like our classes, a stored run may use them."""
+"""The classes of Lightning's that our config groups name. A stored run may use these without
+trust."""
 _PACKAGE = "byop_lightning"
 _LIBRARIES = ("lightning", "torch")
 
@@ -54,7 +55,7 @@ def instantiate_within(node: Any) -> Any:
 
 
 def construct(target: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Call `target` with a user's settings, and name it if one of them does not suit it."""
+    """Call `target` with a user's settings, and turn a wrong setting into an `InputError`."""
     try:
         return target(*args, **kwargs)
     except TypeError as error:

@@ -11,12 +11,14 @@ from byop_lightning.utils.storage import digest
 
 
 class Backbone(Rebuildable, nn.Module):
-    """Maps images in [0, 1], [N, channels, height, width], or cached features [N, channels], to
-    features [N, D]. It standardises its own input, so a checkpoint holds all that it needs.
+    """Maps images or cached features to one feature vector each, [N, D].
+
+    Images are [N, channels, height, width] in [0, 1], and cached features are [N, channels]. A
+    backbone standardises its own input, so that a checkpoint needs no other normalisation.
 
     Args:
-        mean: Of each input channel.
-        std: Of each input channel.
+        mean: The mean of each input channel.
+        std: The standard deviation of each input channel.
     """
 
     feature_dim: int

@@ -35,27 +35,27 @@ from byop_lightning.utils.storage import digest
 log = logging.getLogger(__name__)
 
 TRIAL_SIZE = 48
-"""So many images go through each pass, to see how far merging moves their features."""
-MOST_CHANGE = {"light": 0.02, "strong": 0.04}
-"""The share of the features' variance that each pass may change. They are tried in this order.
-Only where much of each image is blank does the first change so little, and there both cost nothing.
-Where it changes 0.03, it costs a point or more."""
-LEAST_IMAGES = 1000
+"""The number of images on which each pass is tried, to see how far merging moves their features."""
+MAX_CHANGE = {"light": 0.02, "strong": 0.04}
+"""The share of the features' variance that each pass may change, in the order of the trials. The
+light pass stays below its limit only on mostly blank images, where neither pass costs accuracy. A
+change of 0.03 costs a point or more."""
+MIN_IMAGES = 1000
 """On fewer images, the trial would take much of the time that merging saves."""
-LEAST_GRID = 16
+MIN_GRID = 16
 """A model that sees fewer patches a side has none to spare."""
-MOST_LABELED = 1000
-"""So many labels tell candidates apart that differ by a point."""
-MOST_UNLABELED = 300
-"""The whitening needs some rows beside a few labels. These are embedded in full, so not many."""
-LEAST_JUDGED = 10
+MAX_LABELED = 1000
+"""The largest sample of labels, which is enough to tell apart candidates that differ by a point."""
+MAX_UNLABELED = 300
+"""The largest sample of unlabelled images, which the whitening needs beside a few labels."""
+MIN_JUDGED = 10
 """With fewer labels that have a classmate, a lead says too little about the other classes."""
 N_FOLDS = 20
-"""The jackknife leaves out so many parts of the labels in turn. A group stays in one."""
+"""The number of folds of the jackknife. A group stays in one fold."""
 CHANCE = 0.01
-"""How often a candidate that is only as good wins by luck. That costs little, and a worse one wins
-far less often, so this is not divided by the number of candidates."""
-LEAST_GAIN = 0.03
+"""The significance level of a candidate's lead. A false win costs little, so the level is not
+corrected for the number of candidates."""
+MIN_GAIN = 0.03
 """A smaller gain in average precision on the known classes may not hold for the new ones."""
 
 
@@ -80,11 +80,11 @@ class FeatureChoice:
 
 def sample_for_choice(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Pick the rows to choose on. There are none if the `labels` [N], or -1, are too few."""
-    labeled = np.sort(stratified_sample(labels, MOST_LABELED))
+    labeled = np.sort(stratified_sample(labels, MAX_LABELED))
     if not _can_judge(labels[labeled], groups[labeled]):
         return labeled[:0]
     unlabeled = np.flatnonzero(labels < 0)
-    places = np.linspace(0, len(unlabeled) - 1, min(len(unlabeled), MOST_UNLABELED))
+    places = np.linspace(0, len(unlabeled) - 1, min(len(unlabeled), MAX_UNLABELED))
     return np.r_[labeled, unlabeled[places.astype(int)]]
 
 
@@ -121,7 +121,7 @@ def choose_features(
         gains = without_fold[name] - without_fold[current]
         jackknife_error = gains.std() * np.sqrt(len(gains) - 1)
         margin = stats.t.isf(CHANCE, len(gains) - 1) * jackknife_error
-        return precision[name] - precision[current] > max(LEAST_GAIN, margin)
+        return precision[name] - precision[current] > max(MIN_GAIN, margin)
 
     best = max(filter(is_clearly_better, precision), key=precision.__getitem__, default=current)
     return FeatureChoice(best=best, current=current, precision=precision, accuracy=accuracy)
@@ -134,7 +134,7 @@ def _classmates(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 def _can_judge(labels: np.ndarray, groups: np.ndarray) -> bool:
     judged_groups = np.unique(groups[_classmates(labels, groups).any(axis=1)])
-    return len(judged_groups) >= LEAST_JUDGED and len(np.unique(labels)) > 1
+    return len(judged_groups) >= MIN_JUDGED and len(np.unique(labels)) > 1
 
 
 class _Ranking:
@@ -215,9 +215,9 @@ def with_merging(
     may_merge = (
         model["features"] == model["merging"] == AUTO
         and from_first_rank(lambda: encoder.device.type == "cpu")
-        and len(images) >= LEAST_IMAGES
+        and len(images) >= MIN_IMAGES
         and can_merge(encoder.backbone)
-        and encoder.taps[0].grid >= LEAST_GRID
+        and encoder.taps[0].grid >= MIN_GRID
     )
     if not may_merge:
         return encoder
@@ -226,7 +226,7 @@ def with_merging(
     readable = [row for row in range(len(sample)) if row not in failures]
     if len(readable) < TRIAL_SIZE // 2:
         return encoder
-    for merging, most_change in MOST_CHANGE.items():
+    for merging, most_change in MAX_CHANGE.items():
         quicker = encoder.extracting(replace(encoder.extraction, merging=merging))
         merged = quicker(sample).inputs
         if change_between(full.numpy()[readable], merged.numpy()[readable]) > most_change:

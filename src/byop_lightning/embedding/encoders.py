@@ -292,7 +292,8 @@ class FeatureEncoder(Encoder):
             packed = {row: entries.pack(outputs) for row, outputs in zip(rows, batch, strict=True)}
             cache.add({keys[row]: entry for row, entry in packed.items()})
             for row, entry in packed.items():
-                features[row] = entries.unpack(entry)  # It is rounded as a later run will find it.
+                # Round the features as the cache will, so that a later run gets the same values.
+                features[row] = entries.unpack(entry)
 
         lock = cache.file.parent / "locks" / f"{digest(cache.file.name, job)}.lock"
         lock.parent.mkdir(parents=True, exist_ok=True)

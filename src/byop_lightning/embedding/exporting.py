@@ -17,8 +17,8 @@ from torch.nn import functional as F
 from byop_lightning.embedding.pretrained import LUMINANCE
 from byop_lightning.utils.errors import InputError, require
 
-MOST_DIFFERENCE = 0.02
-"""In a probability, between the file and the network that it was made from."""
+MAX_DIFFERENCE = 0.02
+"""The largest difference allowed between a probability of the ONNX file and of the network."""
 RUNNER_UP_SHARPNESS = 10
 """The chance that the best class is wrong is shared out by a softmax of the scores times this."""
 
@@ -123,7 +123,7 @@ def write_onnx(network: nn.Module, file: Path, *, side: int, is_grey: bool) -> N
         raise InputError(f"This model cannot be exported to ONNX ({reason}).") from error
     difference = np.median(abs(found - whole(images).numpy()).max(axis=1))
     require(
-        difference < MOST_DIFFERENCE,
+        difference < MAX_DIFFERENCE,
         "In ONNX this model gives other results, so it is not exported.",
     )
 

@@ -31,9 +31,9 @@ SCHEDULES = {
 """After each share of the blocks, the share of the patches that is left. Merging any earlier, or
 down to fewer, moves the features much more for the arithmetic that it saves."""
 ATTENTION_POWER = 0.7
-"""A token's worth is its attention to this power, times its size to the rest of 1."""
+"""A token's importance is attention ** ATTENTION_POWER * size ** (1 - ATTENTION_POWER)."""
 SIZE_POWER = 0.85
-"""A token draws attention by its size to this power. Its patches did not all draw the same."""
+"""A merged token attracts attention in proportion to its size to this power."""
 
 
 class _ReadEnough(Exception):
@@ -133,7 +133,7 @@ class Extractor(nn.Module):
 
 @torch.no_grad()
 def _resize_positions_once(model: Any, side: int) -> None:
-    """Give DINOv2 its position embeddings at this size. It would resize them in every pass."""
+    """Resize DINOv2's position embeddings once, in place of in every pass."""
     embeddings = model.embeddings
     num_tokens = 1 + (side // model.config.patch_size) ** 2
     tokens = embeddings.cls_token.expand(1, num_tokens, -1)
@@ -159,7 +159,8 @@ def merge_tokens(
     directions = F.normalize(values, dim=-1)
     distances = 1 - directions @ directions.transpose(1, 2)
     worth = attention**ATTENTION_POWER * regions[..., 0] ** (1 - ATTENTION_POWER)
-    rank = worth.argsort(dim=1).argsort(dim=1)  # It breaks ties, or equal tokens would all be kept.
+    # The offset breaks ties, without which equal tokens would all be kept.
+    rank = worth.argsort(dim=1).argsort(dim=1)
     is_worth_no_more = rank[:, None, :] <= rank[:, :, None]
     # No distance exceeds 2, so adding it rules a token out, and is quicker than a mask.
     oddness = (distances + 2 * is_worth_no_more).amin(dim=2)
@@ -217,7 +218,7 @@ def _by_head(tokens: Tensor, model: Any) -> Tensor:
 
 
 def _attention_of_class_token(queries: Tensor, keys: Tensor, bias: Tensor | None) -> Tensor:
-    """Return each patch token's share of it, as the mean over the heads, [B, P]."""
+    """Return the class token's attention to each patch, averaged over the heads, [B, P]."""
     logits = (queries[:, :, :1] @ keys.transpose(2, 3)).float() / keys.shape[-1] ** 0.5
     if bias is not None:
         logits = logits + bias

@@ -123,7 +123,7 @@ def _load_transformers(source: str) -> tuple[nn.Module, Layout]:
     config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
     if getattr(config, "model_args", None):  # timm records the head, and transformers drops it.
         config.model_args.pop("num_classes", None)
-    if config.model_type == "vit_mae":  # It would hide a random three quarters of each image.
+    if config.model_type == "vit_mae":  # Masking would hide a random three quarters of each image.
         config.mask_ratio = 0.0
     model, report = transformers.AutoModel.from_pretrained(
         source,

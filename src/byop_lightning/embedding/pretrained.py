@@ -17,7 +17,7 @@ LUMINANCE = (0.299, 0.587, 0.114)
 
 
 class PretrainedBackbone(Backbone):
-    """A pretrained image model, which maps images in [0, 1] to one feature each.
+    """Wraps a pretrained image model, which maps images in [0, 1] to one feature each.
 
     Args:
         name: A Hugging Face name, a timm name or a local folder, for transformers, timm or

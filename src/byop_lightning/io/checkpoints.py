@@ -23,7 +23,8 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
     with replacing(path) as draft, draft.open("wb") as file:
         try:
             torch.save(checkpoint, file)
-        except RuntimeError as error:  # It follows the error of a full disk, and hides that.
+        # This error follows that of a full disk, and would hide the cause.
+        except RuntimeError as error:
             raise error.__context__ or error from None
 
 

@@ -26,7 +26,7 @@ def read_numpy(file: Path, lone_name: str) -> dict[str, np.ndarray]:
     suffix = file.suffix.lower()
     arrays: dict[str, np.ndarray]
     try:
-        if suffix == ".npy" and file.stat().st_size > blocks.MOST_BYTES_IN_MEMORY:
+        if suffix == ".npy" and file.stat().st_size > blocks.MAX_BYTES_IN_MEMORY:
             arrays = {lone_name: np.lib.format.open_memmap(file, mode="c")}
         else:
             with file.open("rb") as stream:
@@ -66,7 +66,7 @@ def open_parquet(path: Path) -> Iterator[Any]:
         with parquet.ParquetFile(source) as file:
             yield file
     except (pyarrow.ArrowException, OSError) as error:
-        if getattr(error, "filename", None):  # It is about another file, such as the cache.
+        if getattr(error, "filename", None):  # The error is about another file, such as the cache.
             raise
         raise InputError(f"{path} is damaged, or is no Parquet file. Save it again.") from error
 

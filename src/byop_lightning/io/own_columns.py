@@ -194,7 +194,7 @@ def add_folders(
 
 
 def with_times(columns: OwnColumns, images: Sequence[Any]) -> OwnColumns:
-    """Return the `columns` with each file's time of capture. That reads every file's header."""
+    """Return the `columns` with each file's time of capture, read from its header."""
     times = [""] * columns.size
     files = {row: image for row, image in enumerate(images) if isinstance(image, Path)}
     for row, file in tracked(files.items(), "Reading times", len(files), "image"):

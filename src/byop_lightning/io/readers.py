@@ -462,7 +462,7 @@ def _check_one_label_each(labels: Sequence[tuple[Path, str]]) -> None:
         if len({label for _, label in alike}) > 1:
             seen: dict[str, tuple[Path, str]] = {}
             for path, label in alike:
-                with suppress(UnreadableImage):  # It is named later.
+                with suppress(UnreadableImage):  # Embedding will name the unreadable file.
                     twin, other = seen.setdefault(content_key(path), (path, label))
                     if other != label and is_image(path):
                         raise InputError(

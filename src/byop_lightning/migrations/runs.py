@@ -54,7 +54,7 @@ def start_of_run(
 
 
 def project_without_images(folder: RunFolder) -> tuple[Store, dict[int, str]] | None:
-    """Return enough of a project to predict, for a run that has only its checkpoint to do so.
+    """Return enough of a project to predict, for a run that has only its checkpoint.
 
     Also return the id of the image that stands for each cluster.
     """

@@ -36,7 +36,8 @@ class RunFolder:
     def holds_review(self) -> bool:
         """Whether the run has had a project, and actions have been taken on it."""
         if (self.path / DATABASE).exists():
-            from byop_lightning.project.store.database import Database  # It imports NumPy.
+            # Imported late, since the database needs NumPy.
+            from byop_lightning.project.store.database import Database
 
             return Database(self.path, is_saved=True).query("SELECT count(*) FROM actions") != [
                 (1,)

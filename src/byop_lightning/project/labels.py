@@ -183,7 +183,7 @@ class Labels:
 
     @property
     def doubts(self) -> list[tuple[int, int]]:
-        """The same for answers that have been given only once, and then the `suspects`."""
+        """The answers that look wrong and were given only once, followed by the `suspects`."""
         is_open = self.is_confirmed & ~self.catalog.is_among(self.state.repeated)
         return self._open_doubts(self.guesses.slips, is_open) + self.suspects
 

@@ -59,7 +59,7 @@ class CheckResult(NamedTuple):
 
 
 class Project:
-    """A run's folder: its images, their features, every answer, and the labels that follow.
+    """Holds a finished run's images, their features, every answer, and the labels that follow.
 
     Open one with `Project.open`. An image goes by its `id` in `table()`, and a class or a cluster
     by its `label` there. Each change is on the disk when its call returns, and can be undone. The
@@ -67,6 +67,12 @@ class Project:
     at the same time.
 
     Bad input raises `InputError`, and changes nothing.
+
+    Examples:
+        >>> project = Project.open("run")  # doctest: +SKIP
+        >>> project.name("cluster_004", "pineapple")  # doctest: +SKIP
+        >>> project.answer({image: "melon" for image in project.suggest(1)})  # doctest: +SKIP
+        >>> project.table()  # doctest: +SKIP
     """
 
     def __init__(self, workspace: Workspace) -> None:
@@ -316,7 +322,7 @@ class Project:
     # Checking
 
     def start_check(self, size: int = 300) -> list[str]:
-        """Draw a random sample of the unlabelled images. Label it, unguided, with `check`."""
+        """Draw a random sample of the unlabelled images, to be labelled blindly with `check`."""
         with self._acting() as draft:
             steps.start_check(draft, size)
         labels = self._workspace.labels
@@ -499,7 +505,7 @@ class Project:
         with workspace.changing():
             fields = fields_in(by, workspace.labels.catalog)
             if fields:
-                self.counts(fields)  # It refuses a wrong name before any file is touched.
+                self.counts(fields)  # Refuse a wrong name before any file is touched.
             update_files(workspace, with_report=True, by=fields)
         return workspace.folder.path / "report.html"
 

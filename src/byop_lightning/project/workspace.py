@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from byop_lightning.project.answers import learning
     from byop_lightning.project.estimates.forecast import Forecaster
 else:
-    # It imports scikit-learn, which takes longer than all else that opening a project needs.
+    # Learning imports scikit-learn, which would take longer than the rest of opening a project.
     learning = lazy_loader.load("byop_lightning.project.answers.learning", suppress_warning=True)
 
 log = logging.getLogger(__name__)
@@ -198,7 +198,7 @@ class Workspace:
 
     @property
     def asks_heads(self) -> bool:
-        """Whether trained heads predict. They know neither a person's answers nor later batches."""
+        """Whether trained heads predict, which ends with a person's answers or a later batch."""
         state = self.labels.state
         has_learnt_more = state.answers or state.excluded or state.moved or state.fitted_by > 1
         return self.settings.has_heads and not has_learnt_more
@@ -299,7 +299,7 @@ class Workspace:
             self.store.commit(statements)
 
     def place_files(self, files: dict[int, Path]) -> list[Statement]:
-        """Give some rows other `files` at once, and return what stores that."""
+        """Use other `files` for some rows, and return the statements that store the change."""
         numbers = self.labels.catalog.numbers[list(files)].tolist()
         paths: dict[int, Any] = dict(
             zip(numbers, seen_from(self.folder.path, files.values()), strict=True)

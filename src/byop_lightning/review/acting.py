@@ -63,16 +63,16 @@ def _reply(
         draft.summary += ", with 1 image"
 
 
-def _name(draft: Draft, group: int, text: str, shown: Sequence[int] = ()) -> None:
-    steps.name(draft, group, text, _rows(draft, shown))
+def _name(draft: Draft, class_id: int, text: str, shown: Sequence[int] = ()) -> None:
+    steps.name(draft, class_id, text, _rows(draft, shown))
 
 
-def _merge(draft: Draft, group: int, into: int, shown: Sequence[int] = ()) -> None:
-    steps.merge(draft, group, into, _rows(draft, shown))
+def _merge(draft: Draft, class_id: int, into: int, shown: Sequence[int] = ()) -> None:
+    steps.merge(draft, class_id, into, _rows(draft, shown))
 
 
-def _split(draft: Draft, group: int, parts: Sequence[Sequence[int]]) -> None:
-    steps.split(draft, group, [_rows(draft, part) for part in parts])
+def _split(draft: Draft, class_id: int, parts: Sequence[Sequence[int]]) -> None:
+    steps.split(draft, class_id, [_rows(draft, part) for part in parts])
 
 
 def _check(draft: Draft, row: int, target: Target) -> None:
@@ -111,7 +111,7 @@ def action_routes(session: Session) -> Blueprint:
                 undone = [each for each in news if each not in workspace.history.done]
                 _refuse(x for x in undone if any(changes_in([x], actions.AddImages)))
                 _STEPS[name](draft, **arguments)
-                named = [arguments.get(key) for key in ("target", "group", "into")]
+                named = [arguments.get(key) for key in ("target", "class_id", "into")]
                 _refuse(each for each in news if _clashes(each, draft, named))
             except TypeError as error:
                 abort(400, str(error))
@@ -154,7 +154,8 @@ def action_routes(session: Session) -> Blueprint:
                 session.project.export(out, "model")
             labels = workspace.current_labels()
             files = workspace.files
-        if kind not in ("split", "model"):  # These need no lock, so the page goes on meanwhile.
+        # These exports need no lock, so the page stays responsive.
+        if kind not in ("split", "model"):
             wanted = Request(out=out, format=kind, guessed=guessed)
             wanted.check()
             export_dataset(labels, files, wanted)

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 NUM_QUESTIONS = 50
 QUIET_SECONDS = 2
-"""The tables are written once nothing has happened for so long."""
+"""The tables are written after this many seconds without an action."""
 
 
 class Session:
@@ -92,7 +92,7 @@ class Session:
                 if self._has_stale_tables and not self._wakes.wait(QUIET_SECONDS):
                     self.write_files(with_report=False)
                 self.trouble = ""
-            except Exception as error:  # The page goes on, and says so.
+            except Exception as error:  # The page keeps working, and shows the error.
                 self.trouble = f"Your answers are saved, but updating from them failed: {error}"
                 log.error("%s", self.trouble)
 

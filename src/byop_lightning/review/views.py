@@ -25,14 +25,14 @@ from byop_lightning.utils.text import normal_name
 View = dict[str, Any]
 Where = dict[str, str] | None
 """The page's filter: the cell that an image must have in each of some fields."""
-MOST_VALUES = 60
+MAX_VALUES = 60
 NUM_EXAMPLES = 6
 EXAMPLE_SAMPLE = 300
-"""A card's examples are the most typical among about so many of its images."""
+"""A card's examples are the most typical in a sample of about this many images."""
 NUM_MERGES = 12
 NUM_CHOICES = 5
 NUM_SIMILAR = 80
-MOST_LISTED = 2000
+MAX_LISTED = 2000
 
 
 def status(session: Session) -> View:
@@ -90,7 +90,7 @@ def values(workspace: Workspace, field: str, text: str) -> View:
     wanted = normal_name(text).casefold().strip()
     found = [(cell, size) for cell, size in sizes if wanted in cell.casefold()]
     found.sort(key=lambda entry: entry[0].casefold() != wanted or not wanted)
-    return {"values": found[:MOST_VALUES], "count": len(found)}
+    return {"values": found[:MAX_VALUES], "count": len(found)}
 
 
 def _only(workspace: Workspace, rows: Any, where: Where) -> np.ndarray:
@@ -107,7 +107,7 @@ def overview(workspace: Workspace, where: Where = None) -> View:
     cards = [_card(workspace, class_id, rows) for class_id, rows in members]
     return {
         "headline": headline(labels),
-        "groups": sorted(cards, key=lambda card: (not card["is_new"], -card["size"])),
+        "classes": sorted(cards, key=lambda card: (not card["is_new"], -card["size"])),
         "check": _figures(estimates_of(labels)),
     }
 
@@ -151,7 +151,7 @@ def question(session: Session, wanted: int | None) -> View:
     catalog = labels.catalog
     questions = session.questions
     if questions is None or questions.labels.state.fitted_by != labels.state.fitted_by:
-        return {"row": None, "skipped": 0}  # They are about other images, and new ones are due.
+        return {"row": None, "skipped": 0}  # The questions are about another set of images.
     rows = [*np.flatnonzero(catalog.numbers == wanted).tolist(), *questions.rows.tolist()]
     waiting = [
         x for x in rows if labels.answer[x] < 0 and catalog.keys[x] not in labels.state.skipped
@@ -264,11 +264,11 @@ def listed(workspace: Workspace, rows: Sequence[int] | np.ndarray, where: Where 
     images = [
         {
             "row": int(labels.catalog.numbers[row]),
-            "group": int(labels.class_ids[row]),
+            "class_id": int(labels.class_ids[row]),
             "label": labels.names[labels.class_ids[row]],
             "is_guess": bool(labels.answer[row] < 0),
         }
-        for row in rows[:MOST_LISTED]
+        for row in rows[:MAX_LISTED]
     ]
     return {"images": images, "count": len(rows)}
 

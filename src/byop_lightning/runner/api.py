@@ -30,6 +30,9 @@ def discover(
     Args:
         overrides: Settings as on the command line, such as `["num_novel=3", "recipe=quick"]`.
         run_dir: By default, a new folder under `outputs`. An unfinished run in it is resumed.
+
+    Examples:
+        >>> run = discover(unlabeled, labeled, labels, overrides=["num_novel=3"])  # doctest: +SKIP
     """
     job = Job.of(["data=_arrays", *overrides], absolute(run_dir) if run_dir else None)
     job.images = {"unlabeled": unlabeled, "labeled": labeled, "labels": labels, "truth": truth}
@@ -66,6 +69,9 @@ def predict_images(
 
     Returns:
         A named tuple for each image, whose fields are the columns of `assignments.csv`.
+
+    Examples:
+        >>> [image.name for image in predict_images("run", "new photos")]  # doctest: +SKIP
     """
     from byop_lightning.project.predict import Predictor
 

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 
 def run_discovery(job: Job) -> None:
-    """Run `job` on each of its ranks. They share the embedding, and the first does the rest."""
+    """Run `job` on each of its ranks. All ranks embed, and the first does the rest."""
     if from_first_rank(lambda: job.folder.holds_review and not job.replaces_run):
         from_first_rank(lambda: finish_reviewed(job, scores={}))
     elif job.config["previous"]:

@@ -68,7 +68,8 @@ def finish_folder(
     rows[-1] |= results.scores
     logs.conclude(rows, results.scores)
     write_json(folder / "metrics.json", results.scores)
-    if job.config["previous"]:  # They show a review already, so none is kept as before it.
+    # The files show a review already, so none is kept as NAME-before-review.
+    if job.config["previous"]:
         Ledger(folder).add(*writers, "metrics.json")
     _tell_result(workspace, results)
 

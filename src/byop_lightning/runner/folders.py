@@ -49,7 +49,8 @@ def check_spares_files_of_user(folder: RunFolder, config: Config) -> None:
     for key in ("labeled", "unlabeled", "folder"):
         images = config["data"].get(key)
         if images and folder.path.is_dir() and _lies_in(folder.path, Path(images)):
-            from byop_lightning.io.walking import find_images  # It imports NumPy and Pillow.
+            # Imported late, since it needs NumPy and Pillow.
+            from byop_lightning.io.walking import find_images
 
             require(
                 not find_images(folder.path), f"{folder.path} holds images of data.{key}. {remedy}"
@@ -70,7 +71,7 @@ def check_spares_images(folder: RunFolder, images: Iterable[object]) -> None:
 
 
 def check_spares_other_run(folder: RunFolder, config: Config) -> None:
-    """Refuse to put `config` where it would destroy another run, unless it says so."""
+    """Refuse to put `config` where it would destroy another run, unless `overwrite` is set."""
     stored = folder.read_config() if folder.config_file.exists() else None
     remedy = "Choose another hydra.run.dir, or add overwrite=true."
     if folder.holds_review:

@@ -149,7 +149,7 @@ def _running(logger: Any, folder: Path, group: str | None) -> Iterator[None]:
 
 
 class HistoryFile:
-    """history.csv. It is written anew each time, because later stages add columns."""
+    """Writes history.csv, whole each time, because later stages add columns."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / "history.csv"

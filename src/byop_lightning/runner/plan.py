@@ -62,7 +62,7 @@ class Plan:
 
     @property
     def open_pool(self) -> bool:
-        """Whether an unlabelled image may get a known class. That takes known classes."""
+        """Whether an unlabelled image may get a known class, if there are any."""
         return bool(self.config["open_pool"] and self.facts["num_base"])
 
     @property
@@ -153,7 +153,7 @@ class Plan:
         return construct(Batching, views, seed=self.seed(stage, "batches"), **settings)
 
     def _fixes_views(self, stage: str) -> bool:
-        """Whether the frozen blocks run only once for each view. A GPU has no need of that."""
+        """Whether the frozen blocks run only once for each view, which only a CPU needs."""
         settings = self.config["stages"][stage]
         if not settings.get("fixed_views") or self.device.type != "cpu":
             return False

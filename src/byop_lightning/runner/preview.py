@@ -20,10 +20,10 @@ if TYPE_CHECKING:
     from byop_lightning.embedding.encoders import FeatureEncoder
 
 log = logging.getLogger(__name__)
-MOST_OPENED = 20_000
-MOST_NAMED = 20
+MAX_OPENED = 20_000
+MAX_NAMED = 20
 SECONDS_PER_ROW = 5e-4
-SECONDS_AT_LEAST = 5
+MIN_SECONDS = 5
 """The time of a run on ready features, on two cores. docs/speed.md has the measurements."""
 
 
@@ -45,7 +45,7 @@ def _preview_discovery(job: Job) -> dict[str, float]:
     seconds = {}
     if listing.features is None:
         seconds["embedding"] = _embedding_seconds(load_encoder(job.config), listing.images)
-    seconds["finding the classes"] = SECONDS_AT_LEAST + SECONDS_PER_ROW * len(listing)
+    seconds["finding the classes"] = MIN_SECONDS + SECONDS_PER_ROW * len(listing)
     return seconds
 
 
@@ -64,7 +64,7 @@ def _preview_training(job: Job) -> dict[str, float]:
     if isinstance(plan.data.encoder, FeatureEncoder):
         seconds["embedding"] = _embedding_seconds(plan.data.encoder, images)
     if is_frozen(plan.config):
-        seconds["finding the classes"] = SECONDS_AT_LEAST + SECONDS_PER_ROW * len(images)
+        seconds["finding the classes"] = MIN_SECONDS + SECONDS_PER_ROW * len(images)
     else:
         seconds["training"] = training_seconds(plan)
     return seconds
@@ -102,10 +102,10 @@ def _embedding_seconds(encoder: "FeatureEncoder", images: list) -> float:
 
 
 def _tell_unreadable(files: list[Path]) -> None:
-    opened = files[:: 1 + (len(files) - 1) // MOST_OPENED] if files else []
+    opened = files[:: 1 + (len(files) - 1) // MAX_OPENED] if files else []
     checked = zip(opened, map(header_fault, opened), strict=True)
     faults = [(file, fault) for file, fault in checked if fault]
-    for file, fault in faults[:MOST_NAMED]:
+    for file, fault in faults[:MAX_NAMED]:
         log.warning("Would skip %s: %s", file, fault)
     if opened:
         log.info(

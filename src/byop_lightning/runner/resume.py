@@ -21,7 +21,7 @@ from byop_lightning.utils.storage import absolute
 
 log = logging.getLogger(__name__)
 
-# These may change when a run moves to another machine.
+# The settings that may change when a run moves to another machine.
 _MOVABLE = (
     "devices",
     "accelerator",

@@ -20,7 +20,7 @@ from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.ranks import world_size
 
 LENGTH_FLAGS = ("max_epochs", "min_epochs", "max_steps", "min_steps", "max_time")
-"""Like `epochs`, these are about discovery. So are the flags that concern its validation."""
+"""Like `epochs`, these flags and those of validation apply to the discovery stage alone."""
 _VALIDATION_FLAGS = ("limit_val_batches", "val_check_interval", "num_sanity_val_steps")
 LOG_EVERY_N_STEPS = 50
 
@@ -35,7 +35,7 @@ def flags_of(config: Config, stage: str) -> dict[str, Any]:
 
 
 def callbacks_of(config: Config, stage: str) -> list[Callback]:
-    """Make the user's callbacks for a stage. Those under `callbacks` are for discovery."""
+    """Make the user's callbacks for a stage. The top-level `callbacks` apply to discovery."""
     shared = config["callbacks"] if stage == config["schedule"][-1] else None
     callbacks = []
     for nodes in filter(None, [shared, config["stages"][stage].get("callbacks")]):

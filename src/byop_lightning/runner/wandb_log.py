@@ -37,7 +37,7 @@ def has_key() -> bool:
 
 
 class WandbLog(WandbLogger):
-    """Lightning's `WandbLogger`, with one W&B run for all stages and attempts of a job.
+    """Logs like Lightning's `WandbLogger`, to one W&B run for all stages and attempts of a job.
 
     It takes the same arguments. The job's folder keeps the run's id, for a resume. Without a key
     it logs offline.
@@ -104,7 +104,7 @@ class WandbLog(WandbLogger):
 
 @contextmanager
 def one_wandb_run(logger: Any, folder: Path, group: str | None) -> Iterator[None]:
-    """Start the run of a W&B `logger`, and finish it. Lightning would let the next job join it."""
+    """Start and finish the run of a W&B `logger`, so that the next job does not join the run."""
     if not isinstance(logger, WandbLogger):
         yield
         return

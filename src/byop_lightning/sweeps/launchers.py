@@ -70,7 +70,7 @@ def run_jobs(
         # submitit's local launcher starts all jobs at once, and does not share the cores out.
         is_crowded = config.hydra.runtime.choices["hydra/launcher"] == "submitit_local"
         task = _Task(due, side_by_side=min(size, len(due)) if is_crowded else 1)
-        # It also hides every GPU from a job that has not asked for some.
+        # submitit also hides every GPU from a job that has not asked for some.
         if is_crowded and not config.hydra.launcher.get("gpus_per_node"):
             task.variables = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
         callbacks: Any = _Callbacks(config)
@@ -135,7 +135,7 @@ def _check_plugins(settings: Any) -> None:
 
 @dataclass
 class _Task:
-    """Hydra's task function. It runs wherever the launcher puts it, and returns the exit code.
+    """Hydra's task function, which runs a job in the launcher's process and returns its exit code.
 
     Attributes:
         variables: The environment variables to put back. One of None is removed.

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from byop_lightning.project.report import figures
-from byop_lightning.sweeps.summary import Group, split_by
+from byop_lightning.sweeps.summary import Repeats, split_by
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ _COLLAPSE_MARK: dict[str, Any] = {"marker": "x", "color": "red", "markersize": 1
 class PriorHistory(NamedTuple):
     """What the histories of one setting's seeds say about the prior."""
 
-    group: Group
+    repeats: Repeats
     estimated: np.ndarray
     """The last epoch's shares, [S, C]."""
     true: np.ndarray
@@ -45,13 +45,13 @@ class PriorHistory(NamedTuple):
     """The total variation between the two, [E, S]."""
 
 
-def draw_all(groups: Sequence[Group]) -> dict[str, Figure]:
-    """Draw the figures that these groups allow, by their names."""
+def draw_all(all_repeats: Sequence[Repeats]) -> dict[str, Figure]:
+    """Draw the figures that these repeated runs allow, by their names."""
     drawn = {}
     for axis in ("ir", "mu"):
-        if len({group.label.get(axis) for group in groups} - {None}) > 1:
-            drawn[axis] = plot_against(axis, groups)
-    histories = list(filter(None, map(read_prior_history, groups)))
+        if len({repeats.label.get(axis) for repeats in all_repeats} - {None}) > 1:
+            drawn[axis] = plot_against(axis, all_repeats)
+    histories = list(filter(None, map(read_prior_history, all_repeats)))
     if histories:
         drawn["prior"] = plot_priors(histories)
     with_errors = [history for history in histories if len(history.errors) > 1]
@@ -60,12 +60,12 @@ def draw_all(groups: Sequence[Group]) -> dict[str, Figure]:
     return drawn
 
 
-def read_prior_history(group: Group) -> PriorHistory | None:
+def read_prior_history(repeats: Repeats) -> PriorHistory | None:
     """Read a setting's history.csv files. Return None for a method that has no prior."""
     estimated = []
     true = np.zeros(0)
     errors = {}
-    for seed, folder in group.folders.items():
+    for seed, folder in repeats.folders.items():
         try:
             history = pd.read_csv(folder / "history.csv")
             shares = history.filter(regex=r"^prior/estimated_\d+$").iloc[-1].to_numpy(float)
@@ -83,7 +83,7 @@ def read_prior_history(group: Group) -> PriorHistory | None:
         return None
     # Seeds that have estimated fewer classes give the others no share.
     return PriorHistory(
-        group, pd.DataFrame(estimated).fillna(0).to_numpy(), true, pd.DataFrame(errors)
+        repeats, pd.DataFrame(estimated).fillna(0).to_numpy(), true, pd.DataFrame(errors)
     )
 
 
@@ -118,29 +118,31 @@ def plot_errors(histories: Sequence[PriorHistory]) -> Figure:
     return figure
 
 
-def plot_against(axis: str, groups: Sequence[Group]) -> Figure:
+def plot_against(axis: str, all_repeats: Sequence[Repeats]) -> Figure:
     """Draw a line for each setting of the other keys, with one deviation as its error bar."""
-    lines = split_by([group for group in groups if group.label.get(axis) is not None], [axis])
+    lines = split_by(
+        [repeats for repeats in all_repeats if repeats.label.get(axis) is not None], [axis]
+    )
     named = _varying([line[0] for line in lines], ignored=[axis])
-    values = sorted({group.label[axis] for line in lines for group in line})
+    values = sorted({repeats.label[axis] for line in lines for repeats in line})
     figure = figures.new_figure(11, 3.6 + 0.2 * (len(lines) // 3))
     for place, (key, title) in enumerate(_SCORES.items(), start=1):
         axes = figures.add_axes(figure, 1, 3, place, xlabel=axis, ylabel=title)
         for number, line in enumerate(lines):
-            scored = [group for group in line if group.mean(key) is not None]
-            scored.sort(key=lambda group: group.label[axis])
-            places = np.array([values.index(group.label[axis]) for group in scored])
-            means = np.array([100 * (group.mean(key) or 0) for group in scored])
-            deviations = [100 * (group.deviation(key) or 0) for group in scored]
+            scored = [repeats for repeats in line if repeats.mean(key) is not None]
+            scored.sort(key=lambda repeats: repeats.label[axis])
+            places = np.array([values.index(repeats.label[axis]) for repeats in scored])
+            means = np.array([100 * (repeats.mean(key) or 0) for repeats in scored])
+            deviations = [100 * (repeats.deviation(key) or 0) for repeats in scored]
             label = _name(line[0], named) if place == 1 else None
             axes.errorbar(
                 places, means, deviations, marker="o", capsize=3, label=label, **_style(number)
             )
-            has_collapsed = np.array([bool(group.collapsed) for group in scored], bool)
+            has_collapsed = np.array([bool(repeats.collapsed) for repeats in scored], bool)
             axes.plot(places[has_collapsed], means[has_collapsed], **_COLLAPSE_MARK)
         axes.set_xticks(range(len(values)), map(str, values))
     handles = figure.axes[0].get_legend_handles_labels()[0]
-    if any(group.collapsed for line in lines for group in line):
+    if any(repeats.collapsed for line in lines for repeats in line):
         handles.append(Line2D([], [], label="A run has collapsed", **_COLLAPSE_MARK))
     if handles:
         figure.legend(
@@ -155,24 +157,24 @@ def _panels(
     """Make a panel for each true prior, and give each setting in it a style and a label."""
     alike = defaultdict(list)
     for history in histories:
-        data = [history.group.label.get(key) for key in _DATA_KEYS]
+        data = [history.repeats.label.get(key) for key in _DATA_KEYS]
         alike[json.dumps([data, history.true.round(6).tolist()])].append(history)
-    groups = [history.group for history in histories]
-    named = _varying(groups, ignored=_DATA_KEYS) or ["experiment"]
-    names = list(dict.fromkeys(_name(group, named) for group in groups))
+    all_repeats = [history.repeats for history in histories]
+    named = _varying(all_repeats, ignored=_DATA_KEYS) or ["experiment"]
+    names = list(dict.fromkeys(_name(repeats, named) for repeats in all_repeats))
     across = min(_PANELS_ACROSS, len(alike))
     down = math.ceil(len(alike) / across)
     figure = figures.new_figure(4.6 * across, 3.6 * down)
     panels = []
     for place, members in enumerate(alike.values(), start=1):
-        title = _name(members[0].group, _DATA_KEYS)
+        title = _name(members[0].repeats, _DATA_KEYS)
         styled = []
         for history in members:
-            group = history.group
-            label = _name(group, named)
+            repeats = history.repeats
+            label = _name(repeats, named)
             style = _style(names.index(label))
-            if group.collapsed:
-                label += f" ({len(group.collapsed)} of {len(group.scores)} collapsed)"
+            if repeats.collapsed:
+                label += f" ({len(repeats.collapsed)} of {len(repeats.scores)} collapsed)"
             styled.append((history, style | {"label": label}))
         panels.append(
             (figures.add_axes(figure, down, across, place, title=title, **labels), styled)
@@ -189,12 +191,12 @@ def _style(number: int) -> dict[str, Any]:
     return {"color": figures.color_of(number % 10), "linestyle": line_style}
 
 
-def _varying(groups: Sequence[Group], ignored: Sequence[str]) -> list[str]:
-    first = groups[0].label
+def _varying(all_repeats: Sequence[Repeats], ignored: Sequence[str]) -> list[str]:
+    first = all_repeats[0].label
     keys = [key for key in first if key not in ignored]
-    return [key for key in keys if any(group.label[key] != first[key] for group in groups)]
+    return [key for key in keys if any(repeats.label[key] != first[key] for repeats in all_repeats)]
 
 
-def _name(group: Group, keys: Sequence[str]) -> str:
-    parts = [f"{key}={group.label[key]}" for key in keys if group.label.get(key) is not None]
+def _name(repeats: Repeats, keys: Sequence[str]) -> str:
+    parts = [f"{key}={repeats.label[key]}" for key in keys if repeats.label.get(key) is not None]
     return ", ".join(parts).replace("$", r"\$").lstrip("_")

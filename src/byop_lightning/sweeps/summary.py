@@ -25,11 +25,11 @@ _NAMING_KEYS = ("choices.data", "choices.recipe", "choices.experiment")
 
 
 @dataclass
-class Group:
+class Repeats:
     """Runs that differ only in their seed.
 
     Attributes:
-        label: The settings that name this group and tell it from the others.
+        label: The settings that name these repeats and tell them from the others.
         scores: Those of each seed.
         paper: The paper's figures, if these are the paper's settings.
         folders: The run of each seed.
@@ -86,11 +86,13 @@ def distinguishing_keys(settings: Sequence[Settings], known: Iterable[str]) -> l
     return chosen
 
 
-def split_by(groups: Sequence[Group], ignored: Sequence[str]) -> list[list[Group]]:
-    """Gather the groups whose labels agree in all but the `ignored` keys."""
+def split_by(all_repeats: Sequence[Repeats], ignored: Sequence[str]) -> list[list[Repeats]]:
+    """Gather the repeats whose labels agree in all but the `ignored` keys."""
     parts = defaultdict(list)
-    for group in groups:
-        parts[json.dumps({k: v for k, v in group.label.items() if k not in ignored})].append(group)
+    for repeats in all_repeats:
+        parts[json.dumps({k: v for k, v in repeats.label.items() if k not in ignored})].append(
+            repeats
+        )
     return list(parts.values())
 
 
@@ -132,11 +134,11 @@ def _read_scores(folder: Path) -> dict[str, float]:
     return scores
 
 
-def group_runs(runs: Sequence[Run]) -> list[Group]:
+def pool_seeds(runs: Sequence[Run]) -> list[Repeats]:
     alike: dict[str, list[Run]] = {}
     for run in runs:
         chosen = settings_except(run.config)
-        if "prior.mu" not in chosen:  # Only an estimated prior reads it.
+        if "prior.mu" not in chosen:  # Only an estimated prior reads mu.
             chosen["mu"] = None
         alike.setdefault(json.dumps(chosen, sort_keys=True), []).append(run)
     settings = [json.loads(each) for each in alike]
@@ -146,21 +148,23 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
     if len({each["mu"] for each in settings} - {None}) > 1:
         named.append("mu")
     keys = distinguishing_keys(settings, named)
-    groups = []
+    all_repeats = []
     for each, members in zip(settings, alike.values(), strict=True):
         by_seed: dict[int, Run] = {}
         for run in members:
             if by_seed.setdefault(run.config["seed"], run) is not run:
                 log.warning("Left out %s, which repeats a seed.", run.path)
-        group = Group(
+        repeats = Repeats(
             label={key.removeprefix("choices."): each.get(key) for key in keys},
             scores={seed: run.scores for seed, run in by_seed.items()},
             paper=paper_figures(members[0].config),
             folders={seed: run.path for seed, run in by_seed.items()},
             collapsed=sorted(seed for seed, run in by_seed.items() if run.has_collapsed),
         )
-        groups.append(group)
-    return sorted(groups, key=lambda group: [_sortable(value) for value in group.label.values()])
+        all_repeats.append(repeats)
+    return sorted(
+        all_repeats, key=lambda repeats: [_sortable(value) for value in repeats.label.values()]
+    )
 
 
 def settings_except(config: Config, ignored: Sequence[str] = ("seed",)) -> Config:

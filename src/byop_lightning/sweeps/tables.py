@@ -9,7 +9,7 @@ from tabulate import tabulate
 
 from byop_lightning.io.tables.writing import write_csv
 from byop_lightning.sweeps.plots import draw_all
-from byop_lightning.sweeps.summary import Group
+from byop_lightning.sweeps.summary import Repeats
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.ownership import Ledger
 from byop_lightning.utils.storage import replacing, write_text
@@ -28,21 +28,23 @@ MAIN_SCORES = (
 _PLOTS = ("ir", "mu", "prior", "error")
 
 
-def table(groups: Sequence[Group], keys: Sequence[str]) -> list[list[str]]:
+def table(all_repeats: Sequence[Repeats], keys: Sequence[str]) -> list[list[str]]:
     """A header and the rows, in percent. The paper's figure stands in brackets."""
-    keys = [key for key in keys if any(group.mean(key) is not None for group in groups)]
+    keys = [key for key in keys if any(repeats.mean(key) is not None for repeats in all_repeats)]
 
-    def cell(group: Group, key: str) -> str:
-        paper = f" (paper {100 * group.paper[key]:.1f})" if key in group.paper else ""
-        return group.text(key) + paper
+    def cell(repeats: Repeats, key: str) -> str:
+        paper = f" (paper {100 * repeats.paper[key]:.1f})" if key in repeats.paper else ""
+        return repeats.text(key) + paper
 
-    any_collapsed = any(group.collapsed for group in groups)
-    rows = [[*groups[0].label, "runs", *(["collapsed"] if any_collapsed else []), *keys]]
-    for group in groups:
-        row = [*map(_plain, group.label.values()), str(len(group.scores))]
+    any_collapsed = any(repeats.collapsed for repeats in all_repeats)
+    rows = [[*all_repeats[0].label, "runs", *(["collapsed"] if any_collapsed else []), *keys]]
+    for repeats in all_repeats:
+        row = [*map(_plain, repeats.label.values()), str(len(repeats.scores))]
         if any_collapsed:
-            row.append(f"{len(group.collapsed)} of {len(group.scores)}" if group.collapsed else "")
-        rows.append(row + [cell(group, key) for key in keys])
+            row.append(
+                f"{len(repeats.collapsed)} of {len(repeats.scores)}" if repeats.collapsed else ""
+            )
+        rows.append(row + [cell(repeats, key) for key in keys])
     return rows
 
 
@@ -57,11 +59,11 @@ def render(rows: list[list[str]], style: str) -> str:
     return tabulate(rows, "firstrow", style, disable_numparse=True)
 
 
-def write_summary(groups: Sequence[Group], keys: Sequence[str], folder: Path) -> list[Path]:
+def write_summary(all_repeats: Sequence[Repeats], keys: Sequence[str], folder: Path) -> list[Path]:
     """Write the tables and plots. Refuses to replace a file that is not an earlier summary's."""
     tables = [folder / f"summary.{suffix}" for suffix in ("csv", "md", "tex")]
     plots = {name: folder / f"summary_{name}.png" for name in _PLOTS}
-    drawn = draw_all(groups)
+    drawn = draw_all(all_repeats)
     written = [*tables, *(plots[name] for name in drawn)]
     ours = [path for path in (*tables, *plots.values()) if path.is_file() and _is_ours(path)]
     for path in written:
@@ -70,8 +72,8 @@ def write_summary(groups: Sequence[Group], keys: Sequence[str], folder: Path) ->
             f"{path} is in the way: summarize did not write it, or it was edited since. Move it, "
             "or choose another folder with out=DIR.",
         )
-    rows = table(groups, keys)
-    _write_all_scores(groups, tables[0])
+    rows = table(all_repeats, keys)
+    _write_all_scores(all_repeats, tables[0])
     write_text(tables[1], render(rows, "github") + "\n")
     write_text(tables[2], render(rows, "latex_booktabs").replace("±", r"$\pm$") + "\n")
     Ledger(folder).add(*(path.name for path in tables))
@@ -94,20 +96,22 @@ def _is_ours(path: Path) -> bool:
     return text.is_file() and bool(re.search(rb"data\W+recipe\W+experiment", text.read_bytes()))
 
 
-def _write_all_scores(groups: Sequence[Group], path: Path) -> None:
-    keys = sorted({key for group in groups for scores in group.scores.values() for key in scores})
-    papers = sorted({key for group in groups for key in group.paper})
-    header = [*groups[0].label, "runs", "seeds", "collapsed"]
+def _write_all_scores(all_repeats: Sequence[Repeats], path: Path) -> None:
+    keys = sorted(
+        {key for repeats in all_repeats for scores in repeats.scores.values() for key in scores}
+    )
+    papers = sorted({key for repeats in all_repeats for key in repeats.paper})
+    header = [*all_repeats[0].label, "runs", "seeds", "collapsed"]
     header += [f"{key} {part}" for key in keys for part in ("mean", "std")]
     rows = (
         [
-            *group.label.values(),
-            len(group.scores),
-            " ".join(map(str, sorted(group.scores))),
-            len(group.collapsed),
-            *(value for key in keys for value in (group.mean(key), group.deviation(key))),
-            *map(group.paper.get, papers),
+            *repeats.label.values(),
+            len(repeats.scores),
+            " ".join(map(str, sorted(repeats.scores))),
+            len(repeats.collapsed),
+            *(value for key in keys for value in (repeats.mean(key), repeats.deviation(key))),
+            *map(repeats.paper.get, papers),
         ]
-        for group in groups
+        for repeats in all_repeats
     )
     write_csv(path, [*header, *(f"{key} paper" for key in papers)], rows)

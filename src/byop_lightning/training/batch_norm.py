@@ -59,7 +59,7 @@ def _batch_norm(
 
 
 class _FromAllRanks(torch.autograd.Function):
-    """Stacks a tensor of each rank. A rank's own gets the gradient that all ranks have for it."""
+    """Stacks one tensor from each rank. In the backward pass, all ranks' gradients are summed."""
 
     @staticmethod
     def forward(ctx: Any, own: Tensor) -> Tensor:

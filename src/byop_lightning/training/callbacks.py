@@ -149,7 +149,7 @@ class BatchNormRecalibration(Callback):
     """
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        # Not at the epoch's end: validation runs before that hook.
+        # Validation runs before `on_train_epoch_end`, so recalibrate after the last batch.
         is_cut_short = trainer.should_stop or trainer.global_step == trainer.max_steps
         if not (trainer.is_last_batch or is_cut_short):
             return

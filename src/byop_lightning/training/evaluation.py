@@ -24,9 +24,9 @@ from byop_lightning.training.metrics import (
 from byop_lightning.utils.ranks import from_all_ranks
 
 STRENGTHS = (1.0, 0.75, 0.5, 0.25, 0.0)
-"""Strongest first. 1 is the paper's, and 0 changes nothing."""
+"""The strengths of logit adjustment that are tried. 1 is the paper's, and 0 changes nothing."""
 TOLERANCE = 0.005
-"""A network that has fitted its training images scores alike at all strengths, and so gets 1."""
+"""The strongest adjustment within this much of the best class-averaged accuracy is chosen."""
 IMAGES_PER_CLASS = 100
 
 

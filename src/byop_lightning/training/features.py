@@ -17,7 +17,7 @@ from byop_lightning.utils.errors import require
 
 log = logging.getLogger(__name__)
 
-LEAST_UNLABELED = 2
+MIN_UNLABELED = 2
 """The heads cannot train on fewer unlabelled images."""
 
 
@@ -64,10 +64,10 @@ def cluster_features(
     warning = weakness_warning(model)
     if warning and is_fixed:
         log.warning("%s", warning)
-    is_final = (is_adaptive and is_fixed) or bool(is_novel.sum() < LEAST_UNLABELED)
-    if is_novel.sum() < LEAST_UNLABELED:
+    is_final = (is_adaptive and is_fixed) or bool(is_novel.sum() < MIN_UNLABELED)
+    if is_novel.sum() < MIN_UNLABELED:
         by_doubt = np.lexsort((model.confidence_, ~is_novel, data.labels >= 0))
-        is_novel[by_doubt[:LEAST_UNLABELED]] = True
+        is_novel[by_doubt[:MIN_UNLABELED]] = True
 
     findings: dict[str, Any] = {}
     if model.open_pool:

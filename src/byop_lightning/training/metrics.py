@@ -98,7 +98,7 @@ class TestProtocols(torch.nn.Module):
         return int(self.base.numpy().sum() + self.novel.numpy()[0].sum())
 
     def compute(self, best_head: int) -> Scores:
-        """Return the scores. Those of base or of novel images are left out if none was seen."""
+        """Return the scores, without the base or the novel ones if no such image was seen."""
         split = self.num_base
         novel = self.novel.numpy()
         scores = self._protocol("aware", self.base.numpy()[0], novel)

@@ -51,6 +51,11 @@ class DiscoveryModule(PretrainingModule):
     Attributes:
         outcome: The assignments, prior and scores of the latest evaluation on our data module.
         base_prior: Each base class's share, [Cb], for logit adjustment.
+
+    Examples:
+        >>> from byop_lightning import UNO, Optimization, SmallConvNet
+        >>> method = UNO(SmallConvNet(mean=[0.5], std=[0.25], side=8), num_base=5, num_novel=5)
+        >>> module = DiscoveryModule(method, Optimization(lr=0.2))
     """
 
     stage = "discovery"

@@ -156,7 +156,7 @@ class Length(NamedTuple):
 
 @dataclass
 class Optimization:
-    """An optimiser, and a rate that moves once per epoch. The defaults are the paper's.
+    """Configures an optimiser, and a rate that moves once per epoch. Defaults are the paper's.
 
     The schedule spans the Trainer's true length, be that set by `max_epochs` or by `max_steps`.
     If `max_steps` ends the run within its first epoch, or the loader has no length, each step

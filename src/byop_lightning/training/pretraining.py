@@ -56,7 +56,7 @@ class EpochSums:
 
     @property
     def usage(self) -> np.ndarray | None:
-        """How many images each head gave to each cluster, [H, Cn], if the steps said so."""
+        """How many images each head gave to each cluster, [H, Cn], if the steps reported it."""
         return self._sums["usage"].cpu().numpy() if "usage" in self._sums else None
 
     def describe_clusters(self) -> dict[str, float]:

@@ -19,7 +19,7 @@ from byop_lightning.utils.ranks import from_first_rank
 
 
 class KMeansPriorCallback(Callback):
-    """BaCon's rule (Bai et al., NeurIPS 2023): the prior is the sizes of k-means clusters.
+    """Sets the prior to the sizes of k-means clusters, as BaCon does (Bai et al., NeurIPS 2023).
 
     All that it finds is kept in the labeler's buffers, so it has no state of its own to save.
 
@@ -62,7 +62,7 @@ class KMeansPriorCallback(Callback):
 
 
 class GraphPriorCallback(KMeansPriorCallback):
-    """The adaptive rule: the clusters and their sizes are those that `ClassDiscovery` finds.
+    """Sets the clusters and their sizes to those that `ClassDiscovery` finds in the features.
 
     Attributes:
         first_clusters: The first clusters, if the run has found them already.

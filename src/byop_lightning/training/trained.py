@@ -53,7 +53,7 @@ def list_images(config: Config, trust: str | None) -> Listing:
 
 
 def benchmark_pixels(config: Config, ids: list[str], trust: str | None) -> list[Any]:
-    """Read a benchmark's pixels again. They are those of the first of the `ids`."""
+    """Read a benchmark's pixels again, for the leading `ids` that are the benchmark's."""
     listing = list_images(config, trust)
     require(listing.ids == ids[: len(listing)], CHANGED)
     return listing.images

@@ -12,7 +12,7 @@ from byop_lightning.utils.errors import require
 MAX_ROWS = 5_000_000
 """The most images of a run or a fit. docs/speed.md says what a million take."""
 BLOCK_ROWS = 8192
-MOST_BYTES_IN_MEMORY = 2**28
+MAX_BYTES_IN_MEMORY = 2**28
 
 
 def check_count(count: int, what: str) -> None:
@@ -32,7 +32,8 @@ def as_matrix(values: Any) -> Any:
 
 def blocks(count: int) -> Iterator[slice]:
     """Cut `count` rows into slices."""
-    from sklearn.utils import gen_batches  # It takes a second to import, and an export needs none.
+    # scikit-learn takes a second to import, and an export does not need it.
+    from sklearn.utils import gen_batches
 
     return gen_batches(count, BLOCK_ROWS) if count else iter([])
 
@@ -62,7 +63,7 @@ def mean_of(features: np.ndarray, rows: np.ndarray) -> np.ndarray:
 def spilling(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Make an array of zeros. A large one lives in a temporary file, and is read at need."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    if size <= MOST_BYTES_IN_MEMORY:
+    if size <= MAX_BYTES_IN_MEMORY:
         return np.zeros(shape, dtype)
     with tempfile.TemporaryFile() as file:
         if hasattr(os, "posix_fallocate"):  # A disk that filled later would kill the process.

@@ -2,7 +2,7 @@
 
 
 class InputError(ValueError):
-    """Bad settings or files. The message names the cause and the remedy."""
+    """Reports bad settings or files. The message names the cause and the remedy."""
 
 
 def require(condition: object, message: str) -> None:

@@ -30,7 +30,7 @@ def raise_on_signals() -> None:
 
 @contextmanager
 def handlers_restored() -> Iterator[None]:
-    """After this block, both signals do what they did before it."""
+    """Restore the handlers of SIGINT and SIGTERM after the block."""
     before = {number: signal.getsignal(number) for number in SIGNALS}
     try:
         yield

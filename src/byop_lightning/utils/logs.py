@@ -38,7 +38,7 @@ def hush_lightning() -> None:
     """Leave out the banners that Lightning prints for each Trainer. Its warnings still show."""
     for name in LIGHTNING_LOGGERS:
         logging.getLogger(name).setLevel(logging.WARNING)
-    # This one is torch's, about a line of Lightning's, so neither we nor a user can heed it.
+    # torch warns about a line of Lightning's, which neither we nor a user can change.
     warnings.filterwarnings("ignore", message=r"`isinstance\(treespec, LeafSpec\)` is deprecated")
 
 

@@ -73,7 +73,7 @@ def as_picture(
     channels: int = 3,
     ranges: PixelRanges | None = None,
 ) -> Image.Image:
-    """Return the upright image in its own shape. With `side`, it may be shrunk towards that."""
+    """Return the upright image in its own shape, which may be shrunk towards `side` pixels."""
     mode = "RGB" if channels == 3 else "L"
     if isinstance(source, np.ndarray):
         return Image.fromarray(source[..., 0] if source.shape[-1] == 1 else source).convert(mode)
@@ -96,7 +96,7 @@ def time_of_capture(path: Path) -> str:
                 or exif.get(ExifTags.Base.DateTime)
             )
             return str(datetime(*map(int, re.findall(r"\d+", stamp or "")[:6])))  # type: ignore[arg-type]
-    except UnreadableImage:  # That includes a stamp that is blank, or all zeros.
+    except UnreadableImage:  # A blank or all-zero time stamp ends up here too.
         return ""
 
 

@@ -12,8 +12,8 @@ from byop_lightning.utils.logs import tracked
 
 log = logging.getLogger(__name__)
 
-MOST_MEASURED = 500
-"""So many images of each type, spread evenly, set its range."""
+MAX_MEASURED = 500
+"""The number of images of each pixel type, spread evenly, that set the type's range."""
 _ALWAYS_8_BITS = {".jpg", ".jpeg", ".webp", ".gif", ".bmp"}
 
 
@@ -32,11 +32,11 @@ def measure_ranges(deep: dict[Path, str], known: PixelRanges) -> PixelRanges:
     sample = [
         file
         for files in files_by_type.values()
-        for file in files[:: 1 + len(files) // MOST_MEASURED]
+        for file in files[:: 1 + len(files) // MAX_MEASURED]
     ]
     measured = defaultdict(list)
     for file in tracked(sample, "Measuring brightness", len(sample), "image"):
-        with suppress(UnreadableImage):  # It is named when it is decoded.
+        with suppress(UnreadableImage):  # Decoding will name the unreadable file.
             pixels = deep_pixels(file)
             levels = levels_of(pixels)
             if levels and not levels.is_widened:

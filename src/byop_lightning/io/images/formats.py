@@ -8,7 +8,7 @@ from PIL import Image, PngImagePlugin
 MAX_PIXELS = 500_000_000
 MAX_METADATA_BYTES = 64 * 2**20
 HEIC_SUFFIXES = {".heic", ".heif"}
-# These need another program, or are films or data.
+# These formats need another program, or hold films or data.
 _NOT_STILL_IMAGES = {"BUFR", "EPS", "FLI", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"}
 
 if find_spec("pillow_heif"):
@@ -21,7 +21,8 @@ FORMATS = sorted(
     Image.OPEN.keys() - _NOT_STILL_IMAGES, key=lambda name: (not Image.OPEN[name][1], name)
 )
 SIGNED_FORMATS = [name for name in FORMATS if Image.OPEN[name][1]]
-"""Those that their first bytes give away. The others would fit some files that are no images."""
+"""The formats that have a signature in their first bytes. The others would match some non-
+images."""
 _SUFFIXES = HEIC_SUFFIXES | {
     suffix for suffix, name in Image.registered_extensions().items() if name in (*FORMATS, "MPO")
 }

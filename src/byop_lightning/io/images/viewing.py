@@ -21,12 +21,12 @@ PixelRanges = dict[str, list[float]]
 
 _WHITES = (1, 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
 """The ranges that cameras fill. A file does not say which, since it pads them all to 16 bits."""
-_LEAST_CONTRAST = 1 / 8
+_MIN_CONTRAST = 1 / 8
 """Pixels that span less of their range are stretched, as a microscope's viewer does."""
 _STRAY_SHARE = 0.0005
-"""So many pixels at each end, such as a sensor's hot ones, do not set the range."""
+"""The share of pixels at each end, such as a sensor's hot pixels, that do not set the range."""
 _BODY_SHARE = 0.01
-"""One image widens its data set's range only if so many of its pixels lie outside."""
+"""An image widens its data set's range only if this share of its pixels lies outside the range."""
 
 
 def upright(image: Image.Image, ranges: PixelRanges | None = None) -> Image.Image:
@@ -98,7 +98,7 @@ def shared_range(images: Sequence[Levels]) -> list[float]:
     white = next((each for each in _WHITES if high <= each), np.inf)
     if low == high and high % 257 == 0 and 0 < high <= _WHITES[-1]:
         return [0.0, float(_WHITES[-1])]
-    if low == high or (low >= 0 and high - low >= _LEAST_CONTRAST * white):
+    if low == high or (low >= 0 and high - low >= _MIN_CONTRAST * white):
         return [0.0, float(min(white, max(high, _WHITES[-1])))]
     return [low, high]
 

@@ -58,7 +58,7 @@ def plain(name: str) -> str:
 
 @dataclass
 class TableSettings:
-    """What the user says about a run's tables. A column's setting holds for each that has it.
+    """The user's settings for a run's tables. A column's setting applies wherever the column is.
 
     A column is given by its name, or by its number from 1. Commas join several.
 

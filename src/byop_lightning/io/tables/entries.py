@@ -23,7 +23,7 @@ from byop_lightning.utils.errors import InputError, require
 log = logging.getLogger(__name__)
 
 SAMPLE_ROWS = 400
-"""So many rows are enough to tell which column names the files."""
+"""The number of rows from which the column of file names is recognised."""
 
 
 class Entry(NamedTuple):
@@ -97,7 +97,7 @@ def _sample_of(table: Table) -> list[list[str]]:
 
 
 def _names_files(table: Table, finder: Finder) -> bool:
-    """Whether some column names a file in most rows. Those count before images within the table."""
+    """Whether a column names a file in most rows. Files take precedence over embedded images."""
     sample = _sample_of(table)
     for cells in zip(*sample, strict=True):
         matches = [finder.match(cell).files for cell in cells]

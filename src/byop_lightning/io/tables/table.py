@@ -215,7 +215,7 @@ def _rate(rows: list[list[str]], known: set[str]) -> tuple[int, ...]:
     split = [row for row in rows if len(row) > 1]
     first = next(filter(any, rows), [])
     if len(first) == 1 and _count_known(first, known):
-        split = [row for row in split if _count_known(row, known) > 1]  # It has one column.
+        split = [row for row in split if _count_known(row, known) > 1]  # The table has one column.
     return (
         any(has_image_suffix(cell) for row in split for cell in row),
         max((_count_known(row, known) for row in split), default=0),

@@ -162,7 +162,8 @@ def _matched_names(draft: Draft, images: dict[str, Theirs]) -> dict[str, int]:
         if class_id == JUNK or share <= 0.5 or CLUSTER_LABEL.fullmatch(label):
             continue
         if name is None and classes.get(labels.names[class_id]) == class_id:
-            continue  # They still have the cluster, and questions have drawn its images away.
+            # The other copy still has the cluster, whose images its questions have drawn away.
+            continue
         if label not in classes:
             classes[label] = class_id
             if name is None or state.given_names.get(name) == class_id:

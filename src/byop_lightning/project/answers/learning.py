@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from byop_lightning.clustering.evidence import HANDED_ON, Beliefs, Evidence, Kind
+from byop_lightning.clustering.evidence import NAMED_STRENGTH, Beliefs, Evidence, Kind
 from byop_lightning.clustering.groups import (
     k_means,
     number_groups,
@@ -30,13 +30,14 @@ from byop_lightning.utils.errors import require
 
 CONFIDENCE_DECIMALS = 3
 """Finer steps would mean nothing, and would change for every image with every answer."""
-INFORMED = 0.75
-"""The strength of a belief that was formed with the help of the answers that now add to it."""
-FOLLOWING = 0.45
-"""The same in a class that was found, whose earlier images are themselves held only loosely."""
+INFORMED_STRENGTH = 0.75
+"""The strength of a belief that earlier answers helped to form, in a known class with evidence."""
+FOLLOWING_STRENGTH = 0.45
+"""The strength of a later batch's belief in a found class, whose earlier images are held
+loosely."""
 RETEST_FOLDS = 5
 SPLIT_SAMPLE = 5000
-"""The k-means of a split sees at most about so many images."""
+"""The approximate number of images on which the k-means of a split is fitted."""
 
 
 class Questions(NamedTuple):
@@ -189,12 +190,12 @@ def _beliefs_of(labels: Labels, evidence: Evidence) -> Beliefs:
     is_informed &= belief < 1
     is_found = np.isin(class_ids, list(filter(state.is_cluster, state.classes)))
     strengths = {
-        HANDED_ON: is_named,
-        FOLLOWING: is_informed
+        NAMED_STRENGTH: is_named,
+        FOLLOWING_STRENGTH: is_informed
         & is_later
         & is_found
         & np.isin(class_ids, evidence.labels[is_fresh]),
-        INFORMED: is_informed,
+        INFORMED_STRENGTH: is_informed,
     }
     beliefs = Beliefs(
         labels=class_ids,

@@ -122,7 +122,7 @@ class _Reading:
         return row.confidence in (1, None) and row.key in self._ever_answered
 
     def _written_class(self, row: Row) -> int | None:
-        """Return the class that `written_as` meant. It may have been renamed since."""
+        """Return the class that `written_as` meant, even if the class has been renamed since."""
         if not row.written_as:
             return None
         label = self._garbled(row.written_as) or row.written_as

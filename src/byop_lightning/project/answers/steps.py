@@ -21,9 +21,9 @@ Target = int | str
 MAX_NAME_LENGTH = 200
 MAX_CHECK_SIZE = 2000
 PAGE = 40
-"""So many images are shown at once."""
+"""The number of images on one page."""
 NUM_VOUCHED = 4
-"""A name vouches for so many images. More would outweigh the answers that follow."""
+"""The number of images that a name vouches for. More would outweigh the answers that follow."""
 
 
 class Draft:

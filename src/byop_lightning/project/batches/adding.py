@@ -192,7 +192,7 @@ def _rows_by_id(
 def _configure(
     draft: Draft, before: Settings, embedder: Embedder, grouping: dict[str, Any]
 ) -> Settings:
-    """Return the settings from this batch on. Those that undo must restore go into the `draft`."""
+    """Return the settings from this batch on, and add the undoable changes to the `draft`."""
     settings = embedder.settings_now()
     if any(grouping.values()):
         settings = replace(settings, **grouping)

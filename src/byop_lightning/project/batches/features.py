@@ -28,7 +28,7 @@ from byop_lightning.utils.logs import tracked
 from byop_lightning.utils.text import in_words
 
 SECONDS_PER_ROW = 1e-3
-SECONDS_AT_LEAST = 5
+MIN_SECONDS = 5
 """The time of the fit and the files, on two cores."""
 
 
@@ -70,7 +70,7 @@ class Rechooser:
             return FeatureAdvice(choice.best, choice.current, gain=0.0, seconds=0.0, text=text)
         gain = self._expected_gain(choice)
         seconds, _ = self._encoder_of(choice.best).seconds_for(self.images)
-        seconds += SECONDS_AT_LEAST + SECONDS_PER_ROW * len(self.images)
+        seconds += MIN_SECONDS + SECONDS_PER_ROW * len(self.images)
         text = (
             f"Better features are {describe_choice(choice)} Expect about {100 * gain:.0f} points "
             f"more of the guesses to be right, after about {in_words(seconds)}. Names and answers "

@@ -92,7 +92,7 @@ class ImageFiles:
         return source if isinstance(source, Path) else None
 
     def picture(self, row: int, side: int | None = None) -> Image.Image:
-        """Return a row's upright picture. With `side`, it may be shrunk towards that."""
+        """Return a row's upright picture, which may be shrunk towards `side` pixels."""
         return as_picture(self.source(row), side, ranges=self.ranges)
 
     def missing_rows(self) -> list[int]:

@@ -132,7 +132,7 @@ def junk_answers(listing: Listing, keys: list[str]) -> list[Change]:
 
 
 def paths_of(listing: Listing) -> list[str | None]:
-    """Return each image's file. That of a benchmark is decoded already, and its id is its path."""
+    """Return each image's file. A benchmark's image is decoded already, and its id is its path."""
     paths: list[str | None] = []
     for name, image in zip(listing.ids, listing.images, strict=True):
         is_decoded_file = isinstance(image, np.ndarray) and Path(name).is_absolute()
@@ -141,7 +141,7 @@ def paths_of(listing: Listing) -> list[str | None]:
 
 
 def keys_of(listing: Listing, known: Mapping[Path, str]) -> list[str]:
-    """Name each image by its content or, if only its feature is at hand, by that.
+    """Hash each image's content or, where there is no image, its feature.
 
     Args:
         known: The keys of files that have been read already.

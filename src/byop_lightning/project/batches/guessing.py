@@ -17,7 +17,7 @@ from byop_lightning.project.store.state import JUNK
 from byop_lightning.project.store.store import Arrays
 
 DOUBT_POWER = 0.3
-"""How much a new guess suffers from the doubt about the earlier guesses that it follows."""
+"""A new guess's confidence is multiplied by its class's mean confidence to this power."""
 
 
 class Settled(NamedTuple):

@@ -14,7 +14,7 @@ from byop_lightning.project.store.state import Sample
 
 Z = NormalDist().inv_cdf(0.975)
 Z_UNFINISHED = 3.0
-"""With this, an interval holds the truth at every look in 95% of checks, for up to 200 looks."""
+"""The z-score at which an interval holds the truth at each of 200 looks, in 95% of checks."""
 
 
 class Interval(NamedTuple):

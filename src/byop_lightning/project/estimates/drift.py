@@ -10,16 +10,16 @@ from byop_lightning.clustering.groups import at_least, number_groups, renumbered
 from byop_lightning.clustering.neighbors import search, search_other_groups
 from byop_lightning.project.labels import Labels
 
-MOST_EARLIER = 20_000
-MOST_TESTED = 2000
+MAX_EARLIER = 20_000
+MAX_TESTED = 2000
 NEIGHBORS = 3
-LEAST_GROUPS = 30
+MIN_GROUPS = 30
 FAR = 0.95
-"""An image is far if it lies further from the earlier ones than this share of them do."""
-MOST_FAR_SHARE = 0.2
-"""A batch is unlike if more of it is far. One like the others has a twentieth."""
-MOST_RANK = 0.7
-"""It is also unlike if its images are further than earlier ones in more of all pairs."""
+"""An image is far if its distance to the earlier images exceeds this quantile of their own."""
+MAX_FAR_SHARE = 0.2
+"""Flag drift if this share of a batch is far. Without drift, a twentieth is."""
+MAX_AUC = 0.7
+"""Also flag drift if the AUC of new against earlier neighbour distances exceeds this."""
 SIGNIFICANCE = 0.001
 
 
@@ -34,14 +34,14 @@ def drift_of(labels: Labels, features: np.ndarray) -> str | None:
     groups = number_groups(catalog.groups, len(catalog))
     is_original = labels.guesses.originals == np.arange(len(catalog))
     is_new = catalog.batch == labels.latest_batch
-    earlier = random.permutation(np.flatnonzero(is_original & ~is_new))[:MOST_EARLIER]
-    new = random.permutation(np.flatnonzero(is_original & is_new))[:MOST_TESTED]
+    earlier = random.permutation(np.flatnonzero(is_original & ~is_new))[:MAX_EARLIER]
+    new = random.permutation(np.flatnonzero(is_original & is_new))[:MAX_TESTED]
     if len(earlier) <= NEIGHBORS or len(new) == 0:
         return None
 
     # An earlier image is measured without its own group, as a new one is.
-    parts = at_least(LEAST_GROUPS, renumbered(groups[earlier]))
-    tested = np.arange(min(len(earlier), MOST_TESTED))
+    parts = at_least(MIN_GROUPS, renumbered(groups[earlier]))
+    tested = np.arange(min(len(earlier), MAX_TESTED))
     usual = 1 - search_other_groups(tested, features[earlier], NEIGHBORS, parts)[1].mean(axis=1)
     found = 1 - search(features[earlier], NEIGHBORS, features[new], parts)[1].mean(axis=1)
     is_far = found > np.quantile(usual, FAR)
@@ -53,7 +53,7 @@ def drift_of(labels: Labels, features: np.ndarray) -> str | None:
         mannwhitneyu(found[singles], usual, alternative="greater").pvalue,
         binom.sf(is_far[singles].sum() - 1, len(singles), 1 - FAR),
     ]
-    if min(chances) > SIGNIFICANCE or (is_far.mean() < MOST_FAR_SHARE and rank < MOST_RANK):
+    if min(chances) > SIGNIFICANCE or (is_far.mean() < MAX_FAR_SHARE and rank < MAX_AUC):
         return None
     return (
         f"Batch {labels.latest_batch} is unlike the earlier ones: {is_far.mean():.0%} of its "

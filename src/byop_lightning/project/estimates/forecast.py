@@ -17,7 +17,7 @@ from byop_lightning.clustering.confidence import Calibration, shift_shown_by, sh
 from byop_lightning.clustering.groups import number_groups, one_hot, renumbered, weights_of
 from byop_lightning.clustering.index import FAMILIAR_SHARE, N_VOTERS, NeighborIndex, novelty_of
 from byop_lightning.clustering.neighbors import search_other_groups
-from byop_lightning.clustering.ridge import MOST_ANCHORS, KernelRidge, stratified_sample
+from byop_lightning.clustering.ridge import MAX_ANCHORS, KernelRidge, stratified_sample
 from byop_lightning.project.answers.learning import retest_questions
 from byop_lightning.project.estimates.check import Interval, Z
 from byop_lightning.project.export.sides import Links
@@ -30,15 +30,15 @@ RIDGE = 0.4
 BALANCE = 0.15
 """A class's scores are divided by its weight to this power. Ridge regression slights small ones."""
 ANSWER_TRUST = 5
-"""An answer or a given label counts as so many sure guesses. A tick counts as one."""
-LEAST_TRUST = 0.05
-MOST_EXAMPLES = 30_000
-MOST_TESTS = 5000
-LEAST_TESTS = 30
-LEAST_SHARE_LEFT = 0.25
-"""A batch is held out only if so many of the examples lie in others."""
+"""The weight of an answer or a given label. A sure guess and a tick weigh 1."""
+MIN_TRUST = 0.05
+MAX_EXAMPLES = 30_000
+MAX_TESTS = 5000
+MIN_TESTS = 30
+MIN_SHARE_LEFT = 0.25
+"""A batch is held out only if this share of the examples lies in other batches."""
 SECOND_CHANCE = 0.45
-"""Where a guess is wrong and the classifier differs from it, the classifier is right so often."""
+"""The chance that the classifier is right, given that it disagrees with a wrong guess."""
 METHOD_ERROR = 0.2
 """The standard error in an estimate's log odds that remains, however many answers there are."""
 
@@ -96,7 +96,7 @@ class Forecaster:
     def _fitted(self) -> tuple[KernelRidge, _Tests]:
         labels = self.labels
         is_single = self._is_answered & ~labels.catalog.is_among(labels.state.ticked)[self._rows]
-        trust = np.where(is_single, ANSWER_TRUST, labels.confidence[self._rows].clip(LEAST_TRUST))
+        trust = np.where(is_single, ANSWER_TRUST, labels.confidence[self._rows].clip(MIN_TRUST))
         # A burst shows more than one image does, and less than as many separate ones.
         trust = trust * np.sqrt(
             weights_of(renumbered(self._families * len(self.class_ids) + self._classes))
@@ -108,7 +108,7 @@ class Forecaster:
             targets=one_hot(self._classes).toarray().astype(np.float32) * balance,
             ridge=RIDGE / trust,
             sharpness=SHARPNESS,
-            anchors=self._points[stratified_sample(self._classes, MOST_ANCHORS)],
+            anchors=self._points[stratified_sample(self._classes, MAX_ANCHORS)],
         )
         examples, held_out_together = self._what_to_test()
         scores = classifier.left_out_scores(held_out_together, examples)
@@ -122,18 +122,18 @@ class Forecaster:
         families = self._families
         # The first labels may be a clean reference set, which new images are not like.
         is_typical = (catalog.given[self._rows] < 0) | (batches > 1)
-        if is_typical.sum() < LEAST_TESTS:
+        if is_typical.sum() < MIN_TESTS:
             is_typical[:] = True
         mixes = np.unique(np.c_[families, batches], axis=0)
         is_in_one_batch = np.bincount(mixes[:, 0])[families] == 1
-        leaves_enough = np.bincount(batches)[batches] <= (1 - LEAST_SHARE_LEFT) * len(batches)
+        leaves_enough = np.bincount(batches)[batches] <= (1 - MIN_SHARE_LEFT) * len(batches)
         is_test = is_typical & is_in_one_batch & leaves_enough
         together = batches
-        if is_test.sum() < LEAST_TESTS:
+        if is_test.sum() < MIN_TESTS:
             is_test = is_typical
             together = families
         examples = np.flatnonzero(is_test)
-        return np.sort(np.random.default_rng(0).permutation(examples)[:MOST_TESTS]), together
+        return np.sort(np.random.default_rng(0).permutation(examples)[:MAX_TESTS]), together
 
     @property
     def classifier(self) -> KernelRidge:
@@ -215,7 +215,7 @@ class Forecaster:
 
     @cached_property
     def novelty_limit(self) -> float:
-        """A new image that is more novel fits nothing. It has no frame of its own group nearby."""
+        """The novelty above which a new image fits nothing, measured between different groups."""
         if not any(self.labels.catalog.groups):
             return self.index.novelty_limit
         return max(self.index.novelty_limit, float(np.quantile(self._novelty, FAMILIAR_SHARE)))
@@ -260,11 +260,11 @@ def _examples_of(labels: Labels, is_allowed: np.ndarray) -> np.ndarray:
     rows = np.flatnonzero((labels.class_ids != JUNK) & is_allowed[labels.class_ids])
     rows = rows[np.argsort(~is_answered[rows], kind="stable")]
     rows = np.sort(rows[np.unique(np.array(labels.catalog.keys)[rows], return_index=True)[1]])
-    if len(rows) <= MOST_EXAMPLES:
+    if len(rows) <= MAX_EXAMPLES:
         return rows
     answered = rows[is_answered[rows]]
-    answered = answered[stratified_sample(labels.class_ids[answered], MOST_EXAMPLES * 3 // 4)]
+    answered = answered[stratified_sample(labels.class_ids[answered], MAX_EXAMPLES * 3 // 4)]
     # The guesses are drawn evenly, since they stand for new images.
     guessed = np.random.default_rng(0).permutation(rows[~is_answered[rows]])
     first_of_each = rows[np.unique(labels.class_ids[rows], return_index=True)[1]]
-    return np.unique(np.r_[answered, guessed[: MOST_EXAMPLES - len(answered)], first_of_each])
+    return np.unique(np.r_[answered, guessed[: MAX_EXAMPLES - len(answered)], first_of_each])

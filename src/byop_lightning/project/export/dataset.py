@@ -39,7 +39,7 @@ from byop_lightning.utils.text import counted, known_folder
 log = logging.getLogger(__name__)
 
 FORMATS = ("folders", "csv", "counts", "fiftyone", "label_studio", "model")
-MOST_NAMED = 20
+MAX_NAMED = 20
 
 
 @dataclass(kw_only=True)
@@ -222,12 +222,12 @@ def _look_at_files(
             changed.append(row)
         except UnreadableImage:
             missing.append(row)
-    for row in changed[:MOST_NAMED]:
+    for row in changed[:MAX_NAMED]:
         log.warning(
             "Left out %s: the file has changed since it was labelled.", files.catalog.ids[row]
         )
-    if len(changed) > MOST_NAMED:
-        log.warning("So were %s more.", f"{len(changed) - MOST_NAMED:,}")
+    if len(changed) > MAX_NAMED:
+        log.warning("So were %s more.", f"{len(changed) - MAX_NAMED:,}")
     return sources, changed, missing
 
 

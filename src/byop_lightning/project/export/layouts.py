@@ -88,7 +88,7 @@ def shared_folder(items: Sequence[Item]) -> Path | None:
         return None
     try:
         folder = Path(os.path.commonpath([Path(str(item.image)).parent for item in items]))
-    except ValueError:  # They lie on two drives.
+    except ValueError:  # The files lie on two drives.
         return None
     return None if folder == folder.parent else folder
 

@@ -31,11 +31,12 @@ VAL = "val"
 GUESS_IN_VAL = "a guess that belongs with validation images"
 LINKS_BOTH = "it links images of both sides"
 MINIATURE_SIDE = 12
-MOST_DIFFERENCE = 0.02
+MAX_DIFFERENCE = 0.02
 """The squared difference between two copies' miniatures, as a share of their own variance."""
 USUAL_RANK = 10
-MOST_OF_USUAL = 0.25
-"""It is also below this share of that to the tenth nearest, as one camera's scenes are alike."""
+MAX_SHARE_OF_USUAL = 0.25
+"""Copies also differ by less than this share of the difference to the tenth nearest image, because
+one camera's scenes are all similar."""
 
 
 @dataclass(kw_only=True)
@@ -197,7 +198,8 @@ def _resized_pairs(items: Sequence[Item], may_validate: np.ndarray) -> np.ndarra
     """Pair images by their pixels, [L, 2]. Shrinking a copy moves its feature far."""
     miniatures = np.zeros((len(items), 3 * MINIATURE_SIDE**2), np.float32)
     for place, item in enumerate(tracked(items, "Comparing", len(items), "image")):
-        with suppress(UnreadableImage):  # It stays blank, and is paired with nothing.
+        # An unreadable image stays blank, and is paired with nothing.
+        with suppress(UnreadableImage):
             picture = as_picture(item.image, 4 * MINIATURE_SIDE, ranges=item.ranges)
             small = picture.resize((MINIATURE_SIDE, MINIATURE_SIDE), Image.Resampling.BILINEAR)
             miniatures[place] = np.asarray(small).ravel() / 255
@@ -209,7 +211,7 @@ def _resized_pairs(items: Sequence[Item], may_validate: np.ndarray) -> np.ndarra
     distances, nearest = search.fit(miniatures).kneighbors(miniatures[places])
     variances = miniatures[places].reshape(len(places), -1, 3).var(axis=1).mean(axis=1)
     differences = distances**2 / miniatures.shape[1]
-    limits = np.minimum(MOST_DIFFERENCE * variances, MOST_OF_USUAL * differences[:, -1])
+    limits = np.minimum(MAX_DIFFERENCE * variances, MAX_SHARE_OF_USUAL * differences[:, -1])
     found, ranks = np.nonzero(differences < limits[:, None])
     return rows[np.c_[places[found], nearest[found, ranks]]]
 

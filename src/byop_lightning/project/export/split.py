@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 MANIFEST = "manifest.csv"
 LEFT_OUT = "left_out"
-MOST_NAMED = 10
+MAX_NAMED = 10
 
 
 def export_split(workspace: Workspace, request: Request) -> None:
@@ -125,8 +125,8 @@ def _tell_split(out: Path, items: Sequence[layouts.Item], split: Split) -> None:
     for reason, explanation in explanations.items():
         ids = [item.id for item in items if split.reasons[item.row] == reason]
         if ids:
-            more = f"\n  and more, which {MANIFEST} lists" if len(ids) > MOST_NAMED else ""
-            named = "\n  ".join(ids[:MOST_NAMED])
+            more = f"\n  and more, which {MANIFEST} lists" if len(ids) > MAX_NAMED else ""
+            named = "\n  ".join(ids[:MAX_NAMED])
             log.warning(
                 "Left out %s %s:\n  %s%s", counted(len(ids), "image"), explanation, named, more
             )

@@ -16,7 +16,7 @@ from byop_lightning.utils.history import Row, profile
 BLUE = "#2166ac"
 GREY = "#a8adb4"
 SMALLEST_SHOWN = 1e-5
-"""Without a truth, a smaller share than this is drawn as this."""
+"""Without true classes, smaller shares are drawn at this height."""
 _PALETTE = np.array(colormaps["tab20"](np.r_[0:20:2, 1:20:2]))
 
 

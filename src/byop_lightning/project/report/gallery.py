@@ -205,7 +205,7 @@ def describe_doubts(labels: Labels, show: Thumbnails) -> dict[str, Excerpt]:
 
 
 def _copies(labels: Labels, show: Thumbnails) -> Excerpt:
-    """List the sets of copies. Those with a labelled image come first."""
+    """List the sets of copies, starting with the sets that have a labelled image."""
     originals = labels.guesses.originals
     firsts = np.flatnonzero(np.bincount(originals) > 1)
     sets = []

@@ -31,10 +31,10 @@ from byop_lightning.utils.storage import write_text
 
 MAP_POINTS = 1000
 SKIPPED_SHOWN = 1000
-MOST_LABELS = 60
-MOST_VALUES = 36
+MAX_LABELS = 60
+MAX_VALUES = 36
 """A column with more values gets no grid unasked. One that is asked for shows the largest."""
-MOST_GRIDS = 8
+MAX_GRIDS = 8
 
 
 def write_report(
@@ -167,12 +167,12 @@ def count_grids(labels: Labels, by: Sequence[str] = ()) -> list[Grid]:
     pairs = [pair for pair in pairs if _has_few_values(breakdown, pair)]
     first = [list(by)] if by else pairs[:1]
     singles = [[name] for name in periods[:1] + places + periods[1:] if [name] not in first]
-    return [_grid(labels, breakdown, fields) for fields in (first + singles)[:MOST_GRIDS]]
+    return [_grid(labels, breakdown, fields) for fields in (first + singles)[:MAX_GRIDS]]
 
 
 def _has_few_values(breakdown: Breakdown, fields: list[str]) -> bool:
     mixes = set(zip(*map(breakdown.cells, fields), strict=True))
-    return 1 < sum(map(any, mixes)) <= MOST_VALUES
+    return 1 < sum(map(any, mixes)) <= MAX_VALUES
 
 
 def _period_of(breakdown: Breakdown, name: str) -> str | None:
@@ -187,7 +187,7 @@ def _period_of(breakdown: Breakdown, name: str) -> str | None:
 def _grid(labels: Labels, breakdown: Breakdown, fields: list[str]) -> Grid:
     values, numbers = zip(*map(breakdown.numbered, fields), strict=True)
     mixes, columns = np.unique(np.column_stack(numbers), axis=0, return_inverse=True)
-    shown = np.sort(np.argsort(-np.bincount(columns), kind="stable")[: MOST_VALUES + 1])
+    shown = np.sort(np.argsort(-np.bincount(columns), kind="stable")[: MAX_VALUES + 1])
     is_shown = np.isin(columns, shown)
     counts = np.zeros((labels.state.num_classes, len(shown)), int)
     np.add.at(counts, (labels.class_ids[is_shown], np.searchsorted(shown, columns[is_shown])), 1)
@@ -202,10 +202,10 @@ def _grid(labels: Labels, breakdown: Breakdown, fields: list[str]) -> Grid:
     shades = np.sqrt(counts / counts.max()).round(2)
     rows = [
         (labels.names[x], list(zip(counts[x].tolist(), shades[x].tolist(), strict=True)))
-        for x in class_ids[:MOST_LABELS].tolist()
+        for x in class_ids[:MAX_LABELS].tolist()
     ]
     titles = [_in_words(field, breakdown) for field in fields]
-    is_cut = len(class_ids) > MOST_LABELS or len(shown) < len(mixes)
+    is_cut = len(class_ids) > MAX_LABELS or len(shown) < len(mixes)
     return Grid(" and ".join(titles), headers, rows, is_cut)
 
 

@@ -81,7 +81,7 @@ class Results:
 
     @cached_property
     def true_shares(self) -> np.ndarray:
-        """The novel classes' true shares, descending. It is empty without a truth."""
+        """The novel classes' true shares, descending, or an empty array without a truth."""
         sizes = self.comparison.novel_sizes if self.comparison else np.zeros(0)
         return np.sort(sizes)[::-1] / max(1, sizes.sum())
 

@@ -88,7 +88,8 @@ class Database:
             with closing(sqlite3.connect(self.path, timeout=60)) as connection, connection:
                 connection.execute("BEGIN")
                 yield connection
-        except sqlite3.OperationalError as error:  # It is full, read-only or held by another.
+        # The disk is full or read-only, or another process holds the file.
+        except sqlite3.OperationalError as error:
             raise InputError(f"Cannot use {self.path}: {error}.") from error
         except sqlite3.DatabaseError as error:
             raise self.damaged() from error
@@ -122,7 +123,8 @@ class Database:
         """Run the `statements` as one transaction, and then on the backup."""
         statements = [*statements, set_fact("stamp", uuid.uuid4().hex)]
         with self.transaction() as connection:
-            connection.execute("UPDATE facts SET value = value WHERE 0")  # It takes the lock.
+            # Take the write lock before reading.
+            connection.execute("UPDATE facts SET value = value WHERE 0")
             stamp = connection.execute(_STAMP).fetchall()
             for statement in statements:
                 connection.execute(*statement)
@@ -160,7 +162,7 @@ class Database:
             raise InputError(f"Cannot write {to}: {error}.") from error
 
     def save(self) -> None:
-        """Write a database that is in memory. It counts once its file is there."""
+        """Write an in-memory database to the disk. The blobs come first, and the file last."""
         assert self._memory
         for name in self._blob_names():
             self._write_blob(name, self._unsaved_blobs[name]())

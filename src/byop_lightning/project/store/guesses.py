@@ -27,7 +27,7 @@ def _no_rows() -> np.ndarray:
 
 @dataclass(kw_only=True)
 class Guesses:
-    """Every image's likeliest classes. They may have been merged into others since.
+    """Every image's likeliest classes, by ids that later merges leave unchanged.
 
     Attributes:
         best: Each image's class, [N].
@@ -51,7 +51,7 @@ class Guesses:
     belief: np.ndarray = field(default_factory=_no_rows)
 
     def __post_init__(self) -> None:
-        # So that guesses in memory equal those that are read back.
+        # Round now, so that guesses in memory equal those that are read back.
         self.confidence = _steps(self.confidence) / CONFIDENCE_STEPS
         self.believed = np.r_[self.believed, self.best[len(self.believed) :]]
         self.belief = np.r_[self.belief, self.confidence[len(self.belief) :]]

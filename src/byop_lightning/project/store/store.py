@@ -34,7 +34,7 @@ from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import digest
 
 MAX_CHAIN = 8
-"""Guesses are stored whole after so many differences, which bounds the time to read them."""
+"""Guesses are stored whole after this many differences, which bounds the time to read them."""
 Arrays = dict[str, np.ndarray]
 
 
@@ -220,7 +220,7 @@ class Store:
         fit: Fit | None = None,
         also: Sequence[Statement] = (),
     ) -> None:
-        """Take an action that `next_action` has made. It is on the disk when this returns."""
+        """Commit an action that `next_action` has made, with its guesses and its images."""
         values = [*action[:-1], _json_of(action.changes)]
         statements = [("INSERT INTO actions VALUES (?, ?, ?, ?, ?, ?)", values), *also]
         statements += [set_fact("head", action.id), set_fact("tip", action.id)]

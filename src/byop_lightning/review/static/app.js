@@ -5,7 +5,7 @@ import { check } from "./check.js";
 import { alone, isEcho, select, showError } from "./elements.js";
 import { askFilter, showFilter } from "./filter.js";
 import { finish } from "./finish.js";
-import { group } from "./group.js";
+import { members } from "./members.js";
 import { list } from "./list.js";
 import { merges } from "./merges.js";
 import { overview } from "./overview.js";
@@ -13,7 +13,7 @@ import { questions } from "./questions.js";
 import { act, keepRefreshing, refresh, status } from "./server.js";
 import { slips } from "./slips.js";
 
-const SCREENS = { overview, batch, group, list, questions, merges, slips, check, finish };
+const SCREENS = { overview, batch, class: members, list, questions, merges, slips, check, finish };
 const TYPING_PAUSE = 900;
 let visits = 0;
 let typingUntil = 0;

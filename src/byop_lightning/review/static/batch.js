@@ -7,7 +7,7 @@ export async function batch(show) {
   const { headline, drift, new: clusters, counts, totals } = await look("batch");
   const withShare = (count, total) => `${number(count)} (${percent(count / Math.max(1, total))})`;
   const line = ([id, label, latest, earlier]) =>
-    cells("td", link(`#group/${id}/latest`, label), withShare(latest, totals[0]), earlier ? withShare(earlier, totals[1]) : "new");
+    cells("td", link(`#class/${id}/latest`, label), withShare(latest, totals[0]), earlier ? withShare(earlier, totals[1]) : "new");
   show(
     element("h1", {}, headline),
     drift && hint(drift),

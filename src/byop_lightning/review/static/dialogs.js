@@ -36,21 +36,21 @@ export async function showLarge(image) {
   openDialog("whole", frame, row(name, button("Zoom", "l", zoom), likeButton(() => image), closeButton("Close")));
 }
 
-export async function previewSplit(group, onDone, count = 2) {
-  const { parts, sizes } = await get(`groups/${group.id}/split/${count}`);
+export async function previewSplit(category, onDone, count = 2) {
+  const { parts, sizes } = await get(`classes/${category.id}/split/${count}`);
   const split = async () => {
     dialog.close();
-    await act("split", { group: group.id, parts });
+    await act("split", { class_id: category.id, parts });
     await onDone();
   };
   const shown = (part) => part.filter((_, place) => place % Math.ceil(part.length / 20) === 0);
   openDialog(
     "",
     row(
-      element("h1", {}, `Split ${group.label}`),
+      element("h1", {}, `Split ${category.label}`),
       button("Split", "Enter", split, { class: "main" }),
-      button("Fewer parts", "-", () => previewSplit(group, onDone, count - 1), { disabled: count === 2 }),
-      button("More parts", "+", () => previewSplit(group, onDone, count + 1), { disabled: count === 9 }),
+      button("Fewer parts", "-", () => previewSplit(category, onDone, count - 1), { disabled: count === 2 }),
+      button("More parts", "+", () => previewSplit(category, onDone, count + 1), { disabled: count === 9 }),
       closeButton("Cancel"),
     ),
     ...parts.flatMap((part, place) => [

@@ -75,13 +75,13 @@ export function picture(image, size = "small") {
 
 export const strip = (images, kind = "") => element("div", { class: `strip ${kind}` }, images.map((each) => picture(each)));
 
-export function caption(group) {
-  const facts = ` ${counted(group.size, "image")}, ${number(group.checked)} checked`;
-  const isNew = group.is_new && element("span", { class: "new" }, " new");
-  return [element("b", {}, group.label), isNew, element("span", { class: "note" }, facts)];
+export function caption(category) {
+  const facts = ` ${counted(category.size, "image")}, ${number(category.checked)} checked`;
+  const isNew = category.is_new && element("span", { class: "new" }, " new");
+  return [element("b", {}, category.label), isNew, element("span", { class: "note" }, facts)];
 }
 
-export function card(group) {
-  const progress = element("progress", { value: group.checked, max: group.size, "aria-label": "Checked" });
-  return element("a", { class: "card", href: `#group/${group.id}` }, caption(group), strip(group.examples), progress);
+export function card(category) {
+  const progress = element("progress", { value: category.checked, max: category.size, "aria-label": "Checked" });
+  return element("a", { class: "card", href: `#class/${category.id}` }, caption(category), strip(category.examples), progress);
 }

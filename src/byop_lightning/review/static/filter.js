@@ -4,7 +4,7 @@ import { closeButton, openDialog } from "./dialogs.js";
 import { button, element, note, number, row, select } from "./elements.js";
 import { get } from "./server.js";
 
-const FILTERED_SCREENS = ["overview", "group", "list", "slips"];
+const FILTERED_SCREENS = ["overview", "class", "list", "slips"];
 const wanted = new Map(JSON.parse(sessionStorage.getItem("filter") ?? "[]"));
 const shownAs = (value) => value || "(empty)";
 

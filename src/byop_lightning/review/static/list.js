@@ -32,7 +32,7 @@ export async function list(show, kind, argument = "") {
     const cut = count > images.length ? `, of which the first ${images.length} are shown` : "";
     const heading = element("h1", {}, title, element("span", { class: "note" }, ` ${counted(count, "image")}${cut}`));
     if (!count) return void show(row(heading), hint("There is no such image."));
-    const openClass = () => (location.hash = `#group/${facts.get(tiles.onPage[tiles.cursor]).group}`);
+    const openClass = () => (location.hash = `#class/${facts.get(tiles.onPage[tiles.cursor]).class_id}`);
     show(
       row(heading, tiles.pager()),
       element("div", { class: "row steady" }, tiles.moveButton, tiles.junkButton, button("Open its class", "k", openClass), tiles.tools()),

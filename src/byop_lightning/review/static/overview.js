@@ -10,7 +10,7 @@ function nextStep(nameless, check) {
   if (nameless.length) {
     return hint(
       `${counted(nameless.length, "cluster")} to name. `,
-      link(`#group/${nameless[0].id}`, "Open the largest"), ", and name it from its first page. Naming them all, and then answering ",
+      link(`#class/${nameless[0].id}`, "Open the largest"), ", and name it from its first page. Naming them all, and then answering ",
       link("#questions", "questions"), ", is the quickest way to a good result.",
     );
   }
@@ -24,13 +24,13 @@ function nextStep(nameless, check) {
   return hint("Named and checked. ", toExport);
 }
 
-function section(title, groups) {
-  return groups.length ? [element("h2", {}, `${title} (${groups.length})`), element("div", { class: "cards" }, groups.map(card))] : [];
+function section(title, classes) {
+  return classes.length ? [element("h2", {}, `${title} (${classes.length})`), element("div", { class: "cards" }, classes.map(card))] : [];
 }
 
 export async function overview(show) {
-  const { headline, groups, check } = await look(filtered("overview"));
-  const nameless = groups.filter((each) => each.name === null);
+  const { headline, classes, check } = await look(filtered("overview"));
+  const nameless = classes.filter((each) => each.name === null);
   const written = note();
   const write = async () => {
     written.textContent = "Writing…";
@@ -41,9 +41,9 @@ export async function overview(show) {
     element("p", { id: "headline" }, `${headline}.`),
     check && element("p", { id: "accuracy" }, link("#check", "When the check began"), `, ${accuracies(check)}`),
     select("#filters").hidden && nextStep(nameless, check),
-    !groups.length && hint("No image passes this filter."),
+    !classes.length && hint("No image passes this filter."),
     ...section("Clusters without a name", nameless),
-    ...section("Classes", groups.filter((each) => each.name !== null && each.id !== JUNK)),
-    ...section("Junk, and images that fit nothing", groups.filter((each) => each.id === JUNK)),
+    ...section("Classes", classes.filter((each) => each.name !== null && each.id !== JUNK)),
+    ...section("Junk, and images that fit nothing", classes.filter((each) => each.id === JUNK)),
   );
 }

@@ -13,8 +13,8 @@ export function exhibit(image, name, ...below) {
     ...below);
 }
 
-export const choice = (group, key, handler, prefix = "") =>
-  button([prefix, ...caption(group), strip(group.examples)], key, handler, { class: "card choice" });
+export const choice = (category, key, handler, prefix = "") =>
+  button([prefix, ...caption(category), strip(category.examples)], key, handler, { class: "card choice" });
 
 export async function questions(show, wanted) {
   const { row: image, name, choices, skipped } = await look(wanted === undefined ? "question" : `question?row=${wanted}`);
@@ -42,6 +42,6 @@ export async function questions(show, wanted) {
           button("Junk", "j", () => reply({ target: JUNK })),
           button("Skip", "s", () => reply({})),
         )),
-      element("div", { class: "choices" }, choices.map((group, place) => choice(group, String(place + 1), () => reply({ target: group.id }))))),
+      element("div", { class: "choices" }, choices.map((category, place) => choice(category, String(place + 1), () => reply({ target: category.id }))))),
   );
 }

@@ -8,7 +8,7 @@ const PAGE = 40;
 
 export class Tiles {
   /**
-   * In a group, all tiles begin ticked, and a picked one is unticked. Elsewhere it is the reverse.
+   * In a class, all tiles begin ticked, and a picked one is unticked. Elsewhere it is the reverse.
    * `draw` shows the screen again, `captionOf` gives the text below an image, and `onMoved` follows a move.
    */
   constructor(images, { areTicked, draw, captionOf = () => null, onMoved }) {

@@ -50,7 +50,7 @@ BENCHMARKS = {
 
 
 class BenchmarkDataModule(LongTailDataModule):
-    """A benchmark with long-tailed base and novel training sets, and its balanced test set.
+    """Cuts a public benchmark into long-tailed base and novel sets, with its balanced test set.
 
     Args:
         name: digits, fashion_mnist, cifar10, cifar100_20, cifar100_50 or tiny_imagenet.
@@ -62,6 +62,12 @@ class BenchmarkDataModule(LongTailDataModule):
         root: Where data sets live. By default, `datasets` in the cache.
         cache_dir: Where decoded images are kept.
         **kwargs: `batch_size`, over all ranks, and the `seed` of the order and augmentation.
+
+    Examples:
+        >>> data = BenchmarkDataModule("digits", ir=10)
+        >>> data.setup()
+        >>> data.num_base, len(data.novel_sizes)
+        (5, 5)
     """
 
     def __init__(
@@ -122,7 +128,7 @@ class BenchmarkDataModule(LongTailDataModule):
 
 
 class ClassFoldersDataModule(LongTailDataModule):
-    """A benchmark of any images that lie in a folder for each class.
+    """Makes a long-tailed benchmark of any images that lie in a folder for each class.
 
     Args:
         folder: It holds the classes' folders, or `train` and a split such as `test` that do.
@@ -146,7 +152,7 @@ class ClassFoldersDataModule(LongTailDataModule):
 
 
 class ClassFeaturesDataModule(LongTailDataModule):
-    """A benchmark of any embeddings whose classes are known.
+    """Makes a long-tailed benchmark of any embeddings whose classes are known.
 
     Args:
         file: A `.npy`, `.npz` or Parquet file. If it has a column `split`, the rows with `test` or
@@ -213,7 +219,7 @@ class ClassFeaturesDataModule(LongTailDataModule):
 
 
 class CubDataModule(ClassFoldersDataModule):
-    """CUB, whose class folders are named as in `001.Black_footed_Albatross`.
+    """Makes a benchmark of CUB, whose folders are named as in `001.Black_footed_Albatross`.
 
     Args:
         folder: The unpacked `CUB_200_2011`. Its own division into training and test images is

@@ -47,7 +47,7 @@ def class_sizes(
 
 
 class LongTailDataModule(DiscoveryDataModule):
-    """The base of a benchmark of your own. A subclass writes `load`.
+    """Cuts a data set of your own into a long-tailed benchmark. A subclass writes `load`.
 
     The classes are divided into base and novel ones. In each part, the class with the most images
     comes first, and the sizes fall from there. Novel labels serve for the scores alone.

@@ -23,7 +23,7 @@ from byop_lightning.utils.storage import digest
 
 log = logging.getLogger(__name__)
 
-MOST_OF_FREE_MEMORY = 0.25
+MAX_SHARE_OF_FREE_MEMORY = 0.25
 """Images that need more of a GPU's free memory stay on the host, and are streamed."""
 
 
@@ -286,7 +286,7 @@ class DiscoveryDataModule(LightningDataModule):
         device = self._device or inputs.device
         if device.type == "cuda" and inputs.device != device:
             free_bytes = torch.cuda.mem_get_info(device)[0]
-            if inputs.nbytes > MOST_OF_FREE_MEMORY * free_bytes:
+            if inputs.nbytes > MAX_SHARE_OF_FREE_MEMORY * free_bytes:
                 return inputs
         return inputs.to(device)
 

@@ -50,7 +50,7 @@ class OwnDataModule(DiscoveryDataModule):
 
 
 class FolderDataModule(OwnDataModule):
-    """Images in folders. Either folder may lie inside the other.
+    """Reads labelled and unlabelled images from two folders. Either may lie inside the other.
 
     Args:
         unlabeled: Searched at any depth.
@@ -94,7 +94,7 @@ class FolderDataModule(OwnDataModule):
 
 
 class TableDataModule(OwnDataModule):
-    """Images listed in a CSV, Excel or Parquet file.
+    """Reads the images that a CSV, Excel or Parquet file lists, with their labels.
 
     Args:
         file: Has a row for each image. An empty label marks an unlabelled one.
@@ -142,7 +142,7 @@ class TableDataModule(OwnDataModule):
 
 
 class ArrayDataModule(OwnDataModule):
-    """Images in memory.
+    """Serves labelled and unlabelled images that are already in memory.
 
     Args:
         unlabeled: An array, a tensor, a list or a Dataset. Each item is an array or tensor with
@@ -168,7 +168,7 @@ class ArrayDataModule(OwnDataModule):
 
 
 class FeatureDataModule(OwnDataModule):
-    """Embeddings in a file, with a row for each image.
+    """Reads embeddings from a file that has a row for each image.
 
     Args:
         file: A `.npy`, `.npz` or Parquet file.

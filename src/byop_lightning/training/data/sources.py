@@ -201,7 +201,7 @@ def _fetch_tiny_imagenet(root: Path) -> None:
 
     try:
         download_and_extract_archive(TINY_IMAGENET_URL, root)
-    except (BadZipFile, zlib.error, EOFError):  # It has no official checksum to be held against.
+    except (BadZipFile, zlib.error, EOFError):  # This download has no official checksum.
         log.warning("Tiny-ImageNet's archive is damaged or cut short, so it is fetched again.")
         (root / "tiny-imagenet-200.zip").unlink()
         download_and_extract_archive(TINY_IMAGENET_URL, root)

@@ -148,7 +148,7 @@ class ImageViews(Views):
     def _resized_grids(
         self, corner: np.ndarray, attempts: np.ndarray, side: int, new_side: int
     ) -> np.ndarray:
-        """The same for RandomResizedCrop: the first attempt that fits, else the whole image."""
+        """Make RandomResizedCrop's sampling grids: the first crop that fits, or the whole."""
         min_area = 1.0 if self.min_area is None else self.min_area
         areas = side**2 * (min_area + (1 - min_area) * attempts[:, :_CROP_ATTEMPTS])
         aspects = np.exp((2 * attempts[:, _CROP_ATTEMPTS:] - 1) * math.log(4 / 3))

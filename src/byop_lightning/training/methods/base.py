@@ -17,7 +17,7 @@ Outputs = dict[str, Tensor]
 
 
 class Loss(NamedTuple):
-    """A step's loss. Pretraining objectives give only `total`."""
+    """Holds the loss of one training step. Pretraining objectives give only `total`."""
 
     total: Tensor
     per_head: Tensor | None = None
@@ -31,7 +31,7 @@ class Loss(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    """Logits whose softmax is the method's belief, so any temperature is already applied."""
+    """Holds a method's predicted logits, with any temperature already applied."""
 
     base: Tensor
     """[B, Cb], for an image known to be of a base class. Any further columns count as wrong."""
@@ -87,7 +87,7 @@ class Objective(Rebuildable, nn.Module):
 
 
 class Method(Objective):
-    """An objective that discovers classes, and so can also predict.
+    """Defines a discovery method: an objective that trains, and that can also predict.
 
     Attributes:
         temperature: The softmax of `Loss.novel_logits` over this is the method's belief.
@@ -118,7 +118,7 @@ class Method(Objective):
 
 
 def one_hot(labels: Tensor, num_classes: int) -> Tensor:
-    """Turn `labels` [...] into float indicators [..., num_classes]. Those of -1 are all zero."""
+    """Turn `labels` [...] into one-hot floats [..., num_classes]. The label -1 gives zeros."""
     return (labels[..., None] == torch.arange(num_classes, device=labels.device)).float()
 
 

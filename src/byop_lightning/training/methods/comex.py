@@ -16,11 +16,15 @@ from byop_lightning.training.networks.heads import Prototypes, unit
 
 
 class ComEx(UNO):
-    """Takes UNO's arguments, and two more.
+    """Trains ComEx (Yang et al., CVPR 2022), with UNO's arguments and two more.
 
     Args:
         queue_size: How many earlier unlabelled images may vote on a pseudo-label.
         num_views: Each view has a queue of its own.
+
+    Examples:
+        >>> from byop_lightning import SmallConvNet
+        >>> method = ComEx(SmallConvNet(mean=[0.5], std=[0.25], side=8), num_base=5, num_novel=3)
     """
 
     def __init__(

@@ -14,7 +14,7 @@ from byop_lightning.utils.errors import require
 
 
 class ParametricTailLabeler(PseudoLabeler):
-    """NCDLR's rule (Zhang et al., TMLR 2023): rank i gets sigmoid(theta) ** (i / (Cn - 1)).
+    """Labels by NCDLR's tail (Zhang et al., TMLR 2023): sigmoid(theta) ** (rank / (Cn - 1)).
 
     Before each assignment, theta takes SGD steps through Sinkhorn on the first head's recent rows.
 
@@ -81,7 +81,7 @@ class ParametricTailLabeler(PseudoLabeler):
 
 
 class RelaxedLabeler(PseudoLabeler):
-    """P2OT's rule (Zhang et al., ICLR 2024): a KL penalty only pulls the clusters to equal sizes.
+    """Labels by P2OT (Zhang et al., ICLR 2024), where a KL penalty pulls towards equal sizes.
 
     At first it assigns a tenth of the mass, and in the end all. A row's sum is its weight.
 

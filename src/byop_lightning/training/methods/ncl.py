@@ -22,7 +22,7 @@ MIXING_ROUNDS = 5
 
 
 class NCL(RS):
-    """RS, with contrastive losses against two queues of Q images. It takes RS's arguments too.
+    """Trains NCL: RS, with its arguments, plus contrastive losses against two queues of Q images.
 
     Args:
         threshold: A pair is positive above this cosine. None keeps RS's ranking statistics.

@@ -16,7 +16,7 @@ from byop_lightning.training.networks.heads import Prototypes, unit
 
 
 class CosinePretraining(Objective):
-    """Cross-entropy of the cosine base head on every view, as UNO and ComEx start."""
+    """Pretrains a cosine base head by cross-entropy on every view, as UNO and ComEx start."""
 
     def __init__(self, backbone: Backbone, num_base: int, temperature: float = 0.1) -> None:
         super().__init__(backbone)
@@ -32,7 +32,7 @@ class CosinePretraining(Objective):
 
 
 class LinearPretraining(Objective):
-    """Cross-entropy of a plain linear base head, as RS and NCL start."""
+    """Pretrains a linear base head by cross-entropy, as RS and NCL start."""
 
     def __init__(self, backbone: Backbone, num_base: int) -> None:
         super().__init__(backbone)
@@ -46,6 +46,8 @@ class LinearPretraining(Objective):
 
 
 class RotationPretraining(Objective):
+    """Pretrains without labels, by predicting how many quarter turns an image was rotated."""
+
     handed_on = ("backbone",)
 
     def __init__(self, backbone: Backbone) -> None:

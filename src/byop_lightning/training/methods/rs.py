@@ -19,7 +19,7 @@ from byop_lightning.utils.errors import require
 
 
 class RS(Method):
-    """Cross-entropy on labelled images, a pairwise loss on the others, and consistency on all.
+    """Trains RS: cross-entropy on labelled images, a pairwise loss on the rest, and consistency.
 
     Args:
         top_k: A pair is positive if this many of the largest entries of its features coincide.
@@ -89,7 +89,7 @@ class RS(Method):
 
 
 class RSPlus(RS):
-    """RS, with a base head that also learns the clusters. It takes RS's arguments too.
+    """Trains RS+: RS, with its arguments, plus a base head that also learns the clusters.
 
     Args:
         incremental: The weight with which the wide head learns the novel head's choices.

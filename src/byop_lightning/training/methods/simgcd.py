@@ -22,7 +22,7 @@ from byop_lightning.training.networks.heads import Prototypes, unit
 from byop_lightning.utils.errors import require
 
 TEACHER_TEMPERATURES = (0.07, 0.04)
-"""The first and the last. A lower one gives sharper targets."""
+"""The teacher's first and last temperature. A lower temperature gives sharper targets."""
 CONTRASTIVE_TEMPERATURE = 1.0
 SUPERVISED_CONTRASTIVE_TEMPERATURE = 0.07
 USAGE_MOMENTUM = 0.95
@@ -30,7 +30,7 @@ USAGE_MOMENTUM = 0.95
 
 
 class MarginalTarget(PseudoLabeler):
-    """The shares that SimGCD's mean prediction is pulled towards.
+    """Holds the class shares that SimGCD's mean prediction is pulled towards.
 
     They are uniform until a callback writes the priors. Counted shares feed on themselves, and on
     balanced data they invent a tail. So they are mixed with uniform ones, and get a weight only as
@@ -94,12 +94,12 @@ class MarginalTarget(PseudoLabeler):
 
 
 def _squared_spread(shares: Tensor) -> Tensor:
-    """Return the variance of `shares` over their squared mean. They sum to 1, or there are none."""
+    """Return the variance of `shares` over their squared mean. The shares sum to 1, if any."""
     return (len(shares) * shares - 1).square().sum() / max(1, len(shares))
 
 
 class SimGCD(Method):
-    """SimGCD (Wen et al., ICCV 2023): each view learns the other's sharpened prediction.
+    """Trains SimGCD (Wen et al., ICCV 2023): each view learns the other's sharpened prediction.
 
     Args:
         labeler: What holds the target of the mean prediction.

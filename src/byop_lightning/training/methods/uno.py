@@ -12,7 +12,7 @@ from byop_lightning.utils.errors import require
 
 
 class UNO(Method):
-    """UNO (Fini et al., ICCV 2021): each view learns the other's labels and pseudo-labels.
+    """Trains UNO (Fini et al., ICCV 2021): each view learns the other's labels and pseudo-labels.
 
     Args:
         labeler: Sinkhorn by default.
@@ -20,6 +20,13 @@ class UNO(Method):
         hidden_dim: Of each clustering head.
         projection_dim: Of each clustering head.
         overclustering: Above 1, adds H more heads with this many times Cn clusters.
+
+    Examples:
+        >>> from byop_lightning import DynamicTempCE, SmallConvNet
+        >>> backbone = SmallConvNet(mean=[0.5], std=[0.25], side=8)
+        >>> method = UNO(backbone, num_base=5, num_novel=3, criterion=DynamicTempCE())
+        >>> method.labeler.prior
+        tensor([0.3333, 0.3333, 0.3333])
     """
 
     labeler: PseudoLabeler

@@ -34,7 +34,7 @@ class StagedBackbone(Backbone):
 
 
 class ResNet18(StagedBackbone):
-    """torchvision's ResNet-18 with a 3 x 3 stride-1 first convolution and no max-pool.
+    """Embeds images by torchvision's ResNet-18, with a 3 x 3 first convolution and no max-pool.
 
     Args:
         padded_shortcuts: Down-sample shortcuts without parameters, as RS and NCL do.
@@ -62,7 +62,7 @@ class _PaddedShortcut(nn.Module):
 
 
 class SmallConvNet(StagedBackbone):
-    """One 3 x 3 convolution for each width. The last ones halve the image, down to 2 x 2 at most.
+    """Embeds images by a 3 x 3 convolution for each width. The last ones halve, down to 2 x 2.
 
     Args:
         side: Of the images.
@@ -114,7 +114,7 @@ class CachedFeatures(Backbone):
 
 
 class WhitenedConvNet(StagedBackbone):
-    """A fixed whitening layer that halves the image, then one 3 x 3 convolution for each width.
+    """Embeds images by a fixed whitening layer of stride 2, and a 3 x 3 convolution per width.
 
     Args:
         pooled: The convolutions, counted from 0, after which the image is halved again.

@@ -12,7 +12,7 @@ from byop_lightning.embedding.pretrained import PretrainedBackbone
 
 
 class LastBlockBackbone(PretrainedBackbone):
-    """A pretrained model that also takes the tokens which `frozen_tokens` gave, [N, T, C]."""
+    """Wraps a pretrained model that also takes the output of its `frozen_tokens`, [N, T, C]."""
 
     @property
     def takes_tokens(self) -> bool:

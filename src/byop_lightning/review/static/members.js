@@ -9,10 +9,10 @@ import { Tiles } from "./tiles.js";
 let isLeastFirst = false;
 
 /** `part` is "latest" for the images of the latest batch alone. */
-export async function group(show, id, part = "", showsChecked = false) {
-  const shown = await look(filtered(`groups/${id}${part === "latest" ? "/latest" : ""}`));
+export async function members(show, id, part = "", showsChecked = false) {
+  const shown = await look(filtered(`classes/${id}${part === "latest" ? "/latest" : ""}`));
   const typicalFirst = showsChecked ? shown.done : shown.open;
-  const reopen = (checked = showsChecked) => group(show, shown.id, part, checked);
+  const reopen = (checked = showsChecked) => members(show, shown.id, part, checked);
   const tiles = new Tiles(isLeastFirst ? typicalFirst.toReversed() : typicalFirst, {
     areTicked: true, draw, onMoved: (rows) => tiles.remove(rows),
   });
@@ -27,8 +27,8 @@ export async function group(show, id, part = "", showsChecked = false) {
   async function rename(text) {
     // A name vouches for typical images only, and so for none of a later page.
     const seen = tiles.page === 0 && !isLeastFirst ? ticked() : [];
-    await act("name", { group: shown.id, text, shown: seen });
-    const now = await get(`groups/${shown.id}`);
+    await act("name", { class_id: shown.id, text, shown: seen });
+    const now = await get(`classes/${shown.id}`);
     // After a merge the page stays as it is, with its unticks, and is accepted into the other class.
     Object.assign(shown, { id: now.id, name: now.name, label: now.label });
     draw();
