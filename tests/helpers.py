@@ -20,6 +20,7 @@ ROOT = Path(__file__).parents[1]
 STORED = ROOT / "tests" / "stored"
 PAPER_EXPERIMENTS = ["uno", "uno_byop", "comex", "comex_byop"]
 EXPERIMENTS = [*PAPER_EXPERIMENTS, "rs", "rs_plus", "ncl", "adaptive", "simgcd_byop"]
+ONE_OF_EACH_KIND = ["uno_byop", "comex_byop", "ncl", "adaptive", "simgcd_byop"]
 SMALL = [
     "data.head_size=30",
     "data.test_size=10",

@@ -29,7 +29,7 @@ def test_an_image_that_fits_nothing_is_in_no_class_anywhere():
     assert sizes_in("run/clusters") == [15, 20, 30, 50]
     assert sizes_in(project.export("out")) == [10, 20, 25, 30, 50]
     # Like the export, the page also shows the 10 labelled images of each known class.
-    assert [card["size"] for card in views.overview(workspace_of(project))["groups"]] == [
+    assert [card["size"] for card in views.overview(workspace_of(project))["classes"]] == [
         50,
         30,
         25,

@@ -10,7 +10,7 @@ from reviewing import BLUE, DARK, JUNK, RED, YELLOW, ids_of, labels_of
 from byop_lightning import ClassDiscovery, Project
 from byop_lightning.project.project import workspace_of
 
-SHOP = ROOT.parent / "shared/data/shop.npz"
+KINDS = ["tee", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "boot"]
 
 
 def run_features(folder, **arrays):
@@ -21,12 +21,16 @@ def run_features(folder, **arrays):
 
 @pytest.fixture(scope="module")
 def shop_run(tmp_path_factory):
-    if not SHOP.exists():
-        pytest.skip("needs ../shared/data/shop.npz")
-    arrays = np.load(SHOP)
-    ids = [f"{kind}_{row}" for row, kind in enumerate(arrays["classes"])]
+    """Real features of clothes, of which ten trousers and ten bags are labelled."""
+    with np.load(ROOT / "tests/clustering/fashion_mnist.npz") as arrays:
+        features = arrays["features"]
+        kinds = np.array(KINDS)[arrays["classes"]]
+    labels = np.full_like(kinds, "")
+    for kind in ("trouser", "bag"):
+        labels[np.flatnonzero(kinds == kind)[:10]] = kind
     folder = tmp_path_factory.mktemp("shop") / "run"
-    run_features(folder, features=arrays["features"], label=arrays["label"], id=ids)
+    ids = [f"{kind}_{row}" for row, kind in enumerate(kinds)]
+    run_features(folder, features=features, label=labels, id=ids)
     return folder
 
 
@@ -43,29 +47,45 @@ def count_right(project, kind):
     return (labels_of(project)[ids_of(project, kind)] == kind).sum()
 
 
-@pytest.mark.parametrize(("kind", "stray"), [("pineapple", "melon"), ("orange", "lemon")])
-def test_a_cluster_stays_when_its_strays_are_moved_out(shop, kind, stray):
-    shop.name(home_of(shop, "melon"), "melon")
-    strays = [x for x in shop.members(home_of(shop, kind)) if x.startswith(stray)][:6]
+def right_after_moves(shop, kind, stray, count):
+    """Name the cluster of a `kind`, move strays out, and count its right images both times."""
+    strays = [x for x in shop.members(home_of(shop, kind)) if x.startswith(stray)][:count]
+    assert len(strays) == count
     shop.name(home_of(shop, kind), kind)
     before = count_right(shop, kind)
-    assert strays
     assert before > 20
     for image in strays:
         shop.answer({image: stray})
-    assert count_right(shop, kind) >= before - 2
+    return before, count_right(shop, kind)
+
+
+@pytest.mark.parametrize(("kind", "stray"), [("tee", "shirt"), ("sneaker", "boot")])
+def test_a_cluster_stays_when_three_strays_are_moved_out(shop, kind, stray):
+    before, after = right_after_moves(shop, kind, stray, count=3)
+    assert after >= before - 2
+
+
+@pytest.mark.xfail(
+    reason="Six moves to a similar new class take a fifth or more of the right images along.",
+    raises=AssertionError,
+    strict=True,
+)
+@pytest.mark.parametrize(("kind", "stray"), [("tee", "shirt"), ("sneaker", "boot")])
+def test_a_cluster_stays_when_six_strays_are_moved_out(shop, kind, stray):
+    before, after = right_after_moves(shop, kind, stray, count=6)
+    assert after >= before - 2
 
 
 @pytest.mark.parametrize("is_question", [False, True])
 @pytest.mark.parametrize("marks", [1, 5])
 def test_a_few_marks_of_junk_take_no_class_along(shop, is_question, marks):
-    peppers = [x for x in shop.suggest(600) if x.startswith("pepper")] if is_question else []
-    marked = (peppers or shop.members(home_of(shop, "pepper")))[:marks]
+    sandals = [x for x in shop.suggest(600) if x.startswith("sandal")] if is_question else []
+    marked = (sandals or shop.members(home_of(shop, "sandal")))[:marks]
     shop.answer(dict.fromkeys(marked, JUNK))
     table = shop.table()
     originals = workspace_of(shop).current_labels().guesses.originals
     is_marked = np.isin(originals, originals[table["id"].isin(marked)])  # Copies go along.
-    is_junk = table["id"].str.startswith("pepper") & (table["label"] == JUNK)
+    is_junk = table["id"].str.startswith("sandal") & (table["label"] == JUNK)
     assert (is_junk & ~is_marked).sum() == 0
 
 

@@ -102,6 +102,14 @@ def test_the_page_never_takes_a_new_image_for_one_of_an_undone_batch(project):
     assert "confirmed" not in set(project.table()["source"])
 
 
+def test_showing_a_question_starts_no_refit(project):
+    session = Session(project)
+    session.refit()
+    client = make_app(session, "token").test_client()
+    assert "row" in client.get("/token/api/question").json
+    assert not client.get("/token/api/status").json["refitting"]
+
+
 def test_a_failed_add_leaves_the_undone_batch_whole(project, monkeypatch):
     project.add(batch(0))
     before = project.table()

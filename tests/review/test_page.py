@@ -366,7 +366,9 @@ def test_a_question_fits_a_small_screen_and_its_dialog_hides_no_image(visit):
     press(page, "n")
     image = page.locator(".large img").bounding_box()
     assert page.locator("dialog").bounding_box()["x"] >= image["x"] + image["width"]
-    press(page, "Escape", "l", "l")
+    press(page, "Escape", "l")
+    page.wait_for_selector("dialog .frame")
+    press(page, "l")
     expect(page.locator(".zoomed img")).to_be_visible()
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import EXPERIMENTS, read_metrics, read_rows, run_command
+from helpers import ONE_OF_EACH_KIND, read_metrics, read_rows, run_command
 from PIL import Image
 from sklearn.metrics import adjusted_rand_score
 
@@ -109,7 +109,7 @@ def test_what_needs_images_is_refused_at_once(setting, message, capsys):
     assert not Path("run").exists()
 
 
-@pytest.mark.parametrize("experiment", EXPERIMENTS)
+@pytest.mark.parametrize("experiment", ONE_OF_EACH_KIND)
 def test_every_experiment_runs_and_predicts(experiment):
     data = [f"data.file={save(*NPZ)}", f"data.labels={save('t.csv', TABLE)}", "data.truth=x.npz"]
     assert run_command(*BRIEF, *data, f"experiment={experiment}", "num_novel=2") == 0

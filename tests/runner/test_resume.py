@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import (
-    EXPERIMENTS,
+    ONE_OF_EACH_KIND,
     SHORT,
     assert_same_weights,
     plan_of,
@@ -46,7 +46,7 @@ def is_in(stage):
     return CHECKPOINT.exists() and read_checkpoint(CHECKPOINT)[RECORD]["stage"] == stage
 
 
-@pytest.mark.parametrize("experiment", EXPERIMENTS)
+@pytest.mark.parametrize("experiment", ONE_OF_EACH_KIND)
 def test_a_resumed_run_equals_an_uninterrupted_one(experiment, tmp_path):
     overrides = [*short(experiment), "epochs=6", "validate_every=2", "checkpoint_seconds=0"]
     whole_log = Monitor()

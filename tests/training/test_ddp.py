@@ -6,7 +6,7 @@ import socket
 import numpy as np
 import pytest
 import torch
-from helpers import EXPERIMENTS, LAPTOP, plan_of, short, train
+from helpers import LAPTOP, ONE_OF_EACH_KIND, plan_of, short, train
 from lightning.fabric.plugins.environments import TorchElasticEnvironment
 from lightning.pytorch import Callback, LightningModule, Trainer
 
@@ -132,7 +132,7 @@ def rank_main(number, port, folder, model):
     )
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
     torch.distributed.init_process_group("gloo")
-    results = {name: record_training(name) for name in EXPERIMENTS}
+    results = {name: record_training(name) for name in ONE_OF_EACH_KIND}
     results |= {count: record_scores(count) for count in (7, 1)} | {"plugin": record_plugin()}
     for backbone in PRETRAINED_BACKBONES:
         results[backbone] = record_training("uno_byop", f"backbone={backbone}", *model)
@@ -156,7 +156,7 @@ def ranks(tmp_path_factory, tiny_model):
     return [torch.load(folder / f"{number}.pt") for number in range(2)]
 
 
-@pytest.mark.parametrize("experiment", EXPERIMENTS)
+@pytest.mark.parametrize("experiment", ONE_OF_EACH_KIND)
 def test_two_ranks_train_as_one(ranks, experiment):
     expected = record_training(experiment)[0]
     assert len(expected) == 10

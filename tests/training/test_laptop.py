@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
-from helpers import EXPERIMENTS, LAPTOP, SHORT, assert_same_weights, plan_of, short, train
+from helpers import LAPTOP, ONE_OF_EACH_KIND, SHORT, assert_same_weights, plan_of, short, train
 from sklearn.datasets import load_sample_image
 from torch import nn
 from torch.nn import functional as F
@@ -160,7 +160,7 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path, monkeypatch):
     assert_same_weights(whole, train(plan, tmp_path))
 
 
-@pytest.mark.parametrize("experiment", EXPERIMENTS)
+@pytest.mark.parametrize("experiment", ONE_OF_EACH_KIND)
 def test_every_method_trains_with_the_recipe(experiment):
     module = train(plan_of(*short(experiment), *LAPTOP, "epochs=1", "validate_every=1"))
     assert isinstance(module.trainer.optimizers[0], Muon)

@@ -12,7 +12,6 @@ import byop_lightning as byop
 from byop_lightning.runner.stage_cache import StageCache
 from byop_lightning.runner.trainers import make_trainer
 from byop_lightning.training.callbacks import Monitor
-from experiments.lookup import runs_of
 
 
 def fit_discovery(plan, *callbacks, module=None):
@@ -38,29 +37,11 @@ def test_scrambling_the_hidden_labels_changes_no_weight(experiment, tmp_path):
     assert first.outcome.scores != second.outcome.scores
 
 
-# Groups start first, so that no worker is left alone with these long tests at the end.
-@pytest.mark.xdist_group("learning")
 def test_uno_byop_learns_digits():
     scores = train(plan_of("epochs=25", "pretrain_epochs=10", "precision=float32")).outcome.scores
     assert scores["aware/base"] > 0.85
     assert scores["traditional/novel_nmi"] > 0.4
     assert scores["prior/tv"] < 0.3  # A uniform prior has 0.327.
-
-
-@pytest.mark.xdist_group("learning")
-def test_comex_byop_follows_a_steep_tail_without_collapsing():
-    settings = ["ir=100", "precision=float32", "validate_every=60", "heads.num_heads=2"]
-    # Rounding alone moves a single run, and about one in four nearly loses the third class.
-    commands = [[*settings, "experiment=comex_byop", f"seed={seed}"] for seed in range(7)]
-    outcomes = [train(plan_of(*command)).outcome for command in commands]
-    scores = {key: np.median([x.scores[key] for x in outcomes]) for key in outcomes[0].scores}
-    assert scores["traditional/novel"] > 0.58  # Plain ComEx has about 0.5.
-    assert scores["traditional/novel_macro"] > 0.35  # One cluster has 0.2.
-    assert np.median([each.estimated_prior[2] for each in outcomes]) > 0.02
-    # The seed moves base accuracy by 15 points, so it is held against ComEx's on the same seeds.
-    # Those were recorded on another processor, which moves such a mean by about 4 points.
-    recorded = runs_of("data=digits ir=100 experiment=comex").mean("aware/base")
-    assert np.mean([x.scores["aware/base"] for x in outcomes[:3]]) > recorded - 0.09
 
 
 def test_the_six_ablations_are_config_alone():

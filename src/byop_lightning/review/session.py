@@ -41,7 +41,9 @@ class Session:
     @property
     def is_refitting(self) -> bool:
         """Whether the guesses or the questions are behind the last action."""
-        return not self.questions or self.questions.labels.action is not self.workspace.history.head
+        return (
+            not self.questions or self.questions.labels.action.id != self.workspace.history.head.id
+        )
 
     def start(self) -> None:
         self._wakes.set()

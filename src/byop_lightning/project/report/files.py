@@ -59,7 +59,7 @@ def finish_interrupted_work(workspace: Workspace) -> None:
         database.update_backup()
         for folder in (database.blob_folder, database.path.parent, workspace.folder.path / EXPORTS):
             remove_drafts(folder)
-        if workspace.store.written is not workspace.history.head:
+        if workspace.store.written != workspace.history.head:
             update_files(workspace)
 
 

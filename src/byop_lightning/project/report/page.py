@@ -4,6 +4,7 @@ import io
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -138,6 +139,7 @@ def _as_images(titled: dict[str, Figure]) -> dict[str, str]:
     return images
 
 
+@cache
 def _template() -> Any:
     loader = PackageLoader(__package__, ".")
     environment = Environment(
