@@ -8,36 +8,37 @@ theme:
 extra_css: [style.css]
 nav:
   - Overview: index.md
-  - tutorial.md
-  - How to:
+  - Your images:
+      - tutorial.md
       - own-images.md
       - review.md
-      - project.md
       - next-week.md
       - features.md
       - embeddings.md
+      - project.md
+  - Research:
+      - reproduce.md
+      - plugin.md
       - lightning.md
       - sweeps.md
       - devices.md
-      - plugin.md
       - benchmarks.md
       - extending.md
   - Reference:
-      - api.md
       - config.md
+      - api.md
       - runs.md
       - formats.md
       - scores.md
       - glossary.md
   - Background:
-      - architecture.md
       - method.md
       - gcd.md
-      - adaptive.md
-      - pools.md
       - rule.md
+      - architecture.md
+  - Results:
       - results.md
-      - laptop.md
+      - pools.md
       - speed.md
 validation:
   omitted_files: warn
@@ -63,6 +64,7 @@ plugins:
             separate_signature: true
             line_length: 80
             merge_init_into_class: true
+            members: false
             members_order: source
             docstring_section_style: list
             docstring_options: {warn_unknown_params: false, warn_missing_types: false, returns_multiple_items: false}

@@ -1,6 +1,6 @@
 """The splits on which rules for the unknown prior are compared, as overrides by name.
 
-python -m experiments.splits [key=value ...] runs every comparison of docs/adaptive.md.
+python -m experiments.splits [key=value ...] runs every comparison of docs/results.md.
 """
 
 import sys

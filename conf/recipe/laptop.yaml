@@ -1,5 +1,5 @@
 # @package _global_
-# CIFAR-10 from scratch on a CPU. docs/laptop.md gives the reason for each value.
+# CIFAR-10 from scratch on a CPU. docs/reproduce.md gives the reason for each value.
 defaults:
   - override /backbone: whitened
 

@@ -2,7 +2,7 @@
 
 python -m experiments.pools.broad FOLDER [key=value ...]
 
-Three come from the balanced splits of docs/adaptive.md, whose embedding they share. Two join the
+Three come from the balanced splits of docs/results.md, whose embedding they share. Two join the
 classes of grocery.npz and signs.npz, which FOLDER must hold.
 """
 

@@ -1,4 +1,4 @@
-"""The tables of docs/gcd.md."""
+"""The tables of the leaderboard in docs/results.md."""
 
 from functools import cache
 from statistics import mean

@@ -1,4 +1,4 @@
-"""The table of docs/next-week.md."""
+"""The table of next week in docs/pools.md."""
 
 from experiments.pools.accuracy import read_records
 from experiments.pools.next_week import FILE, PRECISION

@@ -1,4 +1,4 @@
-"""The tables of docs/adaptive.md."""
+"""The tables of the rules for the prior in docs/results.md."""
 
 import json
 

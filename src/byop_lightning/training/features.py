@@ -41,7 +41,7 @@ class FeatureClusters(NamedTuple):
     """What the features say, between pretraining and discovery."""
 
     findings: dict[str, Any]
-    """Plain data, which a checkpoint can hold. docs/formats.md lists its keys."""
+    """The `count`, `num_novel`, `labels` and `fit`, as plain data that a checkpoint can hold."""
     clusters: np.ndarray | None
     """The cluster of each image that is still unlabelled, unless only their count is wanted."""
 
