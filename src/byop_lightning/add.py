@@ -1,11 +1,10 @@
 """Add the next batch of images to a run, in place. Only images that it lacks are embedded."""
 
-import argparse
 import logging
 import sys
 from collections.abc import Sequence
 
-from byop_lightning.cli.console import exit_code_of, read_pairs
+from byop_lightning.cli.console import read_pairs, run_command
 from byop_lightning.project.folder import RunFolder
 from byop_lightning.utils.storage import absolute
 
@@ -29,17 +28,16 @@ _ARGUMENTS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="python -m byop_lightning.add",
+    return run_command(
+        _add,
+        arguments,
+        name="add",
         usage="%(prog)s run=RUN_DIR images=DIR|TABLE|FEATURES [labeled=DIR] [labels=TABLE]\n"
         "       [truth=TABLE] [model.name=DIR] [accelerator=cpu] [cache_dir=DIR] [trust=PACKAGE]\n"
         "       [data.path_column=NAME] [data.label_column=NAME] [data.encoding=NAME]\n"
         "       [data.group_column=NAME] [data.group_pattern=REGEX]",
         description=__doc__,
     )
-    parser.add_argument("pairs", nargs="*", help=argparse.SUPPRESS)
-    pairs = parser.parse_args(arguments).pairs
-    return exit_code_of(lambda: _add(pairs))
 
 
 def _add(arguments: Sequence[str]) -> None:

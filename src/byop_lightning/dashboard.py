@@ -1,13 +1,12 @@
 """Build a W&B dashboard that compares the estimated priors across ir and mu."""
 
-import argparse
 import logging
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from byop_lightning.cli.console import exit_code_of, read_pairs
+from byop_lightning.cli.console import read_pairs, run_command
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import absolute, write_json
 
@@ -110,14 +109,13 @@ def layout() -> dict[str, Any]:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="python -m byop_lightning.dashboard",
+    return run_command(
+        _publish,
+        arguments,
+        name="dashboard",
         usage="%(prog)s entity=NAME [project=byop-lightning] [out=FILE.json]",
         description=f"{__doc__} With out=, its layout goes to a file and nothing is uploaded.",
     )
-    parser.add_argument("pairs", nargs="*", help=argparse.SUPPRESS)
-    pairs = parser.parse_args(arguments).pairs
-    return exit_code_of(lambda: _publish(pairs))
 
 
 def _publish(arguments: Sequence[str]) -> None:

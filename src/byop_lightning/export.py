@@ -1,16 +1,17 @@
 """Write a run's labelled images, their counts, or a classifier, for other tools."""
 
-import argparse
 import sys
 from collections.abc import Sequence
 
-from byop_lightning.cli.console import exit_code_of, read_flag, read_pairs, read_share
+from byop_lightning.cli.console import read_flag, read_pairs, read_share, run_command
 from byop_lightning.utils.storage import absolute
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="python -m byop_lightning.export",
+    return run_command(
+        _export,
+        arguments,
+        name="export",
         usage="%(prog)s run=RUN_DIR format=folders|csv|fiftyone|label_studio out=PATH\n"
         "                [guessed=false] [links=true] [images=DIR] [skip_missing=true]\n"
         "       %(prog)s run=RUN_DIR format=folders split=0.2 out=DIR\n"
@@ -18,9 +19,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "       %(prog)s run=RUN_DIR format=model out=DIR [model.name=DIR] [trust=PACKAGE]",
         description=__doc__,
     )
-    parser.add_argument("pairs", nargs="*", help=argparse.SUPPRESS)
-    pairs = parser.parse_args(arguments).pairs
-    return exit_code_of(lambda: _export(pairs))
 
 
 def _export(arguments: Sequence[str]) -> None:

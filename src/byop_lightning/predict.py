@@ -1,13 +1,12 @@
 """Label new images with a finished run."""
 
-import argparse
 import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from byop_lightning.cli.console import exit_code_of, read_flag, read_pairs, read_share
+from byop_lightning.cli.console import read_flag, read_pairs, read_share, run_command
 from byop_lightning.project.folder import RunFolder
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.ownership import holds_run, run_that_owns
@@ -22,16 +21,15 @@ _HEADER = b"id,cluster,known_class,confidence"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="python -m byop_lightning.predict",
+    return run_command(
+        _predict,
+        arguments,
+        name="predict",
         usage="%(prog)s run=RUN_DIR images=DIR|TABLE|FEATURES out=FILE.csv [open_pool=true]\n"
         "       [precision=0.95] [overwrite=true] [model.name=DIR] [accelerator=cpu]\n"
         "       [cache_dir=DIR] [trust=PACKAGE] [data.path_column=NAME] [data.encoding=NAME]",
         description=__doc__,
     )
-    parser.add_argument("pairs", nargs="*", help=argparse.SUPPRESS)
-    pairs = parser.parse_args(arguments).pairs
-    return exit_code_of(lambda: _predict(pairs))
 
 
 def _predict(arguments: Sequence[str]) -> None:

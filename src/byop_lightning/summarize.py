@@ -1,11 +1,10 @@
 """Mean, deviation and count over the seeds of each setting, as tables and plots."""
 
-import argparse
 import logging
 import sys
 from collections.abc import Sequence
 
-from byop_lightning.cli.console import exit_code_of, read_pairs
+from byop_lightning.cli.console import read_pairs, run_command
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.storage import absolute, check_writable
 
@@ -13,14 +12,13 @@ log = logging.getLogger("byop_lightning.summarize")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="python -m byop_lightning.summarize",
+    return run_command(
+        _summarize,
+        arguments,
+        name="summarize",
         usage="%(prog)s runs=DIR [out=DIR] [scores=KEY,KEY]",
         description=__doc__,
     )
-    parser.add_argument("pairs", nargs="*", help=argparse.SUPPRESS)
-    pairs = parser.parse_args(arguments).pairs
-    return exit_code_of(lambda: _summarize(pairs))
 
 
 def _summarize(arguments: Sequence[str]) -> None:

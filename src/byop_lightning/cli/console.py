@@ -1,5 +1,6 @@
 """What all commands share: their messages, their exit codes and their key=value arguments."""
 
+import argparse
 import gc
 import logging
 import sys
@@ -12,6 +13,21 @@ from byop_lightning.utils.logs import start_logging
 from byop_lightning.utils.machine import keep_freed_memory
 
 log = logging.getLogger(__name__)
+
+
+def run_command(
+    command: Callable[[Sequence[str]], object],
+    arguments: Sequence[str] | None,
+    *,
+    name: str,
+    usage: str,
+    description: str | None,
+) -> int:
+    """Give the key=value `arguments` to the `command` called `name`, and return the exit code."""
+    parser = argparse.ArgumentParser(f"python -m byop_lightning.{name}", usage, description)
+    parser.add_argument("pairs", nargs="*", help=argparse.SUPPRESS)
+    pairs = parser.parse_args(arguments).pairs
+    return exit_code_of(lambda: command(pairs))
 
 
 def exit_code_of(command: Callable[[], object]) -> int:

@@ -1,10 +1,9 @@
 """Embed a folder of images into a file that data=features reads."""
 
-import argparse
 from collections.abc import Sequence
 from functools import partial
 
-from byop_lightning.cli.console import exit_code_of, read_flag, read_pairs
+from byop_lightning.cli.console import read_flag, read_pairs, run_command
 from byop_lightning.config.checks import check_values
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.extraction import AUTO, NO_MERGING, POOLED, Extraction
@@ -22,17 +21,16 @@ _DEFAULTS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="python -m byop_lightning.embed",
+    return run_command(
+        _embed,
+        arguments,
+        name="embed",
         usage="%(prog)s images=DIR out=FILE.npy|.npz|.parquet [devices=N] [overwrite=true]\n"
         "       [model.name=NAME] [model.side=N] [model.crop=true] [accelerator=cpu]\n"
         "       [model.features=center_8] [model.merging=light] [precision=float32]\n"
         "       [cache_dir=DIR]",
         description=__doc__,
     )
-    parser.add_argument("pairs", nargs="*", help=argparse.SUPPRESS)
-    pairs = parser.parse_args(arguments).pairs
-    return exit_code_of(lambda: _embed(pairs))
 
 
 def _number_or_text(value: str) -> int | str:

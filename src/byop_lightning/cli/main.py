@@ -102,7 +102,7 @@ def _dispatch(parsed: argparse.Namespace) -> None:
         from byop_lightning.runner.launch import launch
 
         require(not sweep_dir, "hydra.sweep.dir needs -m. A single run's folder is hydra.run.dir.")
-        launch(Job.of(overrides, run_dir, config_dir))
+        launch(Job.of(overrides, run_dir, config_dir, composed=first))
 
 
 def _take_folder(overrides: list[str], key: str) -> Path | None:

@@ -1,6 +1,5 @@
 """Name, correct and check the classes of a finished run, on a page in your browser."""
 
-import argparse
 import contextlib
 import logging
 import shlex
@@ -9,7 +8,7 @@ import webbrowser
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from byop_lightning.cli.console import exit_code_of, read_flag, read_pairs
+from byop_lightning.cli.console import read_flag, read_pairs, run_command
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.interrupts import Interrupted, raise_on_signals
 
@@ -24,8 +23,10 @@ _MIN_ANSWERS = 50
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="python -m byop_lightning.review",
+    return run_command(
+        _review,
+        arguments,
+        name="review",
         usage="%(prog)s run=RUN_DIR [port=N] [browser=false] [images=DIR] [trust=PACKAGE]\n"
         "       %(prog)s run=RUN_DIR answers=TABLE.csv [data.encoding=NAME]\n"
         "       %(prog)s run=RUN_DIR join=OTHER_RUN_DIR\n"
@@ -33,9 +34,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "                [accelerator=cpu] [cache_dir=DIR]",
         description=__doc__,
     )
-    parser.add_argument("pairs", nargs="*", help=argparse.SUPPRESS)
-    pairs = parser.parse_args(arguments).pairs
-    return exit_code_of(lambda: _review(pairs))
 
 
 def _review(arguments: Sequence[str]) -> None:

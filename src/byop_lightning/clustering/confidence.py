@@ -4,7 +4,7 @@ Axes: N rows, P points, D features, K neighbours, M chosen rows, L labels, S sig
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit, logit, softmax, xlogy
@@ -17,7 +17,7 @@ from byop_lightning.clustering.ridge import MAX_ANCHORS, held_out_scores, strati
 from byop_lightning.utils.blocks import mean_of
 
 WEIGHTS = {"constant": -2.17, "margin": 3.12, "agreement": 0.9, "belief": 0.15, "pool": 2.27}
-"""The logistic weights of a guess's confidence after answers. docs/rule.md names their data."""
+"""The weights of a guess's confidence after answers. experiments/pools/weights.py fits them."""
 KNOWN_WEIGHTS = {"constant": -1.45, "lead": 4.0, "known": 0.44, "right": 0.49}
 CLUSTER_WEIGHTS = {
     "constant": -3.3,
@@ -36,6 +36,11 @@ MIN_LEAD = 0.2
 """A label looks wrong if another class's score is higher by this much."""
 SHIFT_SPREAD = 0.45
 """The standard deviation, between data sets, of the bias in the guesses' log odds."""
+
+
+def logistic(weights: dict[str, float], signs: dict[str, Any]) -> np.ndarray:
+    """Turn the named `signs` of some guesses into probabilities, by a logistic regression."""
+    return expit(sum(weight * signs[name] for name, weight in weights.items()))
 
 
 def chance_of_first_labels(
@@ -78,10 +83,8 @@ def chance_of_first_labels(
         "known": logit(chance_known.clip(0.02, 0.98)),
         "right": logit(chance_right.clip(0.02, 0.98)),
     }
-    of_known, of_cluster = (
-        expit(sum(weight * signs[name] for name, weight in weights.items()))
-        for weights in (KNOWN_WEIGHTS, CLUSTER_WEIGHTS)
-    )
+    of_known = logistic(KNOWN_WEIGHTS, signs)
+    of_cluster = logistic(CLUSTER_WEIGHTS, signs)
     return np.where(is_open, np.where(is_cluster, of_cluster, of_known), 1)
 
 
@@ -105,7 +108,7 @@ def chance_of_guesses(
         # Where all leads are small the features are weak, and even a clear lead means less.
         "pool": margins[is_taught].mean() if is_taught.any() else 0.5,
     }
-    chance = expit(sum(WEIGHTS[name] * sign for name, sign in signs.items()))
+    chance = logistic(WEIGHTS, signs)
     # Evidence about other labels can only weaken a cluster that has none of its own.
     return np.where(is_taught, chance, np.fmin(chance, belief))
 

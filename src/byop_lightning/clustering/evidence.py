@@ -70,13 +70,13 @@ class Beliefs(NamedTuple):
     strength: np.ndarray
     """The share of its confidence with which each row holds on to its label."""
 
-    def named_by(self, speakers: np.ndarray, is_nameless: np.ndarray) -> "Beliefs":
-        """Hand each nameless cluster to the class of its surest row among the `speakers`.
+    def named_by(self, answers: np.ndarray, is_nameless: np.ndarray) -> "Beliefs":
+        """Give each unnamed cluster the label of its most confident answered row.
 
-        A stray does not speak for its cluster.
+        A row of unusually low confidence cannot name its cluster.
 
         Args:
-            speakers: The class of each row that may speak, or -1, [N].
+            answers: The answer of each row that may name its cluster, or -1, [N].
             is_nameless: [L].
         """
         labels = self.labels
@@ -84,9 +84,9 @@ class Beliefs(NamedTuple):
         sizes = np.bincount(labels, minlength=count)
         usual = np.bincount(labels, self.confidence, count) / sizes.clip(1)
         is_typical = self.confidence >= TYPICAL * usual[labels]
-        speaks = (speakers >= 0) & is_nameless[labels] & is_typical
-        rows = np.flatnonzero(speaks)[np.argsort(self.confidence[speaks], kind="stable")]
+        may_name = (answers >= 0) & is_nameless[labels] & is_typical
+        rows = np.flatnonzero(may_name)[np.argsort(self.confidence[may_name], kind="stable")]
         heirs = np.arange(count)
-        heirs[labels[rows]] = speakers[rows]
+        heirs[labels[rows]] = answers[rows]
         strength = np.where(heirs[labels] != labels, NAMED_STRENGTH, self.strength)
         return Beliefs(labels=heirs[labels], confidence=self.confidence, strength=strength)

@@ -27,30 +27,41 @@ from byop_lightning.clustering.spreading import Coverage, Spreader
 from byop_lightning.utils.storage import digest
 
 NEIGHBORS = 30
-SMOOTHING_NEIGHBORS = 10
 CHOICES = 5
-NOISE = {Kind.VOUCHED: 0.5, Kind.TICKED: 0.5, Kind.MOVED: 0.4, Kind.ASKED: 0.15, Kind.GIVEN: 0.15}
-"""The ridge penalty of each kind of anchor. A larger penalty makes the regression follow it
-less."""
 BALANCE = 0.3
 """Scores are divided by a label's anchors to this power, so that small classes can grow."""
-DOUBT_POWER = 5
-GAMMA_WITHOUT_BELIEFS = 1
-GAMMA_WITH_BELIEFS = 2
-"""The RBF kernel's gamma: 1 without a first fit, and 2 with one, which answers only amend
-locally."""
-MIN_BELIEF = 0.1
-MIN_MOVES_TO_GENERALIZE = 4
-"""Corrections enter the regression once a class has this many."""
-MIN_MARKS_TO_GENERALIZE = 6
-"""Marks of junk enter the regression once this many resemble each other."""
-ALIKE = 0.5
-"""Two marks of junk resemble each other at this share of their similarity to their own
-neighbours."""
-JUNK_NOISE = 1.5
-"""The ridge penalty of a mark of junk, which is high so that one mark cannot outweigh a belief."""
-REACH = (0.2, 0.15, 0.12, 0.1)
-"""The share of a lone correction that each of its nearest points takes over."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearnerSettings:
+    """The numbers that shape a refit. A change to their defaults needs a new LEARNER_VERSION.
+
+    Attributes:
+        smoothing_neighbors: The number of neighbours over which scores are smoothed.
+        ridges: The penalty of an anchor of each `Kind`. A higher one is followed less.
+        junk_ridge: The penalty of a mark of junk, so high that one mark cannot outweigh a belief.
+        gamma_with_beliefs: The RBF kernel's gamma where answers amend a first fit locally.
+        gamma_without_beliefs: The gamma where answers alone must reach every point.
+        min_belief: The least weight of a point's first guess.
+        doubt_power: A point's doubt is 1 minus its best label's lead, to this power.
+        min_moves_to_generalize: Corrections enter the regression once a class has this many.
+        min_marks_to_generalize: Marks of junk enter once this many resemble each other.
+        junk_similarity: Two marks resemble each other at this share of their similarity to their
+            own neighbours.
+        reach: The share of a lone correction that each of its nearest points takes over.
+    """
+
+    smoothing_neighbors: int = 10
+    ridges: tuple[float, ...] = (0.5, 0.5, 0.4, 0.15, 0.15)
+    junk_ridge: float = 1.5
+    gamma_with_beliefs: float = 2
+    gamma_without_beliefs: float = 1
+    min_belief: float = 0.1
+    doubt_power: float = 5
+    min_moves_to_generalize: int = 4
+    min_marks_to_generalize: int = 6
+    junk_similarity: float = 0.5
+    reach: tuple[float, ...] = (0.2, 0.15, 0.12, 0.1)
 
 
 class Inference(NamedTuple):
@@ -112,10 +123,12 @@ class Learner:
         groups: Each point's group, [P]. A point is tested without the answers in its own.
     """
 
+    settings = LearnerSettings()
+
     def __init__(
         self, points: np.ndarray, nearest: np.ndarray, inverse_index: np.ndarray, groups: np.ndarray
     ) -> None:
-        self.nearest = nearest[:, :SMOOTHING_NEIGHBORS]
+        self.nearest = nearest[:, : self.settings.smoothing_neighbors]
         self.inverse_index = inverse_index
         graph = graph_of(self.nearest)
         self.points = normalize(points + neighbor_mean(graph, points) / 2)
@@ -196,16 +209,17 @@ class Learner:
     # The broad half
 
     def _anchors(self, taught: np.ndarray, kinds: np.ndarray, evidence: Evidence) -> np.ndarray:
-        """Choose the points that speak for others. Single answers come before ticks and names."""
+        """Choose the regression's points. Single answers come before ticks and names."""
         is_junk = taught == evidence.junk
         is_moved = (kinds == Kind.MOVED) & (taught >= 0)
         num_moved = np.bincount(taught[is_moved], minlength=evidence.num_labels)
-        speaks = ~is_junk & ~(is_moved & (num_moved[taught] < MIN_MOVES_TO_GENERALIZE))
-        speaks[self._kinds_of_junk(np.flatnonzero(is_junk), self._num_marks(evidence))] = True
+        is_lone_move = is_moved & (num_moved[taught] < self.settings.min_moves_to_generalize)
+        is_anchor = ~is_junk & ~is_lone_move
+        is_anchor[self._kinds_of_junk(np.flatnonzero(is_junk), self._num_marks(evidence))] = True
         is_single = kinds >= Kind.MOVED
-        singles = stratified_sample(np.where(speaks & is_single, taught, -1), MAX_ANCHORS)
+        singles = stratified_sample(np.where(is_anchor & is_single, taught, -1), MAX_ANCHORS)
         room = max(MAX_ANCHORS - len(singles), MAX_ANCHORS // 4)
-        others = stratified_sample(np.where(speaks & ~is_single, taught, -1), room)
+        others = stratified_sample(np.where(is_anchor & ~is_single, taught, -1), room)
         return np.r_[singles, others]
 
     def _num_marks(self, evidence: Evidence) -> np.ndarray:
@@ -218,11 +232,11 @@ class Learner:
         marks = marks[:: 1 + len(marks) // MAX_ANCHORS]
         points = self.points[marks]
         usual = np.einsum("md,mkd->mk", points, self.points[self.nearest[marks]])
-        is_alike = points @ points.T >= ALIKE * usual.min(axis=1, initial=1)[:, None]
-        # One image with many copies is still no kind.
-        return marks[
-            (is_alike @ num_marks[marks] >= MIN_MARKS_TO_GENERALIZE) & (is_alike.sum(axis=1) > 1)
-        ]
+        min_similarity = self.settings.junk_similarity * usual.min(axis=1, initial=1)
+        is_alike = points @ points.T >= min_similarity[:, None]
+        has_enough = is_alike @ num_marks[marks] >= self.settings.min_marks_to_generalize
+        # Require two distinct images, so that duplicates do not form a junk class.
+        return marks[has_enough & (is_alike.sum(axis=1) > 1)]
 
     def _broad(
         self, taught: np.ndarray, kinds: np.ndarray, evidence: Evidence, beliefs: Beliefs | None
@@ -231,16 +245,19 @@ class Learner:
         if beliefs:
             anchors = self._anchors(taught, kinds, evidence)
             believed = beliefs.labels[self.firsts]
-            strengths = (beliefs.confidence * beliefs.strength)[self.firsts].clip(MIN_BELIEF)
+            strengths = (beliefs.confidence * beliefs.strength).clip(self.settings.min_belief)
+            strengths = strengths[self.firsts]
+            gamma = self.settings.gamma_with_beliefs
         else:
-            # With nothing else to go by, every answer has to speak for others.
+            # With nothing else to go by, every answer enters the regression.
             anchors = self._anchors(taught, np.full_like(kinds, Kind.ASKED), evidence)
             believed = np.full(len(taught), -1)
             strengths = np.zeros(len(taught))
+            gamma = self.settings.gamma_without_beliefs
         labels = taught[anchors]
-        noise = np.array([NOISE[kind] for kind in Kind], np.float32)[kinds[anchors]]
+        noise = np.array(self.settings.ridges, np.float32)[kinds[anchors]]
         is_junk = labels == evidence.junk
-        noise[is_junk] = JUNK_NOISE / self._num_marks(evidence)[anchors[is_junk]]
+        noise[is_junk] = self.settings.junk_ridge / self._num_marks(evidence)[anchors[is_junk]]
         # A new class that has one lone image so far changes nothing here.
         highest = max(labels.max(initial=0), believed.max(), evidence.junk)
         count = min(evidence.num_labels, max(CHOICES, int(highest) + 1))
@@ -257,7 +274,7 @@ class Learner:
             anchors,
             targets=(one_hot(labels, count).toarray() - expected[anchors]) * ~is_absorbed[:, None],
             noise=noise,
-            sharpness=GAMMA_WITH_BELIEFS if beliefs else GAMMA_WITHOUT_BELIEFS,
+            sharpness=gamma,
         )
         members = believed.copy()
         members[anchors] = labels
@@ -275,7 +292,7 @@ class Learner:
         # A cluster that nobody has looked at is in doubt, however sure its rows are.
         seen = _balanced(broad.scores, broad.sizes)[:, broad.sizes > 0]
         _, lead = best_and_lead(seen.clip(0, 1))
-        broad.doubt = (1 - lead) ** DOUBT_POWER
+        broad.doubt = (1 - lead) ** self.settings.doubt_power
         broad.choices = _best(self._ranks(broad, slice(None), broad.scores))
         self._latest = (key, broad)
         return broad.widened(evidence.num_labels)
@@ -311,11 +328,11 @@ class Learner:
         denials = one_hot(barred[is_open], evidence.num_labels).toarray()
         denials *= -broad.scores[unticked].clip(0)
 
-        reached = self.nearest[np.r_[corrected, unticked], : len(REACH)]
+        reached = self.nearest[np.r_[corrected, unticked], : len(self.settings.reach)]
         points, places = np.unique(reached, return_inverse=True)
         places = places.reshape(reached.shape)
         amendments = np.zeros((len(points), evidence.num_labels), np.float32)
-        for share, column in zip(REACH, places.T, strict=False):
+        for share, column in zip(self.settings.reach, places.T, strict=False):
             np.add.at(amendments, column, share * np.r_[lessons, denials])
         return points, amendments
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from byop_lightning.config.checks import check
-from byop_lightning.config.composing import compose_all
+from byop_lightning.config.composing import Composed, compose_all
 from byop_lightning.config.effects import ignored_keys
 from byop_lightning.config.instantiating import packages_in
 from byop_lightning.config.overrides import PATH_KEYS, expand, is_for_hydra, key_of
@@ -46,13 +46,18 @@ class Job:
 
     @classmethod
     def of(
-        cls, overrides: Sequence[str], run_dir: Path | None = None, config_dir: Path | None = None
+        cls,
+        overrides: Sequence[str],
+        run_dir: Path | None = None,
+        config_dir: Path | None = None,
+        composed: Composed | None = None,
     ) -> "Job":
+        """Make the job of some `overrides`, which the caller may have `composed` already."""
         axes = expand(overrides, config_dir)
         for axis in axes:
             require(len(axis) == 1, f"{key_of(axis[0])} has several values. Add -m.")
         overrides = [axis[0] for axis in axes]
-        composed = compose_all(overrides, config_dir)
+        composed = composed or compose_all(overrides, config_dir)
         config = composed.config
         check(config)
         ignored = ignored_keys(overrides, composed)

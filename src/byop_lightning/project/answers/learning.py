@@ -181,7 +181,7 @@ def _beliefs_of(labels: Labels, evidence: Evidence) -> Beliefs:
     is_nameless[[class_id for class_id, each in state.classes.items() if each.name is None]] = True
     is_nameless[answers[answers >= 0]] = False  # Someone has stood by those.
     is_fresh = evidence.is_fresh
-    speaks = is_fresh & (evidence.kinds == Kind.ASKED) & (answers != JUNK)
+    may_name = is_fresh & (evidence.kinds == Kind.ASKED) & (answers != JUNK)
     # The images that a name vouches for take over from the belief in their cluster.
     is_vouched = is_fresh & (evidence.kinds == Kind.VOUCHED) & (evidence.labels == class_ids)
     is_named = np.isin(believed, believed[is_vouched])
@@ -202,7 +202,7 @@ def _beliefs_of(labels: Labels, evidence: Evidence) -> Beliefs:
         confidence=np.where(moved >= 0, MOVED_CONFIDENCE, belief),
         strength=np.select(list(strengths.values()), list(strengths), 1),
     )
-    return beliefs.named_by(np.where(speaks, answers, -1), is_nameless)
+    return beliefs.named_by(np.where(may_name, answers, -1), is_nameless)
 
 
 def first_page(index: NeighborIndex, labels: Labels, class_id: int) -> list[int]:

@@ -7,6 +7,7 @@ which is why hard questions do not drag the estimate down.
 Axes: N images, E examples (the images that the classifier learns from), T tests, C classes.
 """
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -25,22 +26,36 @@ from byop_lightning.project.labels import Labels
 from byop_lightning.project.store.state import JUNK
 from byop_lightning.utils.errors import require
 
-SHARPNESS = 2
-RIDGE = 0.4
-BALANCE = 0.15
-"""A class's scores are divided by its weight to this power. Ridge regression slights small ones."""
-ANSWER_TRUST = 5
-"""The weight of an answer or a given label. A sure guess and a tick weigh 1."""
-MIN_TRUST = 0.05
 MAX_EXAMPLES = 30_000
-MAX_TESTS = 5000
-MIN_TESTS = 30
-MIN_SHARE_LEFT = 0.25
-"""A batch is held out only if this share of the examples lies in other batches."""
-SECOND_CHANCE = 0.45
-"""The chance that the classifier is right, given that it disagrees with a wrong guess."""
-METHOD_ERROR = 0.2
-"""The standard error in an estimate's log odds that remains, however many answers there are."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForecastSettings:
+    """The numbers that shape the classifier and its expected accuracy.
+
+    Attributes:
+        gamma: The RBF kernel's gamma.
+        ridge: The penalty of an example of weight 1.
+        balance: A class's scores are divided by its weight to this power, which helps small ones.
+        answer_weight: The weight of an answer or a given label. A sure guess and a tick weigh 1.
+        min_weight: The weight of the least confident guess.
+        max_tests: The largest number of examples that are held out and scored.
+        min_tests: With fewer typical examples than this, all examples are tested.
+        min_share_left: A batch is held out only if this share of the examples lies in others.
+        second_chance: The chance that the classifier is right where it overrules a wrong guess.
+        method_error: The standard error in the estimate's log odds that no answers remove.
+    """
+
+    gamma: float = 2
+    ridge: float = 0.4
+    balance: float = 0.15
+    answer_weight: float = 5
+    min_weight: float = 0.05
+    max_tests: int = 5000
+    min_tests: int = 30
+    min_share_left: float = 0.25
+    second_chance: float = 0.45
+    method_error: float = 0.2
 
 
 class Threshold(NamedTuple):
@@ -70,6 +85,8 @@ class Forecaster:
         class_ids: The id of each of the classifier's classes, [C].
     """
 
+    settings = ForecastSettings()
+
     def __init__(self, index: NeighborIndex, labels: Labels, is_allowed: np.ndarray) -> None:
         self.index = index
         self.labels = labels
@@ -96,18 +113,20 @@ class Forecaster:
     def _fitted(self) -> tuple[KernelRidge, _Tests]:
         labels = self.labels
         is_single = self._is_answered & ~labels.catalog.is_among(labels.state.ticked)[self._rows]
-        trust = np.where(is_single, ANSWER_TRUST, labels.confidence[self._rows].clip(MIN_TRUST))
+        of_guesses = labels.confidence[self._rows].clip(self.settings.min_weight)
+        trust = np.where(is_single, self.settings.answer_weight, of_guesses)
         # A burst shows more than one image does, and less than as many separate ones.
         trust = trust * np.sqrt(
             weights_of(renumbered(self._families * len(self.class_ids) + self._classes))
         )
         class_weights = np.bincount(self._classes, trust)
-        balance = ((np.median(class_weights) / class_weights) ** BALANCE).astype(np.float32)
+        balance = (np.median(class_weights) / class_weights) ** self.settings.balance
         classifier = KernelRidge(
             self._points,
-            targets=one_hot(self._classes).toarray().astype(np.float32) * balance,
-            ridge=RIDGE / trust,
-            sharpness=SHARPNESS,
+            targets=one_hot(self._classes).toarray().astype(np.float32)
+            * balance.astype(np.float32),
+            ridge=self.settings.ridge / trust,
+            sharpness=self.settings.gamma,
             anchors=self._points[stratified_sample(self._classes, MAX_ANCHORS)],
         )
         examples, held_out_together = self._what_to_test()
@@ -122,18 +141,19 @@ class Forecaster:
         families = self._families
         # The first labels may be a clean reference set, which new images are not like.
         is_typical = (catalog.given[self._rows] < 0) | (batches > 1)
-        if is_typical.sum() < MIN_TESTS:
+        if is_typical.sum() < self.settings.min_tests:
             is_typical[:] = True
         mixes = np.unique(np.c_[families, batches], axis=0)
         is_in_one_batch = np.bincount(mixes[:, 0])[families] == 1
-        leaves_enough = np.bincount(batches)[batches] <= (1 - MIN_SHARE_LEFT) * len(batches)
+        max_batch_size = (1 - self.settings.min_share_left) * len(batches)
+        leaves_enough = np.bincount(batches)[batches] <= max_batch_size
         is_test = is_typical & is_in_one_batch & leaves_enough
         together = batches
-        if is_test.sum() < MIN_TESTS:
+        if is_test.sum() < self.settings.min_tests:
             is_test = is_typical
             together = families
-        examples = np.flatnonzero(is_test)
-        return np.sort(np.random.default_rng(0).permutation(examples)[:MAX_TESTS]), together
+        examples = np.random.default_rng(0).permutation(np.flatnonzero(is_test))
+        return np.sort(examples[: self.settings.max_tests]), together
 
     @property
     def classifier(self) -> KernelRidge:
@@ -167,7 +187,7 @@ class Forecaster:
         is_match = self._tests.scores.argmax(axis=1) == self._classes[examples]
         sureness = shifted(self.labels.confidence[self._rows[examples]], shift + errors * error)
         sureness[self._is_answered[examples]] = 1
-        return np.where(is_match, sureness, SECOND_CHANCE * (1 - sureness))
+        return np.where(is_match, sureness, self.settings.second_chance * (1 - sureness))
 
     @cached_property
     def calibration(self) -> Calibration:
@@ -186,7 +206,8 @@ class Forecaster:
         deviations = np.bincount(families, chances - share)
         of_sampling = np.sqrt(1 + np.square(spreads).sum() + np.square(deviations).sum()) / size
         of_guesses = (self._chance_right(1).mean() - self._chance_right(-1).mean()) / 2
-        error = np.hypot(np.hypot(of_sampling, of_guesses) / (share * (1 - share)), METHOD_ERROR)
+        of_log_odds = np.hypot(of_sampling, of_guesses) / (share * (1 - share))
+        error = np.hypot(of_log_odds, self.settings.method_error)
         low, high = expit(logit(share) + np.array([-Z, Z]) * error).tolist()
         return Interval(float(share), low, high)
 
