@@ -39,9 +39,8 @@ class RunFolder:
             # Imported late, since the database needs NumPy.
             from byop_lightning.project.store.database import Database
 
-            return Database(self.path, is_saved=True).query("SELECT count(*) FROM actions") != [
-                (1,)
-            ]
+            database = Database(self.path, is_saved=True)
+            return bool(database.query("SELECT 1 FROM actions WHERE id > 1 LIMIT 1"))
         has_result = (self.path / PROJECT).exists() or self.checkpoint.exists()
         return has_result and (self.path / REVIEW).exists()
 

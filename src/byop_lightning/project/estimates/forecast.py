@@ -100,9 +100,8 @@ class Forecaster:
         """Numbers that each example shares with its group and its copies, [E]."""
         catalog = self.labels.catalog
         sets = [number_groups(catalog.groups, len(catalog)), self.index.originals]
-        families = Links(sets=sets, pairs=np.zeros((0, 2), int)).families(
-            np.ones(len(catalog), bool)
-        )
+        links = Links(sets=sets, pairs=np.zeros((0, 2), int))
+        families = links.families(np.ones(len(catalog), bool))
         return renumbered(families[self._rows])
 
     @cached_property

@@ -17,14 +17,6 @@ CONFIDENCE_STEPS = 10**9
 """A confidence is stored as a whole number, whose differences compress well."""
 
 
-def _no_pairs() -> np.ndarray:
-    return np.zeros((0, 2), int)
-
-
-def _no_rows() -> np.ndarray:
-    return np.zeros(0, int)
-
-
 @dataclass(kw_only=True)
 class Guesses:
     """Every image's likeliest classes, by ids that later merges leave unchanged.
@@ -45,10 +37,10 @@ class Guesses:
     runner_up: np.ndarray
     confidence: np.ndarray
     originals: np.ndarray
-    suspects: np.ndarray = field(default_factory=_no_pairs)
-    slips: np.ndarray = field(default_factory=_no_pairs)
-    believed: np.ndarray = field(default_factory=_no_rows)
-    belief: np.ndarray = field(default_factory=_no_rows)
+    suspects: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), int))
+    slips: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), int))
+    believed: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    belief: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
 
     def __post_init__(self) -> None:
         # Round now, so that guesses in memory equal those that are read back.
