@@ -366,9 +366,10 @@ def test_a_question_fits_a_small_screen_and_its_dialog_hides_no_image(visit):
     press(page, "n")
     image = page.locator(".large img").bounding_box()
     assert page.locator("dialog").bounding_box()["x"] >= image["x"] + image["width"]
-    press(page, "Escape", "l")
-    page.wait_for_selector("dialog .frame")
-    press(page, "l")
+    press(page, "Escape")
+    # The closed dialog's field keeps the focus for a frame, and would take the next key.
+    expect(page.locator("dialog input")).not_to_be_focused()
+    press(page, "l", "l")
     expect(page.locator(".zoomed img")).to_be_visible()
 
 
