@@ -27,13 +27,13 @@ from hypothesis import stateful, strategies
 
 from byop_lightning import InputError, Project
 from byop_lightning.cli.main import main as run
-from byop_lightning.project.folder import RunFolder
 from byop_lightning.project.project import workspace_of
 from byop_lightning.project.report.files import update_files
-from byop_lightning.project.store.store import Store, note_asked
+from byop_lightning.project.store.store import note_asked
 from byop_lightning.project.workspace import Workspace
 from byop_lightning.review.server import make_app
 from byop_lightning.review.session import Session
+from experiments.pools.person import in_memory
 
 Verb = Callable[[Project], Any]
 NAMES = ["jay", "tit", "007", "grün", "(junk)"]
@@ -109,9 +109,7 @@ class Twins(stateful.RuleBasedStateMachine):
         shutil.rmtree(self.scratch)
 
     def new_twin(self) -> Project:
-        start = RunFolder(self.home / "run")
-        store = Store(Workspace.open(start).store.database.copied_to(start.path))
-        twin = Project(Workspace(start, store, is_held=True))
+        twin = Project(in_memory(self.home / "run"))
         for step in self.done:
             take(step, twin)
         return twin

@@ -21,6 +21,13 @@ from experiments.pools.splits import Split
 PAGE = 40
 
 
+def in_memory(folder: Path) -> Workspace:
+    """Open a copy of the project in `folder`, whose changes never reach the disk."""
+    run = RunFolder(folder)
+    store = Store(Workspace.open(run).store.database.copied_to(folder))
+    return Workspace(run, store, is_held=True)
+
+
 class HurriedProject(Project):
     """A project in memory. Like the page, it takes an action without waiting for the refit."""
 
@@ -70,9 +77,7 @@ class Person:
             if main(["data=features", f"data.file={file}", f"hydra.run.dir={folder}"]):
                 raise SystemExit(1)
             file.unlink()
-        run = RunFolder(folder)
-        store = Store(Workspace.open(run).store.database.copied_to(folder))
-        project = HurriedProject(Workspace(run, store, is_held=True))
+        project = HurriedProject(in_memory(folder))
         return cls(project, dict(zip(ids, names, strict=True)), slip_rate, seed)
 
     def hits(self) -> np.ndarray:

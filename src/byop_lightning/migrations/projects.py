@@ -181,10 +181,7 @@ def _replay(
             changes = [x for x in changes if isinstance(x, kinds.Name | kinds.Answer)]
         elif "batch" in each.change or "features" in each.change:
             fit = next(fits, None)
-            require(
-                fit,
-                review.other_images,
-            )
+            require(fit, review.other_images)
         action = store.next_action(each.summary, changes)._replace(time=each.time)
         store.add(action, fit=fit and fit.fit)
         if fit:
@@ -370,10 +367,7 @@ def _in_checkpoint(folder: RunFolder, review: _Review, trust: str | None) -> Old
     # A review of format 1 has the first guesses, which for a run with previous= are nowhere else.
     for (text,) in review.query("SELECT columns FROM images"):
         columns = json.loads(text)
-        require(
-            columns["keys"] == images.keys,
-            review.other_images,
-        )
+        require(columns["keys"] == images.keys, review.other_images)
         arrays = {name: np.array(values) for name, values in columns.items()}
         suspects = np.flatnonzero(arrays["likelier"] >= 0)
         arrays |= {

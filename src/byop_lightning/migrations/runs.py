@@ -193,7 +193,7 @@ def _skipped(folder: RunFolder) -> dict[str, str]:
 
 
 def settings_in(record: dict[str, Any]) -> Settings:
-    """Read a run's settings, with the frozen model that a checkpoint before format 3 holds."""
+    """Read a run's settings, with the frozen model if its checkpoint holds one."""
     settings = Settings.in_checkpoint(record)
     result = record["result"]
     if "frozen_weights" in result:

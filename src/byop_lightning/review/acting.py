@@ -11,7 +11,7 @@ from byop_lightning.project.answers import steps
 from byop_lightning.project.answers.steps import Draft, Target
 from byop_lightning.project.export.dataset import Request, export_dataset
 from byop_lightning.project.store import actions
-from byop_lightning.project.store.actions import Action, changes_in
+from byop_lightning.project.store.actions import Action
 from byop_lightning.review import views
 from byop_lightning.review.session import Session
 from byop_lightning.utils.errors import InputError, require
@@ -109,7 +109,7 @@ def action_routes(session: Session) -> Blueprint:
                 news = _news(draft, arguments.pop("seen", None), own=arguments.pop("own", []))
                 # The screen may show images that are no longer in the project.
                 undone = [each for each in news if each not in workspace.history.done]
-                _refuse(x for x in undone if any(changes_in([x], actions.AddImages)))
+                _refuse(x for x in undone if x.has(actions.AddImages))
                 _STEPS[name](draft, **arguments)
                 named = [arguments.get(key) for key in ("target", "class_id", "into")]
                 _refuse(each for each in news if _clashes(each, draft, named))

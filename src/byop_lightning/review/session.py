@@ -41,9 +41,8 @@ class Session:
     @property
     def is_refitting(self) -> bool:
         """Whether the guesses or the questions are behind the last action."""
-        return (
-            not self.questions or self.questions.labels.action.id != self.workspace.history.head.id
-        )
+        head = self.workspace.history.head
+        return not self.questions or self.questions.labels.action.id != head.id
 
     def start(self) -> None:
         self._wakes.set()

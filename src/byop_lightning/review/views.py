@@ -49,7 +49,7 @@ def status(session: Session) -> View:
         return [{"id": action.id, "summary": action.summary, "questions": numbers}]
 
     # After an undo, the followers of the action before it are no news.
-    rows = workspace.followers()[:0] if workspace.history.next_to_redo else workspace.followers()
+    rows = np.zeros(0, int) if workspace.history.undone else workspace.followers()
     followers, counts = np.unique(labels.class_ids[rows], return_counts=True)
     by_count = np.argsort(-counts, kind="stable")
 

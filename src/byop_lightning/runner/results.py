@@ -104,7 +104,7 @@ def _found_images(plan: Plan, module: DiscoveryModule, outcome: Outcome) -> Foun
 def _project_of(job: Job, plan: Plan, found: FoundImages, record: dict[str, Any]) -> Workspace:
     data = plan.data
     settings = Settings.in_checkpoint(record)
-    if isinstance(data.encoder, FeatureEncoder) and settings.model is None:
+    if isinstance(data.encoder, FeatureEncoder):
         settings.model = describe_model(data.encoder)
     num_clusters = plan.facts["num_novel"]
     least_length = 0 if plan.fit and plan.fit.is_final else data.num_base + num_clusters

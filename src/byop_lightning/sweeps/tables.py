@@ -103,15 +103,12 @@ def _write_all_scores(all_repeats: Sequence[Repeats], path: Path) -> None:
     papers = sorted({key for repeats in all_repeats for key in repeats.paper})
     header = [*all_repeats[0].label, "runs", "seeds", "collapsed"]
     header += [f"{key} {part}" for key in keys for part in ("mean", "std")]
-    rows = (
-        [
-            *repeats.label.values(),
-            len(repeats.scores),
-            " ".join(map(str, sorted(repeats.scores))),
-            len(repeats.collapsed),
-            *(value for key in keys for value in (repeats.mean(key), repeats.deviation(key))),
-            *map(repeats.paper.get, papers),
-        ]
-        for repeats in all_repeats
-    )
-    write_csv(path, [*header, *(f"{key} paper" for key in papers)], rows)
+    header += [f"{key} paper" for key in papers]
+    rows = []
+    for repeats in all_repeats:
+        seeds = " ".join(map(str, sorted(repeats.scores)))
+        row = [*repeats.label.values(), len(repeats.scores), seeds, len(repeats.collapsed)]
+        for key in keys:
+            row += [repeats.mean(key), repeats.deviation(key)]
+        rows.append([*row, *map(repeats.paper.get, papers)])
+    write_csv(path, header, rows)

@@ -100,7 +100,7 @@ def refit(index: NeighborIndex, labels: Labels, inference: Inference | None = No
     believed, belief = labels.beliefs
     old_slips = labels.read_guesses(labels.believed_at).slips
     # The beliefs agree with an absorbed answer, so only the slips found before then can show it.
-    is_still_doubted = evidence_of(labels).is_absorbed[old_slips[:, 0]]
+    is_still_doubted = _is_absorbed(labels, labels.answer)[old_slips[:, 0]]
     is_still_doubted &= ~np.isin(old_slips[:, 0], inference.slips[:, 0])
     return Guesses(
         best=inference.choices[:, 0],
@@ -157,17 +157,22 @@ def evidence_of(labels: Labels, is_hidden: np.ndarray | None = None) -> Evidence
         Kind.TICKED: catalog.is_among(state.ticked),
         Kind.ASKED: catalog.is_among(state.asked),
     }
-    said_in = catalog.column_of(state.said_in)
-    believed, _ = labels.beliefs
-    is_believed = (answers < 0) | (answers == state.homes(believed))
     return Evidence(
         labels=np.where(answers < 0, vouched, answers),
         kinds=np.select(list(kinds.values()), list(kinds), Kind.MOVED),
         excluded=labels.excluded.tolist(),
         junk=JUNK,
         num_labels=state.num_classes,
-        is_absorbed=(said_in > 0) & (said_in <= labels.believed_at) & is_believed,
+        is_absorbed=_is_absorbed(labels, answers),
     )
+
+
+def _is_absorbed(labels: Labels, answers: np.ndarray) -> np.ndarray:
+    """Whether the beliefs were made with each of the `answers` already, [N]."""
+    said_in = labels.catalog.column_of(labels.state.said_in)
+    believed, _ = labels.beliefs
+    is_believed = (answers < 0) | (answers == labels.state.homes(believed))
+    return (said_in > 0) & (said_in <= labels.believed_at) & is_believed
 
 
 def _beliefs_of(labels: Labels, evidence: Evidence) -> Beliefs:
@@ -189,19 +194,12 @@ def _beliefs_of(labels: Labels, evidence: Evidence) -> Beliefs:
     is_informed = (is_later | (labels.believed_at > 1)) & np.isin(class_ids, evidence.labels)
     is_informed &= belief < 1
     is_found = np.isin(class_ids, list(filter(state.is_cluster, state.classes)))
-    strengths = {
-        NAMED_STRENGTH: is_named,
-        FOLLOWING_STRENGTH: is_informed
-        & is_later
-        & is_found
-        & np.isin(class_ids, evidence.labels[is_fresh]),
-        INFORMED_STRENGTH: is_informed,
-    }
-    beliefs = Beliefs(
-        labels=class_ids,
-        confidence=np.where(moved >= 0, MOVED_CONFIDENCE, belief),
-        strength=np.select(list(strengths.values()), list(strengths), 1),
-    )
+    is_following = is_informed & is_later & is_found & np.isin(class_ids, evidence.labels[is_fresh])
+    strength = np.where(is_informed, INFORMED_STRENGTH, 1)
+    strength[is_following] = FOLLOWING_STRENGTH
+    strength[is_named] = NAMED_STRENGTH
+    confidence = np.where(moved >= 0, MOVED_CONFIDENCE, belief)
+    beliefs = Beliefs(labels=class_ids, confidence=confidence, strength=strength)
     return beliefs.named_by(np.where(may_name, answers, -1), is_nameless)
 
 

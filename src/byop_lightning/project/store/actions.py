@@ -260,6 +260,10 @@ class Action(NamedTuple):
             if change.teaches:
                 state.taught_by = self.id
 
+    def has(self, kinds: Any) -> bool:
+        """Whether any of its changes is of these `kinds`."""
+        return any(isinstance(change, kinds) for change in self.changes)
+
 
 class History:
     """The actions at one moment.
@@ -291,16 +295,18 @@ class History:
         return None if self.head.parent is None else self.head
 
     @cached_property
+    def undone(self) -> list[Action]:
+        """The actions that redoing would take again, in order."""
+        return self.line_to(self.tip)[len(self.done) :]
+
+    @property
     def next_to_redo(self) -> Action | None:
-        return next(iter(self.line_to(self.tip)[len(self.done) :]), None)
+        return next(iter(self.undone), None)
 
     @property
     def holds_work(self) -> bool:
         """Whether a person has ever said anything, beyond what their own files say."""
-        return any(
-            not any(isinstance(change, AddImages | EditImages) for change in action.changes)
-            for action in self.actions.values()
-        )
+        return not all(action.has(AddImages | EditImages) for action in self.actions.values())
 
     def state_at(self, action: Action) -> State:
         state = State()

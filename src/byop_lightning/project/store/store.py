@@ -132,7 +132,7 @@ class Store:
 
     def catalog(self, line: Sequence[Action]) -> Catalog:
         """Return the images after the actions of a `line`."""
-        return self._catalog(tuple(x.id for x in line if _has(x, AddImages | EditImages)))
+        return self._catalog(tuple(x.id for x in line if x.has(AddImages | EditImages)))
 
     def _read_catalog(self, action_ids: tuple[int, ...]) -> Catalog:
         catalog = self._read_images(action_ids[0])
@@ -168,7 +168,7 @@ class Store:
 
     def features(self, line: Sequence[Action]) -> Iterable[np.ndarray]:
         """Yield the parts of the features after the actions of a `line`, in float16."""
-        chosen = max((x.id for x in line if _has(x, ChooseFeatures)), default=0)
+        chosen = max((x.id for x in line if x.has(ChooseFeatures)), default=0)
         names = self._blobs("features")
         for action in line:
             if action.id >= chosen and action.id in names:
@@ -227,7 +227,7 @@ class Store:
         if guesses:
             statements.append(self._insert_guesses(action, guesses, LEARNER_VERSION))
         if self._actions:  # The undone actions can no longer be redone, and so need no arrays.
-            undone = self.history.line_to(self.history.tip)[len(self.history.done) :]
+            undone = self.history.undone
             statements += [("DELETE FROM blobs WHERE action = ?", [each.id]) for each in undone]
         if fit:
             statements += self._insert_fit(action.id, fit)
@@ -288,10 +288,6 @@ def note_sides(sides: Mapping[str, str]) -> list[Statement]:
 def note_paths(paths: Mapping[int, str]) -> list[Statement]:
     # JSON also holds the name of a file that is not UTF-8.
     return [("REPLACE INTO paths VALUES (?, ?)", [x, json.dumps(paths[x])]) for x in paths]
-
-
-def _has(action: Action, kinds: Any) -> bool:
-    return any(isinstance(change, kinds) for change in action.changes)
 
 
 def _json_of(changes: Sequence[Change]) -> str:
