@@ -21,7 +21,7 @@ MAY_IMPORT = {
     "cli": {"sweeps", "review", "runner", "config", "project", *GROUND},
     "sweeps": {"cli", "runner", "config", "project", *GROUND},
     "runner": {"config", "project", "training", "byop", *GROUND},
-    "config": {"migrations", "utils"},
+    "config": {"embedding", "migrations", "utils"},
     "review": {"cli", "project", *GROUND},
     "project": {"training", *GROUND},
     "training": {"byop", "config", *GROUND},

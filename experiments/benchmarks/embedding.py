@@ -21,8 +21,8 @@ from tabulate import tabulate
 from byop_lightning.config.composing import compose
 from byop_lightning.embedding.choosing import with_merging
 from byop_lightning.embedding.encoders import FeatureEncoder
+from byop_lightning.embedding.extraction import Extraction
 from byop_lightning.runner.own_data import load_encoder
-from byop_lightning.utils.extraction import Extraction
 from byop_lightning.utils.hardware import describe
 from byop_lightning.utils.machine import keep_freed_memory
 from experiments.benchmarks import measure

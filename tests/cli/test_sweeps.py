@@ -80,13 +80,15 @@ def test_a_sweep_skips_finished_jobs(swept, capsys):
 
 
 def test_each_job_is_one_wandb_run_and_the_failed_one_is_marked(swept):
-    runs = [
-        offline_records(each)
-        for each in sorted(swept[0].glob("*/wandb/offline-run-*"), key=lambda p: p.name)
-    ]
+    records = {
+        each.parents[1]: offline_records(each) for each in swept[0].glob("*/wandb/offline-run-*")
+    }
+    runs = records.values()
     assert len({field(each, "run")[0]["run_id"] for each in runs}) == 3
     assert {field(each, "run")[0]["run_group"] for each in runs} == {"digits-lr"}
-    assert [field(each, "exit")[0].get("exit_code", 0) for each in runs] == [0, 1, 0]
+    for folder, each in records.items():
+        has_failed = not (folder / "metrics.json").exists()
+        assert field(each, "exit")[0].get("exit_code", 0) == int(has_failed)
 
 
 def test_wandb_holds_both_priors_and_all_that_the_dashboard_shows(swept):

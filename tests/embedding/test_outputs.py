@@ -10,9 +10,9 @@ from torch.nn import functional as F
 from byop_lightning import InputError, PretrainedBackbone, embed
 from byop_lightning.embedding import extractor as extracting
 from byop_lightning.embedding.encoders import FeatureEncoder
+from byop_lightning.embedding.extraction import MERGINGS, Extraction
 from byop_lightning.embedding.extractor import Extractor
 from byop_lightning.embedding.taps import find_taps
-from byop_lightning.utils.extraction import MERGINGS, Extraction
 
 RANDOM = np.random.default_rng(0)
 IMAGES = np.stack([framed(kind, RANDOM) for kind in [*KINDS] * 3])

@@ -5,8 +5,8 @@ from functools import partial
 
 from byop_lightning.cli.console import read_flag, read_pairs, run_command
 from byop_lightning.config.checks import check_values
+from byop_lightning.embedding.extraction import AUTO, NO_MERGING, POOLED, Extraction
 from byop_lightning.utils.errors import require
-from byop_lightning.utils.extraction import AUTO, NO_MERGING, POOLED, Extraction
 from byop_lightning.utils.storage import absolute
 
 _DEFAULTS = {

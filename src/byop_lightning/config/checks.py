@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from byop_lightning.embedding.extraction import AUTO, MERGINGS, is_output_name
 from byop_lightning.utils.errors import require
-from byop_lightning.utils.extraction import AUTO, MERGINGS, is_output_name
 
 Rule = tuple[Callable[[Any], bool], str]
 # Below this, even a digit cannot be made out.

@@ -8,10 +8,16 @@ import numpy as np
 import torch
 
 from byop_lightning.embedding.encoders import FeatureEncoder
+from byop_lightning.embedding.extraction import (
+    MERGINGS,
+    NO_MERGING,
+    POOLED,
+    Extraction,
+    is_output_name,
+)
 from byop_lightning.embedding.pretrained import PretrainedBackbone
 from byop_lightning.io.images.arrays import as_images, ids_of
 from byop_lightning.utils.errors import InputError, require
-from byop_lightning.utils.extraction import MERGINGS, NO_MERGING, POOLED, Extraction, is_output_name
 from byop_lightning.utils.storage import absolute, cache_root, check_writable
 
 

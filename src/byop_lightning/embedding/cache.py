@@ -14,7 +14,7 @@ import numpy as np
 from filelock import FileLock
 from numpy.lib.recfunctions import unstructured_to_structured
 
-from byop_lightning.utils.extraction import POOLED
+from byop_lightning.embedding.extraction import POOLED
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")

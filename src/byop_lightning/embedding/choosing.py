@@ -20,8 +20,7 @@ from byop_lightning.clustering.groups import folds_of, number_groups, weights_of
 from byop_lightning.clustering.ridge import stratified_sample
 from byop_lightning.clustering.whitening import Whitening
 from byop_lightning.embedding.encoders import FeatureEncoder
-from byop_lightning.embedding.extractor import can_merge
-from byop_lightning.utils.extraction import (
+from byop_lightning.embedding.extraction import (
     AUTO,
     MERGINGS,
     NO_MERGING,
@@ -29,6 +28,7 @@ from byop_lightning.utils.extraction import (
     Extraction,
     describe_output,
 )
+from byop_lightning.embedding.extractor import can_merge
 from byop_lightning.utils.ranks import from_first_rank
 from byop_lightning.utils.storage import digest
 

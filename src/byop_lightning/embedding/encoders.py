@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from byop_lightning.embedding.cache import Entries, FeatureCache
+from byop_lightning.embedding.extraction import NO_MERGING, POOLED, Extraction
 from byop_lightning.embedding.extractor import Extractor, can_merge, widths_of
 from byop_lightning.embedding.passes import Passes, in_chunks
 from byop_lightning.embedding.pretrained import PretrainedBackbone
@@ -31,7 +32,6 @@ from byop_lightning.io.images.depth import find_deep, measure_ranges
 from byop_lightning.io.images.viewing import PixelRanges
 from byop_lightning.utils.blocks import blocks, spilling
 from byop_lightning.utils.errors import require
-from byop_lightning.utils.extraction import NO_MERGING, POOLED, Extraction
 from byop_lightning.utils.hardware import choose_embedding_device, choose_precision, worker_threads
 from byop_lightning.utils.ranks import from_all_ranks, on_each_rank, rank, world_size
 from byop_lightning.utils.storage import cache_root, digest, waiting_for

@@ -18,9 +18,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from byop_lightning.embedding.extraction import NO_MERGING, POOLED
 from byop_lightning.embedding.pretrained import PretrainedBackbone
 from byop_lightning.embedding.taps import Tap, state_in
-from byop_lightning.utils.extraction import NO_MERGING, POOLED
 
 _outputs: ContextVar[list[Tensor]] = ContextVar("outputs")
 """What the hooks have read in this thread's pass. Several threads share one model."""

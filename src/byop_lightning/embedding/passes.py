@@ -13,9 +13,9 @@ import torch
 from joblib import Parallel, delayed
 from torch import Tensor
 
+from byop_lightning.embedding.extraction import NO_MERGING
 from byop_lightning.embedding.extractor import Extractor
 from byop_lightning.utils.errors import InputError
-from byop_lightning.utils.extraction import NO_MERGING
 from byop_lightning.utils.hardware import worker_threads
 from byop_lightning.utils.logs import progress_bar
 

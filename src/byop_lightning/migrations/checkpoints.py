@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from byop_lightning.embedding.extraction import Extraction
 from byop_lightning.migrations.configs import migrated
-from byop_lightning.utils.extraction import Extraction
 
 FORMAT_VERSION = 4
 Record = dict[str, Any]

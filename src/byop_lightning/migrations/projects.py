@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from byop_lightning.embedding.extraction import Extraction
 from byop_lightning.io.own_columns import REVISION, OwnColumns
 from byop_lightning.project.answers.steps import Draft
 from byop_lightning.project.batches.first import Start, create_store
@@ -33,7 +34,6 @@ from byop_lightning.project.store.settings import Notes, Settings
 from byop_lightning.project.store.state import JUNK, Sample
 from byop_lightning.project.store.store import Fit, Store, note_sides
 from byop_lightning.utils.errors import InputError, require
-from byop_lightning.utils.extraction import Extraction
 from byop_lightning.utils.ownership import DATABASE, PROJECT, REVIEW
 
 log = logging.getLogger(__name__)

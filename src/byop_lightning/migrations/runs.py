@@ -14,6 +14,7 @@ import numpy as np
 
 from byop_lightning.clustering.fit_result import FitResult
 from byop_lightning.clustering.inputs import unit_rows
+from byop_lightning.embedding.extraction import Extraction
 from byop_lightning.io.checkpoints import RECORD, read_checkpoint
 from byop_lightning.io.listing import Listing
 from byop_lightning.io.tables.table import read_table
@@ -24,7 +25,6 @@ from byop_lightning.project.folder import RunFolder
 from byop_lightning.project.store.settings import Model, Notes, Settings
 from byop_lightning.project.store.store import Store
 from byop_lightning.utils.errors import InputError, require
-from byop_lightning.utils.extraction import Extraction
 from byop_lightning.utils.ownership import PROJECT
 from byop_lightning.utils.text import printable
 

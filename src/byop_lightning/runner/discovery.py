@@ -9,6 +9,7 @@ from byop_lightning.clustering.estimator import ClassDiscovery, fitted_rows
 from byop_lightning.clustering.fit_result import FitResult, tell_count, weakness_warning
 from byop_lightning.config.composing import DEFAULT_MODEL
 from byop_lightning.config.settings import Config, is_given_features, without
+from byop_lightning.embedding.extraction import AUTO, Extraction
 from byop_lightning.project.batches.adding import add_listing
 from byop_lightning.project.batches.embedder import Embedder
 from byop_lightning.project.batches.first import FoundImages, create_store, start_of
@@ -27,7 +28,6 @@ from byop_lightning.runner.finishing import (
 from byop_lightning.runner.job import Job
 from byop_lightning.runner.own_data import Embedded, embed_listing, list_data, read_listing
 from byop_lightning.utils.errors import InputError, require
-from byop_lightning.utils.extraction import AUTO, Extraction
 from byop_lightning.utils.machine import processor_name
 from byop_lightning.utils.ranks import from_first_rank
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from byop_lightning.embedding.encoders import FeatureEncoder
+from byop_lightning.embedding.extraction import Extraction
 from byop_lightning.embedding.pretrained import PretrainedBackbone
 from byop_lightning.io.feature_files import FEATURE_SUFFIXES
 from byop_lightning.io.images.arrays import ids_of
@@ -15,7 +16,6 @@ from byop_lightning.io.tables.writing import write_csv
 from byop_lightning.io.walking import PassedOver, existing_folder, find_images
 from byop_lightning.utils.blocks import blocks, rows_of
 from byop_lightning.utils.errors import require
-from byop_lightning.utils.extraction import Extraction
 from byop_lightning.utils.hardware import choose_embedding_device, choose_precision
 from byop_lightning.utils.ownership import run_that_owns
 from byop_lightning.utils.ranks import from_all_ranks, from_first_rank, on_each_rank

@@ -15,6 +15,7 @@ from byop_lightning.clustering.fit_result import FitResult
 from byop_lightning.config.instantiating import construct, instantiate
 from byop_lightning.config.settings import Config, is_frozen
 from byop_lightning.embedding.backbone import Backbone
+from byop_lightning.embedding.extraction import Extraction
 from byop_lightning.training.callbacks import derive_seed
 from byop_lightning.training.data.batches import Batching, TrainBatches
 from byop_lightning.training.data.module import DiscoveryDataModule
@@ -25,7 +26,6 @@ from byop_lightning.training.optimization import Optimization
 from byop_lightning.training.pretraining import PretrainingModule
 from byop_lightning.training.trained import build_objective
 from byop_lightning.utils.errors import require
-from byop_lightning.utils.extraction import Extraction
 from byop_lightning.utils.ranks import rank, world_size
 from byop_lightning.utils.text import in_words
 

@@ -15,6 +15,7 @@ from byop_lightning.config.settings import (
 )
 from byop_lightning.embedding.choosing import settle, unsettled
 from byop_lightning.embedding.encoders import FeatureEncoder
+from byop_lightning.embedding.extraction import Extraction
 from byop_lightning.io.checkpoints import RECORD, objective_weights, read_checkpoint
 from byop_lightning.io.images.viewing import Framing
 from byop_lightning.migrations.checkpoints import has_same_data, uses_own_filter
@@ -34,7 +35,6 @@ from byop_lightning.training.methods.labelers import PartitionLabeler
 from byop_lightning.training.priors import KMeansPriorCallback, OraclePriorCallback
 from byop_lightning.training.trained import make_data
 from byop_lightning.utils.errors import require
-from byop_lightning.utils.extraction import Extraction
 from byop_lightning.utils.hardware import (
     choose_device,
     choose_embedding_device,

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from byop_lightning.embedding.extraction import POOLED, Extraction, describe_output
 from byop_lightning.io.checkpoints import RECORD, read_checkpoint
 from byop_lightning.io.images.viewing import Framing
 from byop_lightning.project.folder import RunFolder
 from byop_lightning.project.store.settings import Model, Settings
 from byop_lightning.utils.errors import InputError, require
-from byop_lightning.utils.extraction import POOLED, Extraction, describe_output
 from byop_lightning.utils.storage import absolute, cache_root, check_writable
 
 if TYPE_CHECKING:

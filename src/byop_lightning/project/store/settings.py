@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from byop_lightning.embedding.extraction import Extraction
 from byop_lightning.io.images.viewing import PixelRanges
-from byop_lightning.utils.extraction import Extraction
 
 
 @dataclass(kw_only=True)
