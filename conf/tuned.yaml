@@ -4,6 +4,18 @@ tuned:
   min_area: 0.8
   open_pool: false  # On own data. Methods that can tell known from novel switch it on.
   features: pooled  # On own images. A frozen model lets the labels choose.
+  graph_refresh_every: 5
+  sinkhorn_from: null
+  laptop:  # experiment=adaptive has a wider network, and spends its time after pretraining.
+    pretrain_epochs: 30
+    widths: [32, 64, 128, 128]
+  adaptive:
+    schedule: [pretraining, fine_clusters, discovery]
+    epochs: ${share:0.5,${recipe_epochs}}
+    fine_per_discovery_epoch: 3.6
+    num_fine_clusters: 100
+    refresh_every: ${epochs}
+    sinkhorn_from: 0.2
   byop:
     queue_size: null  # One epoch.
     warmup_epochs: 5

@@ -1,3 +1,3 @@
 _target_: byop_lightning.WhitenedConvNet
-widths: [32, 64, 128, 128]
+widths: ${tuned.laptop.widths}
 pooled: [0, 2]

@@ -1,2 +1,2 @@
 _target_: byop_lightning.GraphPriorCallback
-refresh_every: 5
+refresh_every: ${tuned.graph_refresh_every}

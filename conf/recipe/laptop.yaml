@@ -3,7 +3,7 @@
 defaults:
   - override /backbone: whitened
 
-pretrain_epochs: 30
+pretrain_epochs: ${tuned.laptop.pretrain_epochs}
 recipe_epochs: 20
 batch_size: 256
 lr: 0.015

@@ -18,3 +18,5 @@ stages:
   discovery:
     fixed_views: ${fixed_views}
     optimization: {last_stage_only: true}
+tuned:
+  adaptive: {epochs: 45}  # About 200 epochs in all.

@@ -18,6 +18,7 @@ stages:
 # RS, RS+ and NCL follow their authors' CIFAR-100 scripts. They published none for the 50 / 50
 # split or for Tiny-ImageNet. CIFAR-10 has values of its own, in on_data/.
 tuned:
+  adaptive: {epochs: 45, num_fine_clusters: 200}  # About 200 epochs in all.
   byop: {queue_size: 6000}
   rs:
     rotation_epochs: 200

@@ -28,6 +28,7 @@ from .training.methods.base import Loss as Loss
 from .training.methods.base import Method as Method
 from .training.methods.base import Prediction as Prediction
 from .training.methods.comex import ComEx as ComEx
+from .training.methods.fine_clusters import FineClustering as FineClustering
 from .training.methods.labelers import ParametricTailLabeler as ParametricTailLabeler
 from .training.methods.labelers import PartitionLabeler as PartitionLabeler
 from .training.methods.labelers import RelaxedLabeler as RelaxedLabeler

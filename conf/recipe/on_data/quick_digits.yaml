@@ -6,4 +6,5 @@ mu: 0.95
 validate_every: 20
 heads: {hidden_dim: 256, projection_dim: 128}
 tuned:
+  adaptive: {num_fine_clusters: 20}
   rs: {rotation_epochs: 20, pretrain_epochs: 20}

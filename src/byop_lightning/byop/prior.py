@@ -8,6 +8,8 @@ optimiser step moves the prior p, which starts uniform:
 Axes: B images in a batch, N unlabelled images in a step, Cn novel classes, Cb known classes.
 """
 
+import math
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,6 +20,9 @@ from torch import Tensor, nn
 from byop_lightning.byop.batches import Fifo, gather_ragged
 from byop_lightning.byop.labeler import PseudoLabeler
 from byop_lightning.utils.errors import InputError, require
+
+QUEUE_SIZE = 6000
+"""The paper's. In an endless loader, so many rows count as an epoch unless a queue has a size."""
 
 
 class PriorEstimate(nn.Module):
@@ -61,7 +66,10 @@ class PriorEstimate(nn.Module):
 class _PriorFromLogits(Callback):
     """The base of the callbacks that estimate a prior from the logits of `training_step`."""
 
+    warmup_epochs = 0
+    _rows_per_endless_epoch = QUEUE_SIZE
     _step_before = -1
+    _is_warmed_up = False
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._labeler = find_labeler(pl_module)
@@ -75,13 +83,37 @@ class _PriorFromLogits(Callback):
         """Whether the optimiser has stepped in this batch, and not just accumulated gradients."""
         return trainer.global_step != self._step_before
 
+    def _count_epochs(self, trainer: Trainer, batch_idx: int, batch_size: int) -> int:
+        """Return how many epochs are over, and note whether the warm-up is."""
+        epochs = trainer.current_epoch
+        if may_be_endless(trainer):
+            epochs = (batch_idx + 1) * batch_size // self._rows_per_endless_epoch
+        self._is_warmed_up = epochs >= self.warmup_epochs
+        return epochs
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        has_trained = self._step_before >= 0
+        for reason in self._idle_settings() if has_trained else []:
+            warnings.warn(f"{type(self).__name__}: {reason}", stacklevel=1)
+
+    def _idle_settings(self) -> list[str]:
+        """Say which settings have kept the prior from moving, or have had no effect."""
+        if self._is_warmed_up:
+            return []
+        return [
+            "The prior never moved, because no step gave logits after "
+            f"warmup_epochs={self.warmup_epochs}. Lower that, or train for longer."
+        ]
+
     @staticmethod
-    def _check(outputs: Any) -> None:
+    def _has_logits(outputs: Any) -> bool:
+        """Whether a step gave its logits. One that returned None has skipped its batch."""
         require(
-            isinstance(outputs, Mapping) and "novel_logits" in outputs,
+            not outputs or (isinstance(outputs, Mapping) and "novel_logits" in outputs),
             "The prior is estimated from novel_logits, which this step did not give. Return them "
             "in the Method's Loss, or in the dict of your own training_step.",
         )
+        return bool(outputs)
 
 
 class PriorBootstrapCallback(_PriorFromLogits):
@@ -99,7 +131,8 @@ class PriorBootstrapCallback(_PriorFromLogits):
       classes. The base prior then counts those in place of the labelled rows, and the novel one
       leaves them out.
 
-    The queues see the batches of all ranks. Checkpoints hold the queues and the averages.
+    The queues see the batches of all ranks. Checkpoints hold the queues and the averages. In an
+    endless loader, `queue_size` rows count as an epoch.
 
     Args:
         mu: The weight of the old estimate in each update.
@@ -115,7 +148,7 @@ class PriorBootstrapCallback(_PriorFromLogits):
     def __init__(
         self,
         mu: float = 0.99,
-        queue_size: int | None = 6000,
+        queue_size: int | None = QUEUE_SIZE,
         warmup_epochs: int = 5,
         base_queue_size: int | None = None,
     ) -> None:
@@ -125,6 +158,8 @@ class PriorBootstrapCallback(_PriorFromLogits):
             require(size is None or size >= 1, f"A queue needs at least 1 slot, not {size}.")
         self.mu = mu
         self.warmup_epochs = warmup_epochs
+        self._rows_per_endless_epoch = queue_size or QUEUE_SIZE
+        self._expects_base_logits = base_queue_size is not None
         self._estimates = nn.ModuleDict()
 
     @property
@@ -144,7 +179,13 @@ class PriorBootstrapCallback(_PriorFromLogits):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        self._check(outputs)
+        if self._has_logits(outputs):
+            self._update(trainer, outputs, batch_idx)
+        # A checkpoint may be written before `on_train_epoch_end` runs, so close the epoch here.
+        if trainer.is_last_batch:
+            self._close_first_epoch()
+
+    def _update(self, trainer: Trainer, outputs: Mapping[str, Any], batch_idx: int) -> None:
         logits = {name: outputs.get(f"{name}_logits") for name in self.queue_sizes}
         logits = {name: each for name, each in logits.items() if each is not None and each.size(-1)}
         predictions = torch.stack(
@@ -157,7 +198,9 @@ class PriorBootstrapCallback(_PriorFromLogits):
             predictions = marked[:, :-1]
             is_base = marked[:, -1].bool()
 
-        may_move = trainer.current_epoch >= self.warmup_epochs and self._has_stepped(trainer)
+        if self._count_epochs(trainer, batch_idx, len(predictions)) > trainer.current_epoch:
+            self._close_first_epoch()
+        may_move = self._is_warmed_up and self._has_stepped(trainer)
         for name, column in zip(logits, predictions.split(1, dim=-1), strict=True):
             if name not in self._estimates:
                 estimate = PriorEstimate(logits[name].shape[-1], self.queue_sizes[name])
@@ -167,10 +210,23 @@ class PriorBootstrapCallback(_PriorFromLogits):
         self._labeler.prior.copy_(self._estimate("novel").prior)
         if self._labeler.base_prior is not None and self.base_prior is not None:
             self._labeler.base_prior.copy_(self.base_prior)
-        # A checkpoint may be written before `on_train_epoch_end` runs, so close the epoch here.
-        if trainer.is_last_batch:
-            for name in self._estimates:
-                self._estimate(name).close_first_epoch()
+
+    def _close_first_epoch(self) -> None:
+        for name in self._estimates:
+            self._estimate(name).close_first_epoch()
+
+    def _idle_settings(self) -> list[str]:
+        reasons = super()._idle_settings()
+        if self._is_warmed_up:
+            novel = self._estimate("novel")
+            if not (novel.is_sized and novel.queue.is_full):
+                reasons.append(
+                    "The prior never moved, because its queue never filled. Lower "
+                    f"queue_size={self.queue_sizes['novel']}, or train for longer."
+                )
+        if self._expects_base_logits and "base" not in self._estimates:
+            reasons.append("base_queue_size had no effect, because no step gave base_logits.")
+        return reasons
 
     def _estimate(self, name: str) -> PriorEstimate:
         return self._estimates[name]  # type: ignore[return-value]
@@ -206,8 +262,6 @@ class PriorEstimator(_PriorFromLogits):
         tensor([0.5050, 0.4950])
     """
 
-    warmup_epochs = 0
-
     def update(self, prior: Tensor, logits: Tensor) -> Tensor:
         """Return the next prior [Cn], after an optimiser step. The shares need not sum to 1.
 
@@ -225,13 +279,15 @@ class PriorEstimator(_PriorFromLogits):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        self._check(outputs)
-        if trainer.current_epoch < self.warmup_epochs:
+        if not self._has_logits(outputs):
             return
         logits = _mean_logits(outputs["novel_logits"])
         unlabeled, _ = _rows_of(outputs, like=logits[:, 0])
         if self._labeler.gathers:
             logits, unlabeled, _ = gather_ragged(logits, unlabeled)
+        self._count_epochs(trainer, batch_idx, len(logits))
+        if not self._is_warmed_up:
+            return
         self._logits.append(logits[unlabeled])
         if self._has_stepped(trainer):
             logits = torch.cat(self._logits)
@@ -263,6 +319,14 @@ def find_labeler(module: nn.Module) -> PseudoLabeler:
         "Add a SinkhornPseudoLabeler to it, or use prior=uniform.",
     )
     return found[0]
+
+
+def may_be_endless(trainer: Trainer) -> bool:
+    """Whether the loader has no length and has never ended, in a fit that does not count on it."""
+    ends_otherwise = trainer.max_steps != -1 or trainer.max_epochs == -1
+    return (
+        trainer.current_epoch == 0 and math.isinf(trainer.num_training_batches) and ends_otherwise
+    )
 
 
 def _rows_of(outputs: Mapping[str, Any], like: Tensor) -> tuple[Tensor, Tensor]:

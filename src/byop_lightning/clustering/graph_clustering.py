@@ -15,7 +15,8 @@ from sklearn.preprocessing import normalize
 from byop_lightning.clustering.graph import Graph, Neighbors, neighbor_graph
 from byop_lightning.clustering.groups import at_least, one_hot, weights_of
 from byop_lightning.clustering.inputs import check_numbers, checked_fit_input
-from byop_lightning.clustering.merging import MergeTree, cost_of_noise, cut_into, merge_all
+from byop_lightning.clustering.merging import MergeTree, cost_of_noise, merge_all
+from byop_lightning.clustering.partitions import Partitioner
 from byop_lightning.utils.errors import require
 
 TRIALS = np.geomspace(2, 200, 41)
@@ -48,6 +49,8 @@ class GraphClustering(ClusterMixin, BaseEstimator):
 
     Rows that have a class in `y` are not clustered, but set that limit. They are merged too, as if
     they had no labels, and the limit moves to where that finds their classes again.
+
+    With a given count, that cut competes with others, one of them into equal sizes.
 
     Args:
         n_clusters: How many clusters to make, or `"auto"` to estimate that.
@@ -132,8 +135,7 @@ class GraphClustering(ClusterMixin, BaseEstimator):
         self.limit_ = self.max_cost
         if count != "auto":
             if len(new):
-                new_graph = graph[new][:, new]
-                self.labels_[new] = cut_into(count, merge_all(new_graph, points[new]), new_graph)
+                self.labels_[new] = Partitioner().cut(graph[new][:, new], points[new], count)
             return self
 
         weights = weights_of(at_least(self.n_neighbors, groups))

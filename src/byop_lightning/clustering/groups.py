@@ -76,8 +76,8 @@ def one_hot(parts: np.ndarray, count: int | None = None) -> sparse.csr_array:
     return sparse.csr_array(entries, (len(parts), count or parts.max() + 1))
 
 
-def k_means(points: np.ndarray, count: int, seed: int) -> np.ndarray:
+def k_means(points: np.ndarray, count: int, seed: int, num_starts: int = 3) -> np.ndarray:
     """Cluster `points`, and number the parts without gaps. Copies may leave fewer than `count`."""
     with warnings.catch_warnings(action="ignore"):
-        parts = KMeans(count, n_init=3, random_state=seed).fit_predict(points)
+        parts = KMeans(count, n_init=num_starts, random_state=seed).fit_predict(points)
     return np.unique(parts, return_inverse=True)[1]

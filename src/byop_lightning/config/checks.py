@@ -59,6 +59,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(["open_pool", "compile", "overwrite", "dry_run"], _one_of(True, False)),
     "standalone": _one_of(True, False),
     "method.entropy_weight": _number(0),
+    "labeler.sinkhorn_from": _optional(_number(0, 1)),
     "data.novel_ir": _optional(_number(1)),
     "fixed_views": _optional(_whole(2)),
     **dict.fromkeys(["augment.flip", "augment.reflect", "model.crop"], _one_of(True, False)),

@@ -8,6 +8,7 @@ from byop_lightning.config.overrides import is_for_hydra, key_of
 from byop_lightning.config.settings import (
     HOUSEKEEPING,
     Config,
+    earlier_stages,
     flatten,
     is_frozen,
     is_given_features,
@@ -56,7 +57,7 @@ def ignored_keys(overrides: Sequence[str], composed: Composed) -> list[str]:
 
 
 def _sections_read(config: Config) -> list[str]:
-    *earlier, last = config["schedule"]
+    last = config["schedule"][-1]
     sections = [*_ALWAYS_READ]
     if config["num_novel"] == "auto":
         sections.append("granularity")
@@ -66,7 +67,7 @@ def _sections_read(config: Config) -> list[str]:
         return sections
     sections += ["trainer", "callbacks", "optimizer", "logit_adjustment", "standalone"]
     sections += [f"stages.{last}", "neighbor_views" if is_frozen(config) else "augment"]
-    for stage in [] if config["pretrained"] else earlier:
+    for stage in earlier_stages(config):
         is_skipped = config["stages"][stage]["epochs"] == 0
         sections.append(f"stages.{stage}.epochs" if is_skipped else f"stages.{stage}")
     return sections

@@ -20,6 +20,8 @@ HOUSEKEEPING = (
     "config_version",
 )
 """Keys that change no result."""
+FINE_STAGE = "fine_clusters"
+"""The stage of `experiment=adaptive` in which a backbone learns from many equal clusters."""
 HOW_NOT_WHAT = ("seed", "devices", "accelerator", "precision", "compile")
 """Keys that change a result only as chance does."""
 
@@ -56,7 +58,8 @@ def without(config: Config, keys: Sequence[str]) -> Config:
 
 def settings_of(config: Config) -> Config:
     """The flat settings that determine a run's result."""
-    return flatten(without(config, HOUSEKEEPING))
+    idle = [] if FINE_STAGE in config["schedule"] else [f"stages.{FINE_STAGE}"]
+    return flatten(without(config, [*HOUSEKEEPING, *idle]))
 
 
 def config_hash(config: Config) -> str:
@@ -68,6 +71,12 @@ def without_added_keys(settings: Config) -> Config:
     """Leave out the flat `settings` that a release has added, where they are not in use."""
     unused = flatten(ADDED_KEYS).items()
     return {key: value for key, value in settings.items() if (key, value) not in unused}
+
+
+def earlier_stages(config: Config) -> list[str]:
+    """The stages before discovery. Given weights replace all that the fine clusters start from."""
+    stages = config["schedule"][:-1]
+    return [stage for stage in stages if stage == FINE_STAGE or not config["pretrained"]]
 
 
 def is_frozen(config: Config) -> bool:

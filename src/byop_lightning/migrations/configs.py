@@ -28,8 +28,16 @@ ADDED_KEYS: dict[str, Any] = {
     "labeler.marginal": "floored",
     "method.labeler.marginal": "floored",
     "stages.discovery.objective.labeler.marginal": "floored",
+    "labeler.sinkhorn_from": None,
+    "method.labeler.sinkhorn_from": None,
+    "stages.discovery.objective.labeler.sinkhorn_from": None,
 }
 """Each key that a release has added, with the value under which a run behaves as before it."""
+_OWNERS = {
+    "marginal": "byop_lightning.SinkhornPseudoLabeler",
+    "sinkhorn_from": "byop_lightning.PartitionLabeler",
+}
+"""A class has its own defaults. These arguments are added even so, to pool old and new runs."""
 
 
 def migrated(config: dict[str, Any]) -> dict[str, Any]:
@@ -47,10 +55,8 @@ def migrated(config: dict[str, Any]) -> dict[str, Any]:
         node: Any = config
         for parent in parents:
             node = node.get(parent) if isinstance(node, dict) else None
-        # A class has its own default. Naming the marginal lets old and new runs be pooled.
         owner = node.get("_target_") if isinstance(node, dict) and node else "none"
-        is_sinkhorn = owner == "byop_lightning.SinkhornPseudoLabeler"
-        if is_sinkhorn if name == "marginal" else owner is None:
+        if owner == _OWNERS.get(name):
             node.setdefault(name, copy.deepcopy(value))
     return config
 

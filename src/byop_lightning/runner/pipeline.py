@@ -8,6 +8,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import Tensor
 
 from byop_lightning.clustering.estimator import ClassDiscovery
+from byop_lightning.config.instantiating import targets
 from byop_lightning.config.settings import is_adaptive, is_frozen
 from byop_lightning.io.checkpoints import read_checkpoint
 from byop_lightning.project.folder import RunFolder
@@ -92,9 +93,11 @@ class Training:
 
     def _pretrain(self, stage: str, weights: Weights | None) -> Weights:
         # A resumed run may have changed machines, so its weights are not those that the key names.
-        may_cache = rank() == 0 and not self.resumed_stage
+        # Nor does the key name weights that the user gave.
+        may_cache = rank() == 0 and not self.resumed_stage and not self.plan.weights
         # A user's callbacks must run, and not only for the first job.
-        may_cache = may_cache and not self.plan.config["stages"][stage].get("callbacks")
+        callbacks = targets(self.plan.config["stages"][stage].get("callbacks"))
+        may_cache = may_cache and all(name.startswith("byop_lightning.") for name in callbacks)
         cache = StageCache(self.plan, stage) if may_cache else None
         with cache.held() if cache else contextlib.nullcontext():
             cached = from_first_rank(lambda: cache and cache.load())

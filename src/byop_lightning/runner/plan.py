@@ -13,7 +13,7 @@ from torch import Tensor
 
 from byop_lightning.clustering.fit_result import FitResult
 from byop_lightning.config.instantiating import construct, instantiate
-from byop_lightning.config.settings import Config, is_frozen
+from byop_lightning.config.settings import Config, earlier_stages, is_frozen
 from byop_lightning.embedding.backbone import Backbone
 from byop_lightning.embedding.extraction import Extraction
 from byop_lightning.training.callbacks import derive_seed
@@ -68,7 +68,7 @@ class Plan:
     @property
     def schedule(self) -> list[str]:
         """The stages that have something to do."""
-        earlier = [] if self.config["pretrained"] else self.config["schedule"][:-1]
+        earlier = earlier_stages(self.config)
         return [stage for stage in earlier if self._has_work(stage)] + [self.last_stage]
 
     def _has_work(self, stage: str) -> bool:

@@ -1,6 +1,8 @@
 """A backbone's features of the training images, and what `ClassDiscovery` finds in them."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,19 +23,24 @@ MIN_UNLABELED = 2
 """The heads cannot train on fewer unlabelled images."""
 
 
-@torch.no_grad()
+@contextmanager
+def evaluating(backbone: Backbone) -> Iterator[None]:
+    """Inside this block, `backbone` runs in evaluation mode, in float32 and without gradient."""
+    was_training = backbone.training
+    backbone.eval()
+    with torch.no_grad(), torch.autocast(backbone.mean.device.type, enabled=False):
+        yield
+    backbone.train(was_training)
+
+
 def extract_features(backbone: Backbone, inputs: Tensor, rows: np.ndarray) -> np.ndarray:
     """Run `backbone` on `inputs[rows]`, and return float32 [len(rows), D]. One rank does it all."""
-    was_training = backbone.training
-    device = backbone.mean.device
-    backbone.eval()
     features = np.empty((len(rows), backbone.feature_dim), np.float32)
     start = 0
-    with torch.autocast(device.type, enabled=False):
-        for batch in unaugmented(inputs, rows, device):
+    with evaluating(backbone):
+        for batch in unaugmented(inputs, rows, backbone.mean.device):
             features[start : start + len(batch)] = backbone(batch).cpu().numpy()
             start += len(batch)
-    backbone.train(was_training)
     return features
 
 
@@ -43,7 +50,7 @@ class FeatureClusters(NamedTuple):
     findings: dict[str, Any]
     """The `count`, `num_novel`, `labels` and `fit`, as plain data that a checkpoint can hold."""
     clusters: np.ndarray | None
-    """The cluster of each image that is still unlabelled, unless only their count is wanted."""
+    """The cluster of each image that is still unlabelled, if the heads are to learn just these."""
 
 
 def cluster_features(
@@ -77,7 +84,9 @@ def cluster_features(
     if is_final or is_fixed:
         fit = FitResult.of(model, is_final=is_final, has_fixed_features=is_fixed)
         findings["fit"] = fit.packed()
-    return FeatureClusters(findings, (labels[is_novel] - data.num_base).clip(0))
+    # A trained backbone's features are cut again, since a given count makes the better cut.
+    clusters = (labels[is_novel] - data.num_base).clip(0) if is_fixed else None
+    return FeatureClusters(findings, clusters)
 
 
 def find_clusters(backbone: Backbone, data: DiscoveryDataModule, count: int) -> np.ndarray:

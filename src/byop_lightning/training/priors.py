@@ -1,4 +1,11 @@
-"""Priors that do not come from the heads: the true sizes, or clusters of the features."""
+"""Priors that do not come from the heads: the true sizes, or clusters of the features.
+
+Axes: B images in a batch, N images, D features, Cn novel classes.
+"""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -6,13 +13,23 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from byop_lightning.byop.batches import gather_ragged
 from byop_lightning.byop.labeler import PseudoLabeler
-from byop_lightning.byop.prior import find_labeler
+from byop_lightning.byop.prior import find_labeler, may_be_endless
+from byop_lightning.clustering.estimator import ClassDiscovery
 from byop_lightning.clustering.groups import k_means, one_hot
 from byop_lightning.clustering.neighbors import centered
 from byop_lightning.embedding.backbone import Backbone
+from byop_lightning.training.data.batches import as_batch
 from byop_lightning.training.data.module import DiscoveryDataModule, data_of
-from byop_lightning.training.features import extract_features, find_clusters, open_pool_sizes
+from byop_lightning.training.features import (
+    evaluating,
+    extract_features,
+    find_clusters,
+    open_pool_sizes,
+    with_direction,
+)
+from byop_lightning.training.methods.base import Method
 from byop_lightning.training.methods.labelers import PartitionLabeler
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.ranks import from_first_rank
@@ -21,29 +38,50 @@ from byop_lightning.utils.ranks import from_first_rank
 class KMeansPriorCallback(Callback):
     """Sets the prior to the sizes of k-means clusters, as BaCon does (Bai et al., NeurIPS 2023).
 
-    All that it finds is kept in the labeler's buffers, so it has no state of its own to save.
-
-    Args:
-        refresh_every: Epochs between two clusterings. Frozen features are clustered only once.
+    It takes its features as `GraphPriorCallback` does, and has the same arguments.
     """
 
-    def __init__(self, refresh_every: int = 10, seed: int = 0) -> None:
+    def __init__(self, refresh_every: int = 10, seed: int = 0, max_rows: int = 10_000) -> None:
         require(refresh_every >= 1, f"refresh_every must be at least 1, not {refresh_every}.")
+        require(max_rows >= 2, f"max_rows must be at least 2, not {max_rows}.")
         self.refresh_every = refresh_every
         self.seed = seed
+        self.max_rows = max_rows
+        self._labeler: PseudoLabeler | None = None
+        self._collected: list[Tensor] = []
+        self._num_endless_epochs = 0
 
-    def cluster(
-        self, backbone: Backbone, data: DiscoveryDataModule, rows: np.ndarray, count: int
-    ) -> np.ndarray:
-        return k_means(centered(extract_features(backbone, data.inputs, rows)), count, self.seed)
+    @property
+    def prior(self) -> Tensor | None:
+        """The estimated share of each novel class, [Cn]. None before a fit."""
+        return None if self._labeler is None else self._labeler.prior
+
+    def cluster(self, features: np.ndarray, count: int) -> np.ndarray:
+        """Return the cluster [N] of each of the unlabelled `features` [N, D]."""
+        return k_means(centered(features), count, self.seed)
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._labeler = find_labeler(pl_module)
+        self._reads_steps = not (
+            isinstance(getattr(trainer, "datamodule", None), DiscoveryDataModule)
+            and isinstance(getattr(pl_module, "objective", None), Method)
+        )
+        require(
+            not (self._reads_steps and isinstance(self._labeler, PartitionLabeler)),
+            "PartitionLabeler needs a DiscoveryModule and one of our data modules. With your own, "
+            "use SinkhornPseudoLabeler.",
+        )
+
+    # With our module and our data, every image is at hand, without augmentation.
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        backbone = pl_module.get_submodule("objective.backbone")
-        epoch = trainer.current_epoch
-        assert isinstance(backbone, Backbone)
-        if epoch % self.refresh_every or (epoch and not list(backbone.parameters())):
+        self._collected = []
+        if self._reads_steps or trainer.current_epoch % self.refresh_every:
             return
-        self._refresh(pl_module, backbone, data_of(trainer), find_labeler(pl_module))
+        backbone = pl_module.get_submodule("objective.backbone")
+        assert isinstance(backbone, Backbone)
+        if trainer.current_epoch == 0 or list(backbone.parameters()):
+            self._refresh(pl_module, backbone, data_of(trainer), find_labeler(pl_module))
 
     def _refresh(
         self,
@@ -54,23 +92,109 @@ class KMeansPriorCallback(Callback):
     ) -> None:
         rows = np.flatnonzero(data.labels < 0)
         count = len(labeler.prior)
-        clusters = from_first_rank(lambda: self.cluster(backbone, data, rows, count))
+        clusters = from_first_rank(lambda: self._cluster_images(backbone, data, rows, count))
         if isinstance(labeler, PartitionLabeler):
             clusters = _renumbered(clusters, labeler.clusters.cpu().numpy()[rows], count)
             labeler.clusters[rows] = torch.from_numpy(clusters).to(labeler.clusters)
         labeler.prior.copy_(shares(np.bincount(clusters, minlength=count)))
 
+    def _cluster_images(
+        self, backbone: Backbone, data: DiscoveryDataModule, rows: np.ndarray, count: int
+    ) -> np.ndarray:
+        return self.cluster(extract_features(backbone, data.inputs, rows), count)
+
+    # With a user's module or loader, the features are collected from the training steps.
+
+    @torch.no_grad()
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if not self._reads_steps:
+            return
+        is_endless = may_be_endless(trainer)
+        is_due = is_endless or trainer.current_epoch % self.refresh_every == 0
+        if is_due and outputs and self._num_collected < self.max_rows:
+            features, unlabeled = _features_of_step(pl_module, outputs, batch)
+            features, unlabeled, _ = gather_ragged(features, unlabeled)
+            self._collected.append(features[unlabeled].cpu())
+
+        if is_endless and self._num_collected >= self.max_rows:
+            if self._num_endless_epochs % self.refresh_every == 0:
+                self._refresh_from_steps(pl_module)
+            self._num_endless_epochs += 1
+            self._collected = []
+        # A checkpoint may be written before `on_train_epoch_end` runs, so close the epoch here.
+        elif is_due and trainer.is_last_batch:
+            self._refresh_from_steps(pl_module)
+
+    @property
+    def _num_collected(self) -> int:
+        return sum(map(len, self._collected))
+
+    def _refresh_from_steps(self, module: LightningModule) -> None:
+        prior = find_labeler(module).prior
+        if self._num_collected <= len(prior):
+            return
+        features = with_direction(torch.cat(self._collected)[: self.max_rows].numpy())
+        clusters = from_first_rank(lambda: self.cluster(features, len(prior)))
+        sizes = np.bincount(clusters, minlength=len(prior))
+        prior.copy_(shares(np.sort(sizes)[::-1]))
+        self._has_refreshed = True
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        is_resumed = trainer.global_step > 0
+        self._has_refreshed = is_resumed or not self._reads_steps
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not self._has_refreshed:
+            warnings.warn(
+                f"{type(self).__name__} never set the prior, because training ended before it had "
+                f"the features of an epoch. Train for longer, or lower max_rows={self.max_rows}.",
+                stacklevel=1,
+            )
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the count of an endless loader's epochs. The prior is saved with the labeler."""
+        return {"endless_epochs": self._num_endless_epochs} if self._num_endless_epochs else {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._num_endless_epochs = state_dict["endless_epochs"]
+
 
 class GraphPriorCallback(KMeansPriorCallback):
-    """Sets the clusters and their sizes to those that `ClassDiscovery` finds in the features.
+    """Sets the prior to the sizes of the clusters that `ClassDiscovery` finds in the features.
+
+    The evidence is the graph of nearest neighbours, which the prior does not shape directly. So
+    unlike BYOP's estimate, this one invents no tail on balanced data.
+
+    In a module of your own, `training_step` must return a dict with:
+
+    - `features`: [..., B, D]. Leading axes, such as views, are averaged.
+    - `unlabeled`: a mask, [B]. Without it, every row is unlabelled.
+
+    The features of all ranks are clustered as an epoch ends, starting with the first. A
+    `DiscoveryModule` on one of our data modules is asked for the features of all images instead,
+    as an epoch starts, and a `PartitionLabeler` then gets the clusters themselves.
+
+    Args:
+        refresh_every: Epochs between two clusterings. Frozen features are clustered only once.
+        seed: Of k-means in `KMeansPriorCallback`. The graph's clusters draw nothing at random.
+        max_rows: Of an epoch's training steps, at most so many unlabelled rows are clustered. In an
+            endless loader, that many count as an epoch.
 
     Attributes:
         first_clusters: The first clusters, if the run has found them already.
+
+    Examples:
+        >>> trainer = Trainer(callbacks=[GraphPriorCallback(refresh_every=5)], logger=False)
     """
 
     first_clusters: np.ndarray | None = None
 
-    def cluster(
+    def cluster(self, features: np.ndarray, count: int) -> np.ndarray:
+        return ClassDiscovery(count, open_pool=False).fit(features).closest_labels_
+
+    def _cluster_images(
         self, backbone: Backbone, data: DiscoveryDataModule, rows: np.ndarray, count: int
     ) -> np.ndarray:
         clusters = self.first_clusters
@@ -92,6 +216,23 @@ class GraphPriorCallback(KMeansPriorCallback):
         sizes = from_first_rank(lambda: open_pool_sizes(backbone, data, len(labeler.prior)))
         labeler.base_prior.copy_(shares(sizes[: data.num_base] + 1))
         labeler.prior.copy_(shares(sizes[data.num_base :] + 1))
+
+
+def _features_of_step(module: LightningModule, outputs: Any, batch: Any) -> tuple[Tensor, Tensor]:
+    """Return the features [B, D] of this rank's batch, and the mask [B] of its unlabelled rows."""
+    method = getattr(module, "objective", None)
+    if isinstance(method, Method):
+        views, labels, _ = as_batch(batch, needs_labels=True)
+        with evaluating(method.backbone):
+            return method.backbone(views[0]), (labels < 0) | (labels >= method.num_base)
+    require(
+        isinstance(outputs, Mapping) and "features" in outputs,
+        "This prior is estimated from features, which the step did not give. Return them as "
+        '"features" in the dict of your training_step.',
+    )
+    features = outputs["features"].detach()[None].float().flatten(0, -3).mean(dim=0)
+    everything = torch.ones(len(features), dtype=torch.bool, device=features.device)
+    return features, outputs.get("unlabeled", everything)
 
 
 def _renumbered(clusters: np.ndarray, earlier: np.ndarray, count: int) -> np.ndarray:

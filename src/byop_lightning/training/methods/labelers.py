@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from byop_lightning.byop.batches import Fifo
 from byop_lightning.byop.labeler import (
+    SMALLEST_SHARE,
     PseudoLabeler,
     deal_by_rank,
     sinkhorn,
@@ -120,21 +121,40 @@ class RelaxedLabeler(PseudoLabeler):
 
 
 class PartitionLabeler(PseudoLabeler):
-    """Gives each image the cluster that a callback has written to `clusters`, whatever its logits.
+    """Gives each image the cluster that a callback has written to `clusters`.
 
     Args:
         num_images: In the training set, labelled ones included.
+        sinkhorn_from: From this share of training on, BYOP's labeler takes over under the
+            clusters' sizes, so that the heads can correct the clusters. With None it never does.
+        epsilon: Of that labeler.
+        iterations: Of that labeler. Confident heads need many to meet the sizes.
     """
 
     clusters: Tensor
 
-    def __init__(self, num_novel: int, num_images: int) -> None:
+    def __init__(
+        self,
+        num_novel: int,
+        num_images: int,
+        sinkhorn_from: float | None = None,
+        epsilon: float = 0.05,
+        iterations: int = 50,
+    ) -> None:
         super().__init__(num_novel)
+        self.sinkhorn_from = sinkhorn_from
+        self.epsilon = epsilon
+        self.iterations = iterations
         self.register_buffer("clusters", torch.full((num_images,), -1))
 
     def assign(self, logits: Tensor, unlabeled: Tensor, index: Tensor | None) -> Tensor:
         require(index is not None, "PartitionLabeler needs the index of each row.")
         require(logits.shape[-1] == len(self.prior), "labeler=partition cannot over-cluster.")
         columns = torch.arange(len(self.prior), device=logits.device)
-        targets = (self.clusters[index][:, None] == columns) & unlabeled[:, None]
-        return targets.float().expand_as(logits)
+        is_member = (self.clusters[index][:, None] == columns) & unlabeled[:, None]
+        targets = is_member.float().expand_as(logits)
+        if self.sinkhorn_from is None:
+            return targets
+        marginal = self.prior.clamp_min(SMALLEST_SHARE)
+        transported = sinkhorn(logits / self.epsilon, marginal, unlabeled, self.iterations)
+        return torch.where(self.progress < self.sinkhorn_from, targets, transported)
