@@ -129,6 +129,8 @@ class PartitionLabeler(PseudoLabeler):
             clusters' sizes, so that the heads can correct the clusters. With None it never does.
         epsilon: Of that labeler.
         iterations: Of that labeler. Confident heads need many to meet the sizes.
+        tail_power: With `sinkhorn_from`, a cluster's targets weigh its share to the minus this
+            power. The heads would otherwise give most doubtful images to the largest cluster.
     """
 
     clusters: Tensor
@@ -140,8 +142,10 @@ class PartitionLabeler(PseudoLabeler):
         sinkhorn_from: float | None = None,
         epsilon: float = 0.05,
         iterations: int = 50,
+        tail_power: float = 0.4,
     ) -> None:
         super().__init__(num_novel)
+        self.tail_power = tail_power
         self.sinkhorn_from = sinkhorn_from
         self.epsilon = epsilon
         self.iterations = iterations
@@ -157,4 +161,6 @@ class PartitionLabeler(PseudoLabeler):
             return targets
         marginal = self.prior.clamp_min(SMALLEST_SHARE)
         transported = sinkhorn(logits / self.epsilon, marginal, unlabeled, self.iterations)
-        return torch.where(self.progress < self.sinkhorn_from, targets, transported)
+        targets = torch.where(self.progress < self.sinkhorn_from, targets, transported)
+        weights = self.prior.clamp_min(1 / len(self.clusters)) ** -self.tail_power
+        return targets * weights / (weights @ self.prior)
