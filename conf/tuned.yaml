@@ -14,6 +14,7 @@ tuned:
     epochs: ${share:0.5,${recipe_epochs}}
     fine_per_discovery_epoch: 3.6
     num_fine_clusters: 100
+    min_area: ${tuned.min_area}
     refresh_every: ${epochs}
     sinkhorn_from: 0.2
   byop:

@@ -46,7 +46,12 @@ def short(experiment):
     extra = {
         "comex": ["method.queue_size=10"],
         "byop": ["prior.warmup_epochs=0", "prior.queue_size=10"],
-        "adaptive": ["prior.refresh_every=3", "num_novel=auto", "open_pool=true"],
+        "adaptive": [
+            "stages.fine_clusters.epochs=2",
+            "prior.refresh_every=3",
+            "num_novel=auto",
+            "open_pool=true",
+        ],
         "simgcd": ["open_pool=true", "data.known_in_pool=0.3"],
         "rs": ["rotation_epochs=1"],
         "ncl": ["rotation_epochs=1", "method.queue_size=60"],

@@ -10,6 +10,8 @@ defaults:
 
 schedule: ${tuned.adaptive.schedule}
 epochs: ${tuned.adaptive.epochs}
+augment:
+  min_area: ${tuned.adaptive.min_area}
 stages:
   fine_clusters:
     objective:

@@ -1,65 +1,95 @@
-import numpy as np
+"""experiment=adaptive where the backbone trains: the fine clusters, and then the classes."""
+
 import pytest
 import torch
-from helpers import plan_of, train
-
-from byop_lightning import SinkhornPseudoLabeler
-from byop_lightning.clustering.neighbors import centered
-from byop_lightning.metrics import total_variation
-from byop_lightning.training.methods.labelers import ParametricTailLabeler, RelaxedLabeler
-from byop_lightning.training.priors import _renumbered
-
-
-def blobs(sizes, noise=0.15):
-    random = np.random.default_rng(0)
-    classes = np.repeat(range(len(sizes)), sizes)
-    features = np.eye(32)[classes] + random.normal(0, noise, (len(classes), 32))
-    return centered(features.astype(np.float32)), classes
-
-
-def test_a_refresh_keeps_the_numbers_that_the_heads_have_learnt():
-    earlier = np.array([2, 2, 0, 0, 1, 1])
-    assert _renumbered(np.array([0, 0, 1, 1, 1, 2]), earlier, 3).tolist() == [2, 2, 0, 0, 0, 1]
-
-
-@pytest.mark.parametrize(("sizes", "ratios"), [([90, 30, 10], (4, 12)), ([40, 40, 40], (1, 1.5))])
-def test_the_parametric_tail_follows_the_logits(sizes, ratios):
-    torch.manual_seed(0)
-    labeler = ParametricTailLabeler(3, epsilon=0.05, iterations=20, buffer_size=130)
-    logits = torch.eye(3)[np.repeat(range(3), sizes)] * 0.3 + 0.03 * torch.randn(sum(sizes), 3)
-    for _ in range(90):
-        labeler(logits)
-    first, second, third = labeler.prior.tolist()
-    assert ratios[0] <= first / third <= ratios[1]
-    assert first / second == pytest.approx(second / third, rel=1e-4)
-
-
-def test_the_relaxed_marginal_assigns_its_share_and_prefers_sure_rows():
-    logits = (
-        torch.eye(3)[[0] * 20 + [1] * 6 + [2] * 4] * torch.tensor([0.4, 0.02]).repeat(15)[:, None]
-    )
-    labeler = RelaxedLabeler(3, iterations=500)
-    weights = labeler(logits).sum(dim=-1)
-    assert float(weights.mean()) == pytest.approx(0.1 + 0.9 * np.exp(-5), abs=0.002)
-    assert weights[0::2].min() > weights[1::2].max()
-    labeler.progress.fill_(1)
-    sizes = labeler(logits).sum(dim=0)
-    assert float(sizes.sum()) == pytest.approx(30, abs=0.01)
-    assert 11 < sizes[0] < 20
-
-
-@pytest.mark.parametrize(
-    ("rule", "labeler", "noise", "most_error"),
-    [
-        ("labeler=parametric", ParametricTailLabeler, 0.15, 0.3),
-        ("labeler=relaxed", RelaxedLabeler, 0.15, 0.3),
-        ("prior=kmeans", SinkhornPseudoLabeler, 0.01, 0.01),
-    ],
+from helpers import (
+    SHORT,
+    STORED,
+    identity_backbone,
+    plan_of,
+    read_metrics,
+    read_rows,
+    run_command,
+    train,
 )
-def test_a_published_rule_is_one_override_and_finds_a_tail(rule, labeler, noise, most_error):
-    """A uniform prior would be off by 0.36."""
-    np.save("x.npy", blobs([180, 60, 20], noise)[0])
-    data = ["data=features", "data.file=x.npy", "num_novel=3", "precision=float32"]
-    found = train(plan_of(*data, "experiment=uno", "epochs=10", rule)).objective.labeler
-    assert type(found) is labeler
-    assert total_variation(found.prior.numpy(), np.array([180, 60, 20])) < most_error
+
+from byop_lightning import FineClustering, PartitionLabeler, SinkhornPseudoLabeler
+from byop_lightning.config.composing import compose
+from byop_lightning.config.settings import config_hash
+from byop_lightning.project.folder import RunFolder
+from byop_lightning.training.callbacks import Monitor
+
+ADAPTIVE = ["experiment=adaptive", *SHORT, "epochs=2"]
+
+
+def test_the_fine_loss_equals_a_plain_loop():
+    torch.manual_seed(0)
+    objective = FineClustering(identity_backbone(), num_base=4, num_clusters=5, num_heads=3)
+    labels = torch.tensor([2, -1, -1, 0, -1, -1, -1])
+    outputs = objective(torch.randn(2, 7, 6))
+    expected = 0
+    for view in range(2):
+        base = (outputs["base"][view] / 0.1).log_softmax(dim=-1)
+        expected -= (base[0, 2] + base[3, 0]) / 2 / 7
+        for head in range(3):
+            fine = outputs["fine"][:, head, labels < 0]
+            targets = SinkhornPseudoLabeler(5)(fine[1 - view])
+            expected -= (targets * (fine[view] / 0.1).log_softmax(dim=-1)).sum() / 2 / 3 / 7
+    torch.testing.assert_close(objective.loss(outputs, labels).total, expected)
+
+
+def test_the_heads_learn_the_partition_first_and_then_correct_it_under_its_sizes():
+    labeler = PartitionLabeler(2, num_images=40, sinkhorn_from=0.5, tail_power=0)
+    labeler.clusters[:] = (torch.arange(40) < 10).long()
+    labeler.prior[:] = torch.tensor([0.75, 0.25])
+    index = torch.arange(40)
+    # The heads give every image to the small cluster, and the last ones most surely.
+    logits = torch.stack([torch.zeros(40), index / 40], dim=-1)
+    assert labeler(logits, index=index).argmax(dim=-1).tolist() == [1] * 10 + [0] * 30
+    labeler.progress.fill_(0.5)
+    assert labeler(logits, index=index).argmax(dim=-1).tolist() == [0] * 30 + [1] * 10
+
+
+def test_a_small_clusters_images_weigh_more_and_the_mean_weight_stays():
+    labeler = PartitionLabeler(2, num_images=10, sinkhorn_from=1, tail_power=0.5)
+    labeler.clusters[9] = 1
+    labeler.clusters[:9] = 0
+    labeler.prior[:] = torch.tensor([0.9, 0.1])
+    weights = labeler(torch.zeros(10, 2), index=torch.arange(10)).sum(dim=-1)
+    assert (weights[9] / weights[0]).item() == pytest.approx(3)
+    assert weights.mean().item() == pytest.approx(1)
+
+
+def test_a_long_tail_of_digits_is_found_from_scratch_and_its_prior_is_logged():
+    command = ["experiment=adaptive", "ir=10", "epochs=30", "precision=float32"]
+    assert run_command(*command, "hydra.run.dir=run") == 0
+    scores = read_metrics("run")
+    # Equal sizes, as UNO has them, allow 0.67 at most here, and their error is 0.33.
+    assert scores["traditional/novel"] > 0.68
+    assert scores["prior/tv"] < 0.25
+    rows = read_rows("run/history.csv")
+    stages = list(dict.fromkeys(row["stage"] for row in rows))
+    assert stages == ["pretraining", "fine_clusters", "discovery"]
+    assert float(rows[-1]["prior/true_0"]) == pytest.approx(scores["traditional/one_cluster"])
+    assert float(rows[-1]["prior/tv"]) == pytest.approx(scores["prior/tv"], abs=1e-5)
+
+
+def test_given_weights_replace_pretraining_and_the_fine_clusters_start_from_them():
+    def fine_losses(seed):
+        run_command("experiment=uno", *SHORT, "epochs=1", f"seed={seed}", f"hydra.run.dir={seed}")
+        monitor = Monitor()
+        train(plan_of(*ADAPTIVE, f"pretrained={seed}"), monitor=monitor)
+        assert {row["stage"] for row in monitor.rows} == {"fine_clusters", "discovery"}
+        return [row.get("loss/fine_clusters") for row in monitor.rows]
+
+    assert fine_losses(0) != fine_losses(1)
+
+
+def test_fixed_features_have_no_fine_stage_and_keep_the_name_of_their_folder():
+    assert plan_of(*ADAPTIVE).schedule == ["pretraining", "fine_clusters", "discovery"]
+    stored = RunFolder(STORED / "project_4").read_config()
+    data = {key: value for key, value in stored["data"].items() if key != "_target_"}
+    config = compose([f"data={stored['choices']['data']}"])
+    config["data"] |= data
+    assert config["schedule"] == ["pretraining", "discovery"]
+    assert config_hash(config) == config_hash(stored)

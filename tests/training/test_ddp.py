@@ -10,13 +10,20 @@ from helpers import LAPTOP, ONE_OF_EACH_KIND, plan_of, short, train
 from lightning.fabric.plugins.environments import TorchElasticEnvironment
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from byop_lightning import DynamicTempCE, InputError, PriorBootstrapCallback, SinkhornPseudoLabeler
+from byop_lightning import (
+    DynamicTempCE,
+    GraphPriorCallback,
+    InputError,
+    PriorBootstrapCallback,
+    SinkhornPseudoLabeler,
+)
 from byop_lightning.runner.trainers import make_trainer
 from byop_lightning.utils.ranks import rank, world_size
 
 pytestmark = pytest.mark.xdist_group("ddp")
 FROM_ARRAYS = ["data=_arrays", "recipe=quick", "num_novel=2"]
 PRETRAINED_BACKBONES = ["pretrained", "last_block"]
+PLUGINS = {"bootstrap": lambda: PriorBootstrapCallback(0.5, 10, 0), "graph": GraphPriorCallback}
 
 
 class Recorder(Callback):
@@ -81,6 +88,11 @@ def train_laptop():
     return train(plan).objective.backbone.state_dict()
 
 
+def train_adaptive():
+    plan = plan_of(*short("adaptive"), "epochs=1", "pretrain_epochs=0", "lr=0.001")
+    return train(plan).objective.state_dict()
+
+
 def record_refusal(*overrides, **images):
     with pytest.raises(InputError) as refusal:
         plan_of(*overrides, **images)
@@ -101,17 +113,16 @@ class SomeoneElsesModule(LightningModule):
         logits = self.head(inputs[unlabeled]).tanh()
         self.targets.append(self.labeler(logits))
         loss = DynamicTempCE()(logits, self.targets[-1], reduce=False).sum() * world_size()
-        return {"loss": loss, "novel_logits": logits.detach()}
+        return {"loss": loss, "novel_logits": logits.detach(), "features": inputs[unlabeled]}
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), lr=0.001)
 
 
-def record_plugin():
+def record_plugin(callback):
     torch.manual_seed(0)
     batches = [(torch.randn(12, 4), torch.arange(12) < count) for count in (5, 9, 12, 8)]
     module = SomeoneElsesModule()
-    callback = PriorBootstrapCallback(0.5, 10, 0)
     ranks = {"strategy": "ddp", "plugins": [TorchElasticEnvironment()]} if world_size() > 1 else {}
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     trainer = Trainer(
@@ -133,7 +144,9 @@ def rank_main(number, port, folder, model):
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
     torch.distributed.init_process_group("gloo")
     results = {name: record_training(name) for name in ONE_OF_EACH_KIND}
-    results |= {count: record_scores(count) for count in (7, 1)} | {"plugin": record_plugin()}
+    results |= {count: record_scores(count) for count in (7, 1)}
+    results |= {name: record_plugin(make()) for name, make in PLUGINS.items()}
+    results["all stages"] = train_adaptive()
     for backbone in PRETRAINED_BACKBONES:
         results[backbone] = record_training("uno_byop", f"backbone={backbone}", *model)
     results["laptop"] = train_laptop()
@@ -182,6 +195,11 @@ def test_two_ranks_take_orthogonal_steps_and_recalibrate_as_one(ranks):
     torch.testing.assert_close(ranks[0]["laptop"], train_laptop(), atol=1e-3, rtol=1e-3)
 
 
+def test_two_ranks_learn_the_fine_clusters_and_then_the_classes_as_one(ranks):
+    torch.testing.assert_close(ranks[0]["all stages"], ranks[1]["all stages"], atol=0, rtol=0)
+    torch.testing.assert_close(ranks[0]["all stages"], train_adaptive(), atol=1e-3, rtol=1e-3)
+
+
 @pytest.mark.parametrize("num_images", [7, 1])
 def test_scores_do_not_depend_on_the_ranks(ranks, num_images):
     assert ranks[0][num_images] == ranks[1][num_images] == record_scores(num_images)
@@ -192,11 +210,12 @@ def test_ranks_that_differ_are_refused(ranks, what):
     assert all(f"The ranks differ in their {what}" in results[what] for results in ranks)
 
 
-def test_the_plugin_sees_all_ranks_in_someone_elses_module(ranks):
-    targets, prior = record_plugin()
-    assert len(ranks[1]["plugin"][0][0]) == 0
-    joined = [torch.cat(parts) for parts in zip(*(r["plugin"][0] for r in ranks), strict=True)]
+@pytest.mark.parametrize("plugin", PLUGINS)
+def test_the_plugin_sees_all_ranks_in_someone_elses_module(ranks, plugin):
+    targets, prior = record_plugin(PLUGINS[plugin]())
+    assert len(ranks[1][plugin][0][0]) == 0
+    joined = [torch.cat(parts) for parts in zip(*(r[plugin][0] for r in ranks), strict=True)]
     torch.testing.assert_close(joined, targets, atol=1e-5, rtol=0)
     assert prior.std() > 0
     for results in ranks:
-        torch.testing.assert_close(results["plugin"][1], prior)
+        torch.testing.assert_close(results[plugin][1], prior)

@@ -8,6 +8,7 @@ import torch
 from framed import KINDS, write_framed
 from helpers import SMALL, identity_backbone, plan_of, read_metrics, read_rows, run_command, train
 from PIL import Image
+from transformers import ViTConfig, ViTModel
 
 from byop_lightning import (
     ClassDiscovery,
@@ -203,6 +204,20 @@ def test_the_last_block_gives_the_same_from_tokens_as_from_images(deep_model):
         features = backbone(inputs)
         results.append([features, *torch.autograd.grad(features, block.parameters(), direction)])
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
+
+
+def test_only_dinov2_gets_a_low_rate_for_its_block_and_a_high_one_for_its_prototypes(deep_model):
+    def rates(model, *more):
+        settings = ["experiment=simgcd", "recipe=last_block", f"model.name={model}", *more]
+        module = plan_of(*settings, "model.side=32", "data.head_size=10").module("discovery")
+        groups = module.optimization.make_optimizer(module.objective).param_groups
+        return {group["name"]: group["lr"] for group in groups if "decay" not in group["name"]}
+
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16}
+    ViTModel(ViTConfig(num_hidden_layers=2, image_size=32, **sizes)).save_pretrained("vit")
+    authors = {"heads": 0.1, "backbone": 0.1}
+    assert rates(deep_model) == pytest.approx({"heads": 0.1, "backbone": 0.001, "prototypes": 3})
+    assert rates(deep_model, "backbone.lr_scale=1") == rates("vit") == authors
 
 
 def test_the_last_block_trains_on_fixed_views_and_predicts_on_images(deep_model, monkeypatch):

@@ -6,5 +6,5 @@ mu: 0.95
 validate_every: 20
 heads: {hidden_dim: 256, projection_dim: 128}
 tuned:
-  adaptive: {num_fine_clusters: 20}
+  adaptive: {epochs: 50, fine_per_discovery_epoch: 1, num_fine_clusters: 20, min_area: 0.4}
   rs: {rotation_epochs: 20, pretrain_epochs: 20}

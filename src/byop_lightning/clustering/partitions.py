@@ -37,6 +37,7 @@ class Partitioner:
         temperature: Of the cosines and of the diffused memberships, in the cut into equal sizes.
         equal_size_bonus: Equal sizes win even if the root of their leak is higher by this much,
             times the overlap of the best other candidate's sizes with equal ones.
+        leak_floor: It is added to both leaks before their roots, since tiny leaks are noisy.
     """
 
     link_weight: float = 0.2
@@ -47,6 +48,7 @@ class Partitioner:
     size_lead: float = 0.07
     temperature: float = 0.05
     equal_size_bonus: float = 0.04
+    leak_floor: float = 0.02
 
     def cut(self, graph: Graph, points: np.ndarray, count: int) -> np.ndarray:
         """Return the cluster [N] of each of the unit vectors `points` [N, D]."""
@@ -66,7 +68,8 @@ class Partitioner:
         best_equal = min(equal, key=lambda clusters: self.leak(graph, clusters, count))
 
         overlap = np.minimum(np.bincount(best) / len(best), 1 / count).sum()
-        excess = self.leak(graph, best_equal, count) ** 0.5 - self.leak(graph, best, count) ** 0.5
+        leaks = np.array([self.leak(graph, clusters, count) for clusters in (best, best_equal)])
+        excess = np.diff(np.sqrt(leaks + self.leak_floor)).item()
         if excess < self.equal_size_bonus * overlap:
             return best_equal
         return self._recentered(graph, points, best) if has_large_classes else best

@@ -52,7 +52,11 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(["labeler.iterations", "prior.refresh_every"], _whole(1)),
     **dict.fromkeys(["augment.padding"], _whole(0)),
     **dict.fromkeys(["data.head_size", "data.test_size", "data.side"], _optional(_whole(1))),
-    **dict.fromkeys(["lr", "checkpoint_seconds", "backbone.lr_scale"], _number(0)),
+    **dict.fromkeys(["lr", "checkpoint_seconds"], _number(0)),
+    "backbone.lr_scale": (
+        lambda value: value == "auto" or _number(0)[0](value),
+        "auto, or a number from 0 up",
+    ),
     **dict.fromkeys(["labeler.epsilon", "loss.temperature", "prior.warmup_epochs"], _number(0)),
     **dict.fromkeys(["mu", "prior.mu", "data.known_in_pool"], _number(0, 1)),
     **dict.fromkeys(["augment.jitter_odds", "augment.grey_odds"], _number(0, 1)),

@@ -24,6 +24,8 @@ class Backbone(Rebuildable, nn.Module):
     feature_dim: int
     lr_scale = 1.0
     """The backbone's learning rate, as a share of the heads'."""
+    prototype_lr_scale = 1.0
+    """That of prototypes which lie directly on the features, as SimGCD's do."""
     mean: Tensor
     std: Tensor
 

@@ -40,6 +40,7 @@ class PretrainedBackbone(Backbone):
         architecture: str | None = None,
         crop: bool = False,
     ) -> None:
+        require(not isinstance(lr_scale, str), f"lr_scale must be a number, not {lr_scale}.")
         if architecture is None:
             model, layout = loading.load(name)
             architecture = json.dumps(layout, default=str)

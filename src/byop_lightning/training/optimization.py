@@ -222,6 +222,11 @@ class Optimization:
             {"params": heads, "name": "heads"},
             {"params": backbone, "name": "backbone", "lr": self.lr * objective.backbone.lr_scale},
         ]
+        scale = objective.backbone.prototype_lr_scale
+        prototypes = objective.direct_prototypes()
+        if prototypes and scale != 1:
+            groups[0]["params"] = [each for each in heads if each not in set(prototypes)]
+            groups.append({"params": prototypes, "name": "prototypes", "lr": self.lr * scale})
         for group in [] if self.decays_vectors else groups.copy():
             vectors = [each for each in group["params"] if each.dim() < 2]
             group["params"] = [each for each in group["params"] if each.dim() >= 2]

@@ -74,6 +74,10 @@ class Objective(Rebuildable, nn.Module):
         """
         raise NotImplementedError
 
+    def direct_prototypes(self) -> list[nn.Parameter]:
+        """Return the parameters that train at the backbone's `prototype_lr_scale`."""
+        return []
+
     def handover(self) -> dict[str, Tensor]:
         state = self.state_dict()
         return {key: state[key].cpu() for key in state if key.partition(".")[0] in self.handed_on}

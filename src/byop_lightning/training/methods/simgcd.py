@@ -145,6 +145,9 @@ class SimGCD(Method):
         if list(backbone.parameters()):
             self.projector = _projector(backbone.feature_dim, hidden_dim, projection_dim)
 
+    def direct_prototypes(self) -> list[nn.Parameter]:
+        return [self.base_head.weight, self.novel_head.weight]
+
     def forward(self, views: Tensor) -> Outputs:
         features = self.features(views)
         # As under weight normalisation, a prototype's gradient only turns it.

@@ -3,6 +3,8 @@
 Axes: N images, T tokens, C channels, H heads, E = C / H.
 """
 
+from typing import Any, Literal
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -12,7 +14,32 @@ from byop_lightning.embedding.pretrained import PretrainedBackbone
 
 
 class LastBlockBackbone(PretrainedBackbone):
-    """Wraps a pretrained model that also takes the output of its `frozen_tokens`, [N, T, C]."""
+    """Wraps a pretrained model that also takes the output of its `frozen_tokens`, [N, T, C].
+
+    Args:
+        lr_scale: The learning rate, as a share of the heads'. `"auto"` is 1, as SimGCD's authors
+            have it. DINOv2 multiplies its last block's branches by about 6, and that rate erases
+            its features. So it gets 0.01, and SimGCD's prototypes make up for it with 30.
+        name: Like the other arguments, as in `PretrainedBackbone`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        side: int | str = "auto",
+        lr_scale: float | Literal["auto"] = 0.01,
+        architecture: str | None = None,
+        crop: bool = False,
+    ) -> None:
+        super().__init__(name, side, 1.0 if lr_scale == "auto" else lr_scale, architecture, crop)
+        self._given_lr_scale = lr_scale
+        if lr_scale == "auto" and self.takes_tokens:
+            self.lr_scale = 0.01
+            self.prototype_lr_scale = 30.0
+
+    def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        positional, named = super().arguments()
+        return positional, named | {"lr_scale": self._given_lr_scale}
 
     @property
     def takes_tokens(self) -> bool:
