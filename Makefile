@@ -87,10 +87,14 @@ paper: $(READY)  ## Run the paper's sweeps at RECIPE, CIFAR-10 first, for MINUTE
 	$(BIN)/python -m experiments.paper $(if $(MINUTES),--minutes $(MINUTES)) recipe=$(RECIPE) $(ARGS)
 	$(MAKE) results
 
-laptop: $(READY)  ## The paper's CIFAR-10 rows of UNO and ComEx on a CPU, JOBS at a time. Run it again to go on
+laptop: $(READY)  ## The README's table of CIFAR-10 on a CPU, JOBS at a time. Run it again to go on
 	$(MAKE) sweep NAME=laptop ARGS="hydra/launcher=joblib hydra.launcher.n_jobs=$(JOBS) $(ARGS)"
 	$(MAKE) results
 	$(BIN)/python -m experiments.laptop_figure docs/images/laptop_priors.png
+
+adaptive: $(READY)  ## The ablation of experiment=adaptive, and other data sets from scratch. Run it again to go on
+	OMP_NUM_THREADS=1 $(BIN)/python -m experiments.adaptive $(ARGS)
+	$(MAKE) results
 
 gpu-check: $(READY)  ## Compare a GPU with the CPU, and benchmark it
 	$(BIN)/python -m experiments.gpu_check $(ARGS)
@@ -100,4 +104,4 @@ results: $(READY)  ## Record the runs in multirun, and write the tables in docs
 	$(BIN)/python -m experiments.pages
 
 .PHONY: help install demo test test-lowest lint docs bench bench-scale bench-embed bench-features bench-pools sweep paper gpu-check results
-.PHONY: bench-next-week laptop leaderboard comparison ablation adjustment figures
+.PHONY: adaptive bench-next-week laptop leaderboard comparison ablation adjustment figures

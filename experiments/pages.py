@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from experiments.tables import (
+    adaptive,
     equations,
     features,
     laptop,
@@ -27,6 +28,8 @@ TABLES: dict[str, Callable[..., str]] = {
     "headline": methods.headline,
     "laptop": laptop.beside_paper,
     "laptop_details": laptop.details,
+    "adaptive_ablation": adaptive.ablation,
+    "adaptive_elsewhere": adaptive.other_data,
     "comparison": methods.comparison,
     "ablation": methods.ablation,
     "adjustment": methods.adjustment,

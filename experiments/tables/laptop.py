@@ -6,7 +6,7 @@ from experiments.tables.markdown import table, with_source
 from experiments.tables.methods import cell, each_seed
 
 RATIOS = (10, 100)
-METHODS = ("uno", "uno_byop", "comex", "comex_byop")
+METHODS = ("uno", "uno_byop", "comex", "comex_byop", "adaptive")
 
 
 def command_of(ratio: int, method: str) -> str:
@@ -18,20 +18,21 @@ def beside_paper() -> str:
     for ratio in RATIOS:
         for method in METHODS:
             runs = runs_of(command_of(ratio, method))
-            paper = paper_scores("cifar10", ratio, method)
+            scores = paper_scores("cifar10", ratio, method)
+            paper = {key: f"{100 * score:.1f}" for key, score in scores.items()}
             rows.append(
                 [
                     ratio,
-                    f"`{method}`",
+                    f"`{method}`" if paper else f"**`{method}`** (ours)",
                     each_seed(runs),
-                    cell(runs, "traditional/novel", f"{100 * paper['traditional/novel']:.1f}"),
+                    cell(runs, "traditional/novel", paper.get("traditional/novel", "")),
                     cell(runs, "traditional/novel_macro"),
                     cell(runs, "traditional/one_cluster"),
-                    cell(runs, "aware/base", f"{100 * paper['aware/base']:.1f}"),
+                    cell(runs, "aware/base", paper.get("aware/base", "")),
                 ]
             )
-    scores = ["Traditional [paper]", "Class-averaged", "One cluster", "Base classes [paper]"]
-    return table(["Ratio", "Method", "Each seed", *scores], rows)
+    columns = ["Traditional [paper]", "Class-averaged", "One cluster", "Base classes [paper]"]
+    return table(["Ratio", "Method", "Each seed", *columns], rows)
 
 
 def details() -> str:
