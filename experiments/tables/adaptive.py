@@ -2,13 +2,13 @@
 
 from byop_lightning.sweeps.summary import Repeats
 from experiments import adaptive
-from experiments.lookup import records_of
+from experiments.lookup import runs_of
 from experiments.tables.markdown import NOT_RUN, table
 from experiments.tables.methods import cell
 
 
 def _first_seed(command: str) -> Repeats:
-    scores = {0: record["scores"] for record in records_of(command) if record["seed"] == 0}
+    scores = {seed: each for seed, each in runs_of(command).scores.items() if seed == 0}
     return Repeats({}, scores, {})
 
 

@@ -11,7 +11,7 @@ from byop_lightning.config.overrides import jobs
 from byop_lightning.config.settings import config_hash, flatten
 
 SWEEPS = {
-    "laptop": 24,
+    "laptop": 30,
     "comparison": 168,
     "ablation": 18,
     "adjustment": 3,

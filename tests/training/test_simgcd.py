@@ -8,7 +8,7 @@ import torch
 from framed import KINDS, write_framed
 from helpers import SMALL, identity_backbone, plan_of, read_metrics, read_rows, run_command, train
 from PIL import Image
-from transformers import ViTConfig, ViTModel
+from transformers import ViTConfig, ViTImageProcessor, ViTModel
 
 from byop_lightning import (
     ClassDiscovery,
@@ -162,7 +162,7 @@ def test_the_fields_splits_default_to_the_authors_recipe(data, weight):
     optimization = {"lr": 0.1, "min_lr": 1e-4, "weight_decay": 5e-5, "warmup_epochs": 0}
     optimization |= {"last_stage_only": True, "decays_vectors": False}
     expected = {f"stages.discovery.optimization.{key}": x for key, x in optimization.items()}
-    expected |= {"epochs": 200, "batch_size": 128, "backbone.lr_scale": 1, "data.ir": 1}
+    expected |= {"epochs": 200, "batch_size": 128, "backbone.lr_scale": "auto", "data.ir": 1}
     expected |= {"method.entropy_weight": weight, "method.teacher_epochs": 30, "open_pool": True}
     expected |= {"data.known_in_pool": 0.5, "method.hidden_dim": 2048, "schedule": ["discovery"]}
     settings = flatten(compose(["experiment=simgcd", f"data=gcd_{data}"]))
@@ -215,6 +215,7 @@ def test_only_dinov2_gets_a_low_rate_for_its_block_and_a_high_one_for_its_protot
 
     sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16}
     ViTModel(ViTConfig(num_hidden_layers=2, image_size=32, **sizes)).save_pretrained("vit")
+    ViTImageProcessor().save_pretrained("vit")
     authors = {"heads": 0.1, "backbone": 0.1}
     assert rates(deep_model) == pytest.approx({"heads": 0.1, "backbone": 0.001, "prototypes": 3})
     assert rates(deep_model, "backbone.lr_scale=1") == rates("vit") == authors

@@ -72,7 +72,14 @@ def test_uno_byop():
     method = UNO(identity_backbone(), **SHAPE, criterion=DynamicTempCE())
     vectors = load("uno_byop")
     callback = PriorBootstrapCallback(mu=0.5, queue_size=60, base_queue_size=48, warmup_epochs=0)
-    trainer = SimpleNamespace(current_epoch=0, global_step=1, is_last_batch=False)
+    trainer = SimpleNamespace(
+        current_epoch=0,
+        global_step=1,
+        is_last_batch=False,
+        max_steps=-1,
+        max_epochs=1,
+        num_training_batches=9,
+    )
     callback.on_fit_start(trainer, method)
     for step in range(len(vectors["loss"])):
         outputs = {f"{name}_logits": vectors[name][step] for name in ("novel", "base")}

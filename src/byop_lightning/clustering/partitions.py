@@ -71,8 +71,11 @@ class Partitioner:
         leaks = np.array([self.leak(graph, clusters, count) for clusters in (best, best_equal)])
         excess = np.diff(np.sqrt(leaks + self.leak_floor)).item()
         if excess < self.equal_size_bonus * overlap:
-            return best_equal
-        return self._recentered(graph, points, best) if has_large_classes else best
+            best = best_equal
+        elif has_large_classes:
+            best = self._recentered(graph, points, best)
+        # Two starts can end in one partition, and rounding must not decide its numbering.
+        return renumbered(best)
 
     def leak(self, graph: Graph, clusters: np.ndarray, count: int) -> float:
         """Return the share of links that leave their cluster, or infinity if one is empty."""
