@@ -40,7 +40,7 @@ class Partitioner:
         leak_floor: It is added to both leaks before their roots, since tiny leaks are noisy.
     """
 
-    link_weight: float = 0.2
+    link_weight: float = 0.28
     parts_per_cluster: int = 10
     min_part_size: int = 30
     num_trials: int = 4
