@@ -207,6 +207,11 @@ def test_the_graph_prior_invents_no_tail_and_follows_a_change_when_it_is_due():
         assert_tail(prior, largest)
 
 
+def test_the_graph_prior_does_not_wait_for_the_end_of_a_long_epoch():
+    loader = DataLoader([TAILED] * 1000, batch_size=None)
+    assert_tail(fit(GraphPriorCallback(max_rows=300), loader, max_steps=6))
+
+
 def test_the_graph_prior_takes_our_module_on_a_users_loader():
     classes = TAILED.repeat(6)
     points = torch.eye(16)[classes] + 0.1 * torch.randn(len(classes), 16)

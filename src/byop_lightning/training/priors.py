@@ -49,6 +49,8 @@ class KMeansPriorCallback(Callback):
         self.max_rows = max_rows
         self._labeler: PseudoLabeler | None = None
         self._collected: list[Tensor] = []
+        self._is_due = False
+        self._has_refreshed = False
         self._num_endless_epochs = 0
 
     @property
@@ -76,7 +78,8 @@ class KMeansPriorCallback(Callback):
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._collected = []
-        if self._reads_steps or trainer.current_epoch % self.refresh_every:
+        self._is_due = trainer.current_epoch % self.refresh_every == 0
+        if self._reads_steps or not self._is_due:
             return
         backbone = pl_module.get_submodule("objective.backbone")
         assert isinstance(backbone, Backbone)
@@ -109,31 +112,29 @@ class KMeansPriorCallback(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        if not self._reads_steps:
+        if not (self._reads_steps and self._is_due):
             return
-        is_endless = may_be_endless(trainer)
-        is_due = is_endless or trainer.current_epoch % self.refresh_every == 0
-        if is_due and outputs and self._num_collected < self.max_rows:
+        if outputs:  # A step that returns None has skipped its batch.
             features, unlabeled = _features_of_step(pl_module, outputs, batch)
             features, unlabeled, _ = gather_ragged(features, unlabeled)
             self._collected.append(features[unlabeled].cpu())
 
-        if is_endless and self._num_collected >= self.max_rows:
+        is_full = sum(map(len, self._collected)) >= self.max_rows
+        if is_full and may_be_endless(trainer):
             if self._num_endless_epochs % self.refresh_every == 0:
                 self._refresh_from_steps(pl_module)
             self._num_endless_epochs += 1
             self._collected = []
         # A checkpoint may be written before `on_train_epoch_end` runs, so close the epoch here.
-        elif is_due and trainer.is_last_batch:
-            self._refresh_from_steps(pl_module)
-
-    @property
-    def _num_collected(self) -> int:
-        return sum(map(len, self._collected))
+        elif is_full or trainer.is_last_batch:
+            is_remainder = trainer.current_epoch == 0 and self._num_endless_epochs > 0
+            if not is_remainder:
+                self._refresh_from_steps(pl_module)
+            self._is_due = False
 
     def _refresh_from_steps(self, module: LightningModule) -> None:
         prior = find_labeler(module).prior
-        if self._num_collected <= len(prior):
+        if sum(map(len, self._collected)) <= len(prior):
             return
         features = with_direction(torch.cat(self._collected)[: self.max_rows].numpy())
         clusters = from_first_rank(lambda: self.cluster(features, len(prior)))
@@ -142,6 +143,8 @@ class KMeansPriorCallback(Callback):
         self._has_refreshed = True
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # A fit that resumes within an epoch goes on without `on_train_epoch_start`.
+        self._is_due = trainer.current_epoch % self.refresh_every == 0
         is_resumed = trainer.global_step > 0
         self._has_refreshed = is_resumed or not self._reads_steps
 
@@ -172,12 +175,13 @@ class GraphPriorCallback(KMeansPriorCallback):
     - `features`: [..., B, D]. Leading axes, such as views, are averaged.
     - `unlabeled`: a mask, [B]. Without it, every row is unlabelled.
 
-    The features of all ranks are clustered as an epoch ends, starting with the first. A
-    `DiscoveryModule` on one of our data modules is asked for the features of all images instead,
+    The features of all ranks are clustered as an epoch ends, or as soon as it has given `max_rows`.
+    A `DiscoveryModule` on one of our data modules is asked for the features of all images instead,
     as an epoch starts, and a `PartitionLabeler` then gets the clusters themselves.
 
     Args:
-        refresh_every: Epochs between two clusterings. Frozen features are clustered only once.
+        refresh_every: Epochs between two clusterings, from the first epoch on. Frozen features are
+            clustered only once.
         seed: Of k-means in `KMeansPriorCallback`. The graph's clusters draw nothing at random.
         max_rows: Of an epoch's training steps, at most so many unlabelled rows are clustered. In an
             endless loader, that many count as an epoch.
