@@ -57,8 +57,8 @@ def test_a_resumed_run_equals_an_uninterrupted_one(experiment, tmp_path):
         plan = plan_of(*overrides, f"cache_dir={tmp_path / 'b'}", checkpoint=CHECKPOINT)
         return train(plan, Path("run"), monitor)
 
-    fine = [("fine_clusters", 0), ("fine_clusters", 1)] if experiment == "adaptive" else []
-    for stop in [("pretraining", 1), *fine, ("discovery", 0), ("discovery", 2), ("discovery", 5)]:
+    earlier_stops = [("pretraining", 1), ("fine_clusters", 0), ("fine_clusters", 1)]
+    for stop in [*earlier_stops, ("discovery", 0), ("discovery", 2), ("discovery", 5)]:
         if stop[0] in compose(overrides)["schedule"]:
             with pytest.raises(Crash):
                 attempt(crash_in(*stop))
