@@ -109,9 +109,10 @@ def test_predict_repeats_the_run_from_its_folder_alone(
     order = np.random.default_rng(0).permutation(len(rows))[:7]
     for chosen in (order, order[:1]):
         found = predict_images("run", [rows[place]["id"] for place in chosen], **options)
-        assert [(each.cluster, each.confidence) for each in found] == [
-            (int(rows[place]["cluster"]), float(rows[place]["confidence"])) for place in chosen
-        ]
+        for image, place in zip(found, chosen, strict=True):
+            cluster = rows[place]["cluster"]
+            assert image.cluster == (int(cluster) if cluster else None)
+            assert image.confidence == float(rows[place]["confidence"])
     assert predict.main(["run=run", "images=moved", "out=new/out.csv"]) == 2
 
 
