@@ -39,6 +39,7 @@ def draw_accuracy(axes: Axes, ratio: int) -> None:
     one_cluster = runs[0]["traditional/one_cluster"]
     axes.axvline(one_cluster, color="black", linewidth=0.8, linestyle=":", label="One cluster")
     axes.set_yticks(range(len(TABLE_METHODS)), [titles[method] for method in TABLE_METHODS])
+    axes.set_xticks(np.arange(0.4, 0.95, 0.1))
     axes.set(xlim=(0.4, 0.92), ylim=(len(TABLE_METHODS) - 0.5, -0.5))
     axes.xaxis.set_major_formatter(PercentFormatter(xmax=1, decimals=0))
 
@@ -73,9 +74,9 @@ def main(out: Path) -> None:
         draw_sizes(below, ratio)
         below.set_ylim(0, 0.8)
         if place == 1:
-            above.legend(frameon=False, loc="upper right")
-            below.legend(frameon=False)
             below.set_ylabel("Share of the unlabelled images")
+    for axes in (above, below):
+        axes.legend(frameon=False, loc="upper right")
     figure.savefig(out)
 
 
