@@ -186,8 +186,8 @@ class PriorBootstrapCallback(_PriorFromLogits):
             self._close_first_epoch()
 
     def _update(self, trainer: Trainer, outputs: Mapping[str, Any], batch_idx: int) -> None:
-        logits = {name: outputs.get(f"{name}_logits") for name in self.queue_sizes}
-        logits = {name: each for name, each in logits.items() if each is not None and each.size(-1)}
+        given = {name: outputs.get(f"{name}_logits") for name in self.queue_sizes}
+        logits = {name: each for name, each in given.items() if each is not None and each.size(-1)}
         predictions = torch.stack(
             [_mean_logits(each).argmax(-1) for each in logits.values()], dim=-1
         )
