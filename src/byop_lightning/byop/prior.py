@@ -189,7 +189,7 @@ class PriorBootstrapCallback(_PriorFromLogits):
         given = {name: outputs.get(f"{name}_logits") for name in self.queue_sizes}
         logits = {name: each for name, each in given.items() if each is not None and each.size(-1)}
         predictions = torch.stack(
-            [_mean_logits(each).argmax(-1) for each in logits.values()], dim=-1
+            [mean_per_row(each).argmax(-1) for each in logits.values()], dim=-1
         )
         is_novel, is_base = _rows_of(outputs, like=predictions[:, 0])
         if self._labeler.gathers:
@@ -281,7 +281,7 @@ class PriorEstimator(_PriorFromLogits):
     ) -> None:
         if not self._has_logits(outputs):
             return
-        logits = _mean_logits(outputs["novel_logits"])
+        logits = mean_per_row(outputs["novel_logits"])
         unlabeled, _ = _rows_of(outputs, like=logits[:, 0])
         if self._labeler.gathers:
             logits, unlabeled, _ = gather_ragged(logits, unlabeled)
@@ -323,23 +323,26 @@ def find_labeler(module: nn.Module) -> PseudoLabeler:
 
 def may_be_endless(trainer: Trainer) -> bool:
     """Whether the loader has no length and has never ended, in a fit that does not count on it."""
+    has_no_length = math.isinf(trainer.num_training_batches)
     ends_otherwise = trainer.max_steps != -1 or trainer.max_epochs == -1
-    return (
-        trainer.current_epoch == 0 and math.isinf(trainer.num_training_batches) and ends_otherwise
-    )
+    return has_no_length and trainer.current_epoch == 0 and ends_otherwise
 
 
 def _rows_of(outputs: Mapping[str, Any], like: Tensor) -> tuple[Tensor, Tensor]:
     """Mark the rows of a step that count for the novel prior, and those for the base prior, [B]."""
-    unlabeled = outputs.get("unlabeled")
-    if unlabeled is None:
-        unlabeled = torch.ones_like(like, dtype=torch.bool)
+    unlabeled = unlabeled_rows(outputs, like)
     looks_known = outputs.get("looks_known")
     if looks_known is None:
         return unlabeled, ~unlabeled
     return unlabeled & ~looks_known, looks_known
 
 
-def _mean_logits(logits: Tensor) -> Tensor:
-    """Average `logits` [..., B, C] over their leading axes, and return [B, C]."""
-    return logits[None].float().flatten(0, -3).mean(dim=0)
+def unlabeled_rows(outputs: Mapping[str, Any], like: Tensor) -> Tensor:
+    """Return a step's mask of unlabelled rows, shaped `like` [B]. Without one, all rows are."""
+    unlabeled = outputs.get("unlabeled")
+    return torch.ones_like(like, dtype=torch.bool) if unlabeled is None else unlabeled
+
+
+def mean_per_row(values: Tensor) -> Tensor:
+    """Average `values` [..., B, C] over their leading axes, and return [B, C]."""
+    return values[None].float().flatten(0, -3).mean(dim=0)

@@ -61,15 +61,14 @@ class Partitioner:
         has_large_classes = len(points) >= count * self.parts_per_cluster * self.min_part_size
         if has_large_classes:
             free += [self._merged(graph, points, count, seed) for seed in range(self.num_trials)]
-        best = min(free, key=lambda clusters: self.leak(graph, clusters, count))
+        best, leak = self._least_leaky(graph, free, count)
 
         starts = [best, k_means(points, count, seed=0, num_starts=1)]
         equal = [self._equalized(graph, points, start, count) for start in starts]
-        best_equal = min(equal, key=lambda clusters: self.leak(graph, clusters, count))
+        best_equal, equal_leak = self._least_leaky(graph, equal, count)
 
         overlap = np.minimum(np.bincount(best) / len(best), 1 / count).sum()
-        leaks = np.array([self.leak(graph, clusters, count) for clusters in (best, best_equal)])
-        excess = np.diff(np.sqrt(leaks + self.leak_floor)).item()
+        excess = np.sqrt(equal_leak + self.leak_floor) - np.sqrt(leak + self.leak_floor)
         if excess < self.equal_size_bonus * overlap:
             best = best_equal
         elif has_large_classes:
@@ -83,6 +82,13 @@ class Partitioner:
             return np.inf
         links = _links_between(graph, clusters)
         return max(0.0, 1 - self._cohesion(links.diagonal(), links.sum(axis=1), count).sum())
+
+    def _least_leaky(
+        self, graph: Graph, candidates: list[np.ndarray], count: int
+    ) -> tuple[np.ndarray, float]:
+        """Return the candidate [N] with the lowest leak, and that leak."""
+        leaks = [self.leak(graph, clusters, count) for clusters in candidates]
+        return candidates[np.argmin(leaks)], min(leaks)
 
     def _cohesion(self, inside: np.ndarray, total: np.ndarray, count: int) -> np.ndarray:
         """Return a cluster's term of 1 - leak, from the shares of all links in it and at it."""
@@ -141,9 +147,8 @@ class Partitioner:
         signs = 1 - 2 * members
         new_inside = inside + 2 * signs * to_cluster + links.diagonal()[:, None]
         new_total = total + signs * links.sum(axis=1, keepdims=True)
-        changes = self._cohesion(new_inside, new_total, count) - self._cohesion(
-            inside, total, count
-        )
+        before = self._cohesion(inside, total, count)
+        changes = self._cohesion(new_inside, new_total, count) - before
         gains = changes + (members * changes).sum(axis=1, keepdims=True)
         is_alone = np.bincount(owners)[owners] == 1
         gains[(members == 1) | is_alone[:, None]] = 0

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from byop_lightning.byop.batches import gather_ragged
 from byop_lightning.byop.labeler import PseudoLabeler
-from byop_lightning.byop.prior import find_labeler, may_be_endless
+from byop_lightning.byop.prior import find_labeler, may_be_endless, mean_per_row, unlabeled_rows
 from byop_lightning.clustering.estimator import ClassDiscovery
 from byop_lightning.clustering.groups import k_means, one_hot
 from byop_lightning.clustering.neighbors import centered
@@ -234,9 +234,8 @@ def _features_of_step(module: LightningModule, outputs: Any, batch: Any) -> tupl
         "This prior is estimated from features, which the step did not give. Return them as "
         '"features" in the dict of your training_step.',
     )
-    features = outputs["features"].detach()[None].float().flatten(0, -3).mean(dim=0)
-    everything = torch.ones(len(features), dtype=torch.bool, device=features.device)
-    return features, outputs.get("unlabeled", everything)
+    features = mean_per_row(outputs["features"].detach())
+    return features, unlabeled_rows(outputs, like=features[:, 0])
 
 
 def _renumbered(clusters: np.ndarray, earlier: np.ndarray, count: int) -> np.ndarray:

@@ -32,12 +32,20 @@ _COLUMNS = {
     "_adjusted": "Adjusted",
 }
 _ROWS = (
-    *(f"gcd/{part}" for part in ("all", "old", "new", "macro")),
+    "gcd/all",
+    "gcd/old",
+    "gcd/new",
+    "gcd/macro",
     "traditional/novel",
     "traditional/novel_final",
     "traditional/known_final",
     "traditional/one_cluster",
-    *(f"{name}/{part}" for name in ("aware", "agnostic") for part in ("base", "novel", "all")),
+    "aware/base",
+    "aware/novel",
+    "aware/all",
+    "agnostic/base",
+    "agnostic/novel",
+    "agnostic/all",
     "prior/tv",
 )
 
