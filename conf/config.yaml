@@ -23,7 +23,7 @@ hydra:
   sweep: {dir: ""}
   sweeper: {params: {}}  # Hydra cannot add to its own default of null.
 
-config_version: 2
+config_version: 3
 seed: 0
 epochs: ${recipe_epochs}
 ir: 10

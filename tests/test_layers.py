@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 PACKAGE = ROOT / "src" / "byop_lightning"
 GROUND = {"clustering", "embedding", "io", "metrics", "migrations", "utils"}
-COMMANDS = {"__main__", "add", "embed", "export", "predict", "summarize", "dashboard"}
+COMMANDS = {"__main__", "add", "embed", "evaluate", "export", "predict", "summarize", "dashboard"}
 MAY_IMPORT = {
     "commands": {"cli", "sweeps", "runner", "config", "project", *GROUND},
     "cli": {"sweeps", "review", "runner", "config", "project", *GROUND},

@@ -10,4 +10,5 @@ data:
   profile: exponential
   known_in_pool: 0
   test_size: null
+  holdout_base: null
   root: null

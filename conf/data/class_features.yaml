@@ -10,9 +10,10 @@ data:
   label_column: null
   encoding: utf-8
   ir: ${ir}
-  head_size: null
+  head_size: auto
   profile: exponential
   known_in_pool: 0
   test_size: null
+  holdout_base: null
   num_base: null
   novel_classes: null

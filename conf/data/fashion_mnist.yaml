@@ -10,5 +10,6 @@ data:
   profile: exponential
   known_in_pool: 0
   test_size: null
+  holdout_base: null
   root: null
 augment: {padding: 2, grey_odds: 0}

@@ -14,6 +14,7 @@ data:
   profile: exponential
   known_in_pool: 0.5
   test_size: null
+  holdout_base: null
   root: null
 tuned:
   simgcd: {entropy_weight: 4}

@@ -14,4 +14,5 @@ data:
   profile: exponential
   known_in_pool: 0.5
   test_size: null
+  holdout_base: null
   side: ${oc.select:backbone.side,64}

@@ -10,6 +10,7 @@ data:
   profile: exponential
   known_in_pool: 0
   test_size: null
+  holdout_base: null
   root: null
 augment: {padding: 8}
 tuned: {min_area: 0.6}

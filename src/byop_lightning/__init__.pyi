@@ -1,3 +1,4 @@
+from .byop.labeler import PseudoLabeler as PseudoLabeler
 from .byop.labeler import SinkhornPseudoLabeler as SinkhornPseudoLabeler
 from .byop.loss import DynamicTempCE as DynamicTempCE
 from .byop.loss import FixedTempCE as FixedTempCE
@@ -47,6 +48,7 @@ from .training.networks.backbones import ResNet18 as ResNet18
 from .training.networks.backbones import SmallConvNet as SmallConvNet
 from .training.networks.backbones import WhitenedConvNet as WhitenedConvNet
 from .training.networks.last_block import LastBlockBackbone as LastBlockBackbone
+from .training.networks.timm import TimmBackbone as TimmBackbone
 from .training.optimization import Optimization as Optimization
 from .training.priors import GraphPriorCallback as GraphPriorCallback
 from .training.priors import KMeansPriorCallback as KMeansPriorCallback

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from sklearn.metrics import adjusted_rand_score, confusion_matrix, normalized_mutual_info_score
+from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 # A few strays in a cluster do not put it to use.
 _NEARLY_ALL = 0.995
@@ -13,13 +13,10 @@ _MAX_IN_ONE = 0.95
 
 
 def confusion_of(classes: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """Count each pair of a true class and a column. A pair with a negative entry is left out."""
-    is_counted = (classes >= 0) & (columns >= 0)
-    if not is_counted.any():
-        return np.zeros(shape, int)
-    labels = np.arange(max(2, *shape))
-    square = confusion_matrix(classes[is_counted], columns[is_counted], labels=labels)
-    return square[: shape[0], : shape[1]]
+    """Count each pair of a true class and a column. A pair outside `shape` is left out."""
+    is_counted = (classes >= 0) & (classes < shape[0]) & (columns >= 0) & (columns < shape[1])
+    cells = classes[is_counted] * shape[1] + columns[is_counted]
+    return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
 
 
 def final_scores(choices: np.ndarray, truth: np.ndarray, num_base: int) -> dict[str, float]:
@@ -67,23 +64,35 @@ def gcd_scores(choices: np.ndarray, truth: np.ndarray, num_base: int) -> dict[st
     return scores
 
 
-def matched_hits(confusion: np.ndarray, sizes: np.ndarray | None = None) -> np.ndarray:
-    """Each class's correct images under the best one-to-one matching of columns to classes.
+def best_matching(confusion: np.ndarray, sizes: np.ndarray | None = None) -> np.ndarray:
+    """Each class's column under the best one-to-one matching, or -1 if it shares no image with it.
 
-    Among matchings with as many correct images, the best class average wins. The result is the
-    same under any order of the columns.
+    Among matchings with as many correct images, the best class average wins. The correct images
+    are the same under any order of the columns.
 
     Args:
         sizes: The images of each class, if `confusion` leaves some of them out.
     """
+    matching = np.full(len(confusion), -1)
+    if not confusion.any():
+        return matching
     sizes = confusion.sum(axis=1) if sizes is None else sizes
     # Any tie that remains is then decided by the columns' contents, not by their numbers.
-    confusion = confusion[:, np.lexsort(confusion)]
+    order = np.lexsort(confusion)
+    confusion = confusion[:, order]
     # Summed over a matching this stays below 1, so it never outweighs a correct image.
     tie_break = confusion / sizes.clip(1)[:, None] / (len(sizes) + 1)
     classes, columns = linear_sum_assignment(confusion + tie_break, maximize=True)
+    matching[classes] = np.where(confusion[classes, columns] > 0, order[columns], -1)
+    return matching
+
+
+def matched_hits(confusion: np.ndarray, sizes: np.ndarray | None = None) -> np.ndarray:
+    """Each class's correct images under the `best_matching`."""
+    columns = best_matching(confusion, sizes)
+    classes = np.flatnonzero(columns >= 0)
     hits = np.zeros(len(confusion))
-    hits[classes] = confusion[classes, columns]
+    hits[classes] = confusion[classes, columns[classes]]
     return hits
 
 
@@ -126,6 +135,16 @@ def total_variation(first: np.ndarray, second: np.ndarray) -> float:
     """Between two size profiles, each sorted, so that the numbering of classes does not matter."""
     gaps = sorted_shares(first, len(second)) - sorted_shares(second, len(first))
     return float(np.abs(gaps).sum() / 2)
+
+
+def prior_error(prior: np.ndarray, true_sizes: np.ndarray, cluster_sizes: np.ndarray) -> float:
+    """The prior's `total_variation`, or 1 if the clusters have collapsed and the classes have not.
+
+    On a steep tail, one single cluster would otherwise beat most estimates.
+    """
+    if has_collapsed(cluster_sizes) and not has_collapsed(true_sizes):
+        return 1.0
+    return total_variation(prior, true_sizes)
 
 
 def clusters_in_use(sizes: Sequence[float] | np.ndarray) -> int:

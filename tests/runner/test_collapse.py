@@ -48,7 +48,8 @@ def test_the_console_ends_and_the_report_begins_with_it(
 
     monkeypatch.setattr(kind, "predict", one_cluster)
     monkeypatch.setattr("sys.stderr", sys.stdout)
-    assert run_command(*short(experiment), "epochs=1", "hydra.run.dir=run") == 0
+    lengths = ["pretrain_epochs=12", "epochs=1"]
+    assert run_command(*short(experiment), *lengths, "hydra.run.dir=run") == 0
     last = capsys.readouterr().out.splitlines()[-1]
     assert last.startswith("Warning: The clusters have collapsed: nearly all images lie in 1 of")
     assert setting in last

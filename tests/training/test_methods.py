@@ -113,7 +113,7 @@ def test_weights_that_do_not_fit_are_named():
     method = UNO(identity_backbone(), 2, 5, **HEADS)
     with pytest.raises(InputError, match=r"base_head.weight has shape \[3, 6\], not \[2, 6\]"):
         method.inherit(CosinePretraining(identity_backbone(), 3).handover())
-    with pytest.raises(InputError, match=r"classifier\.weight has no place"):
+    with pytest.raises(InputError, match=r"Without a place: \S*classifier\.weight"):
         method.inherit({"classifier.weight": torch.zeros(2, 6)})
 
 

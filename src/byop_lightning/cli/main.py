@@ -31,7 +31,8 @@ values:
   hydra.sweep.dir
 
 other commands:
-  python -m byop_lightning.review | .add | .embed | .export | .predict | .summarize | .dashboard
+  python -m byop_lightning.review | .add | .embed | .export | .predict
+  python -m byop_lightning.evaluate | .summarize | .dashboard
 
 groups:
 """

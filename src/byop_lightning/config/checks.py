@@ -51,7 +51,12 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(["method.overclustering", "method.queue_size", "method.top_k"], _whole(1)),
     **dict.fromkeys(["labeler.iterations", "prior.refresh_every"], _whole(1)),
     **dict.fromkeys(["augment.padding"], _whole(0)),
-    **dict.fromkeys(["data.head_size", "data.test_size", "data.side"], _optional(_whole(1))),
+    **dict.fromkeys(["data.test_size", "data.side", "backbone.input_size"], _optional(_whole(1))),
+    "data.head_size": (
+        lambda value: value in (None, "auto") or _whole(1)[0](value),
+        "a whole number from 1 up",
+    ),
+    "data.holdout_base": _optional(_whole(0)),
     **dict.fromkeys(["lr", "checkpoint_seconds"], _number(0)),
     "backbone.lr_scale": (
         lambda value: value == "auto" or _number(0)[0](value),

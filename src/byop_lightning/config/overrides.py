@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import absolute
 
@@ -61,6 +63,16 @@ def is_verbatim(override: str) -> bool:
     if key == "model.name":
         return unquoted(value) != "" and absolute(unquoted(value)).is_dir()
     return key in PATH_KEYS | TEXT_KEYS
+
+
+def read_value(key: str, text: str) -> Any:
+    """Read the value of a setting that is laid over a stored config, without Hydra."""
+    if text != "null" and is_verbatim(f"{key}={text}"):
+        return unquoted(text) if key in TEXT_KEYS else str(absolute(unquoted(text)))
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise InputError(f"Cannot read the setting {key}={text}.") from error
 
 
 def key_of(override: str) -> str:

@@ -8,7 +8,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from byop_lightning.embedding import loading
-from byop_lightning.embedding.backbone import Backbone, check_fit, hash_weights
+from byop_lightning.embedding.backbone import (
+    Backbone,
+    check_fit,
+    hash_weights,
+    parameters_before_last_stage,
+)
 from byop_lightning.embedding.preprocessing import preprocessing_in
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import digest
@@ -31,6 +36,8 @@ class PretrainedBackbone(Backbone):
     Attributes:
         framing: How a file's picture becomes its input.
     """
+
+    takes_raw_input = True
 
     def __init__(
         self,
@@ -115,26 +122,7 @@ class PretrainedBackbone(Backbone):
         return {"noise": torch.arange(count, device=pixels.device).expand(len(pixels), -1)}
 
     def early_parameters(self) -> list[nn.Parameter]:
-        """All that come before the last stage, or before a transformer's last block."""
-        parameters = list(self.model.parameters())
-        places = {parameter: place for place, parameter in enumerate(parameters)}
-        timm_model = getattr(self.model, "timm_model", None)
-        stages = getattr(timm_model, "feature_info", [])
-        if len(stages) > 1:
-            # timm names the module that ends each stage, which may be an activation.
-            modules = dict(self.model.timm_model.named_modules())
-            through = list(modules)[: list(modules).index(stages[-2]["module"])]
-            early = [each for name in through for each in modules[name].parameters(recurse=False)]
-            early += modules[stages[-2]["module"]].parameters()
-            return parameters[: max(places[each] for each in early) + 1]
-        lists = [
-            module
-            for module in self.model.modules()
-            if isinstance(module, nn.ModuleList | nn.Sequential) and len(module)
-        ]
-        require(lists, f"Cannot find the last stage of {self.name}. Choose another experiment.")
-        blocks = max(lists, key=lambda module: sum(p.numel() for p in module.parameters()))
-        return parameters[: places[next(blocks[-1].parameters())]]
+        return parameters_before_last_stage(self.model)
 
     def load_stored(self, weights: dict[str, Tensor]) -> None:
         """Load a checkpoint's `weights`, which an older transformers may have named otherwise."""

@@ -1,6 +1,7 @@
 """Checkpoints: Lightning's own, plus a record of the run, written whole and read as data only."""
 
 import pickle
+import struct
 import zipfile
 import zlib
 from pathlib import Path
@@ -52,12 +53,25 @@ def read_module_checkpoint(source: Any) -> dict[str, Any]:
     return checkpoint
 
 
+def read_weights(path: Path) -> dict[str, Any]:
+    """Read a user's safetensors, or the tensors and plain data that `torch.save` has written."""
+    from safetensors import SafetensorError
+    from safetensors.torch import load_file
+
+    if path.suffix.lower() != ".safetensors":
+        return _read_as_data(path)
+    try:
+        return load_file(path)
+    except SafetensorError as error:
+        raise InputError(f"{path} is damaged, or holds no safetensors.") from error
+
+
 def _read_as_data(source: Any) -> dict[str, Any]:
     import torch
 
     try:
         is_whole = True
-        if isinstance(source, Path):
+        if isinstance(source, Path) and zipfile.is_zipfile(source):
             with zipfile.ZipFile(source) as archive:
                 is_whole = archive.testzip() is None  # torch.load skips the checksums.
         checkpoint = torch.load(source, map_location="cpu", weights_only=True)
@@ -74,6 +88,7 @@ def _read_as_data(source: Any) -> dict[str, Any]:
         TypeError,
         ValueError,
         EOFError,
+        struct.error,
     ) as error:
         raise InputError(_damaged(source)) from error
     require(is_whole and isinstance(checkpoint, dict), _damaged(source))

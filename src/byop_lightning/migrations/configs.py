@@ -5,7 +5,7 @@ from typing import Any
 
 from byop_lightning.utils.errors import require
 
-CONFIG_VERSION = 2
+CONFIG_VERSION = 3
 
 ADDED_KEYS: dict[str, Any] = {
     "granularity": 1,
@@ -21,6 +21,7 @@ ADDED_KEYS: dict[str, Any] = {
     "data.group_column": None,
     "data.group_pattern": None,
     "data.encoding": "utf-8",
+    "data.holdout_base": None,
     "trainer": {"_target_": "lightning.pytorch.Trainer"},
     "callbacks": {},
     "optimizer": {},
@@ -50,6 +51,9 @@ def migrated(config: dict[str, Any]) -> dict[str, Any]:
     )
     config = _with_exported_names(config) if version == 1 else copy.deepcopy(config)
     config["config_version"] = CONFIG_VERSION
+    own_parts = [part for part in ("backbone", "data") if _is_users(config.get(part))]
+    if version < 3 and own_parts:
+        config["parts_of_version_2"] = own_parts
     for key, value in ADDED_KEYS.items():
         *parents, name = key.split(".")
         node: Any = config
@@ -59,6 +63,20 @@ def migrated(config: dict[str, Any]) -> dict[str, Any]:
         if owner == _OWNERS.get(name):
             node.setdefault(name, copy.deepcopy(value))
     return config
+
+
+def feeds_raw_input(config: dict[str, Any]) -> bool:
+    """Whether a run's backbone is the user's, and began when those got unstandardised input."""
+    return "backbone" in config.get("parts_of_version_2", [])
+
+
+def sizes_head_by_ratio(config: dict[str, Any]) -> bool:
+    """Whether a run's data is the user's class, and began when `head_size=None` was its default."""
+    return "data" in config.get("parts_of_version_2", [])
+
+
+def _is_users(node: dict[str, Any] | None) -> bool:
+    return not str((node or {}).get("_target_", "byop_lightning.")).startswith("byop_lightning.")
 
 
 def _with_exported_names(node: Any) -> Any:

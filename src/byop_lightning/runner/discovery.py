@@ -18,9 +18,9 @@ from byop_lightning.project.store.database import set_fact
 from byop_lightning.project.store.settings import Model, Notes, Settings
 from byop_lightning.project.store.store import Store, describe
 from byop_lightning.project.workspace import Workspace
+from byop_lightning.runner.causes import failure_warning
 from byop_lightning.runner.finishing import (
     check_folder,
-    collapse_warning,
     finish_reviewed,
     finish_untrained,
     main_settings,
@@ -76,7 +76,7 @@ def _save(job: Job, embedded: Embedded, model: ClassDiscovery) -> None:
     notes = Notes(
         settings=main_settings(job.config, embedded.hardware, embedded.precision),
         count=model.count_._asdict() if model.count_ else None,
-        warning=collapse_warning(cluster_sizes, job.config) or weakness_warning(model),
+        warning=failure_warning(job.config, cluster_sizes) or weakness_warning(model),
         skipped=listing.skipped,
         passed_over=listing.passed_over.sentences(),
     )

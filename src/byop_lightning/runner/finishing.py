@@ -3,14 +3,12 @@
 import logging
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from byop_lightning.clustering.label_free import LABEL_FREE, modularity, sampled_rows
 from byop_lightning.config.settings import Config, is_given_features, trains_nothing
-from byop_lightning.metrics import clusters_in_use, has_collapsed
 from byop_lightning.project.export.dataset import check_links_work, export_clusters
 from byop_lightning.project.report.files import project_tables, run_files, update_files, write_again
 from byop_lightning.project.report.results import (
@@ -66,7 +64,7 @@ def finish_folder(
             results.labels, workspace.files, folder, links=job.config["export"] == "links"
         )
     rows[-1] |= results.scores
-    logs.conclude(rows, results.scores)
+    logs.conclude(rows, results.scores, results.figures)
     write_json(folder / "metrics.json", results.scores)
     # The files show a review already, so none is kept as NAME-before-review.
     if job.config["previous"]:
@@ -90,13 +88,21 @@ def finish_untrained(
             shutil.copyfile(checkpoint, draft)
     workspace.store.commit([set_fact("written", workspace.history.head.id)])
     workspace.store.database.save()
-    results = Results(labels=workspace.labels)
+    results = Results(labels=workspace.labels, run_scores=project_scores(workspace))
     row = {"step": 0, "stage": "discovery", "epoch": 0}
     row |= numbered("prior/true", results.true_shares)
     row |= numbered("prior/estimated", results.shares.values())
     with open_logs(job.config, job.folder.path, job.group) as logs:
         logs.log_row(row)
         finish_folder(job, workspace, results, [row], logs)
+
+
+def project_scores(workspace: Workspace) -> dict[str, float]:
+    """Score a project's labels against its truth, if it has one, and without any."""
+    labels = workspace.labels
+    rows = labels.catalog.pool[sampled_rows(len(labels.catalog.pool))]
+    label_free = modularity(workspace.features[rows], labels.closest[None, rows])
+    return Results(labels=labels).scores | {LABEL_FREE: float(label_free[0])}
 
 
 def finish_reviewed(job: Job, scores: dict[str, float]) -> None:
@@ -123,10 +129,10 @@ def _write_project_tables(job: Job, results: Results) -> None:
 
 def _tell_result(workspace: Workspace, results: Results) -> None:
     labels = results.labels
-    parts = [score_text(results.scores)] if results.scores else []
+    parts = [score_text(results.scores)] if results.has_true_scores else []
     if labels.latest_batch > 1:
         parts += filter(None, [batch_text(labels), workspace.drift()])
-    elif not results.scores:
+    elif not results.has_true_scores:
         parts.append(f"{headline(labels)}.\n\n{sizes_text(labels)}")
     doubts = doubts_text(labels) if workspace.settings.marks_doubts else ""
     log.info("\n%s\n\n%s", "\n\n".join(parts), doubts + workspace.folder.review_hint)
@@ -156,26 +162,3 @@ def main_settings(config: Config, hardware: str, precision: str) -> dict[str, An
     if "mu" in config["prior"]:
         settings["mu"] = config["prior"]["mu"]
     return settings | {"precision": precision, "hardware": hardware}
-
-
-def collapse_warning(sizes: Sequence[float] | np.ndarray, config: dict[str, Any]) -> str | None:
-    """What happened and what to try, if the clusters of a run with `config` have collapsed."""
-    choices = config["choices"]
-    is_untrained = choices["labeler"] == "partition" and choices["backbone"] == "features"
-    # There the clusters are just those that the features hold, however few or uneven.
-    if (is_untrained and config["num_novel"] == "auto") or not has_collapsed(sizes):
-        return None
-    if not sum(sizes):
-        return "The clusters have collapsed: every image got a known class. Try open_pool=false."
-    if is_untrained:
-        remedy = "a smaller num_novel, or num_novel=auto"
-    elif choices["labeler"] == "partition":
-        remedy = "a smaller num_novel, or more epochs"
-    elif choices["prior"] != "uniform":
-        remedy = "prior=uniform loss=fixed, experiment=adaptive or a smaller num_novel"
-    else:
-        remedy = "experiment=adaptive, a lower lr or a smaller num_novel"
-    return (
-        f"The clusters have collapsed: nearly all images lie in {clusters_in_use(sizes)} of the "
-        f"{len(sizes)}, and the largest holds {max(sizes) / sum(sizes):.0%}. Try {remedy}."
-    )

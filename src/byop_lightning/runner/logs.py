@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from byop_lightning.config.effects import effective_settings
 from byop_lightning.config.instantiating import instantiate
@@ -22,6 +22,9 @@ from byop_lightning.utils.errors import require
 from byop_lightning.utils.history import Row, profile
 from byop_lightning.utils.ranks import rank
 from byop_lightning.utils.storage import digest
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 log = logging.getLogger(__name__)
 
@@ -77,14 +80,18 @@ class RunLogs:
         numbers = {key: value for key, value in row.items() if key not in _BOOKKEEPING}
         self._log(numbers, _last_step(row))
 
-    def conclude(self, rows: list[Row], scores: dict[str, float]) -> None:
-        """Log the final scores and the prior, class by class and as pictures."""
+    def log_after(self, last_row: Row, numbers: dict[str, float]) -> None:
+        """Log numbers that describe the finished run, in the step after its last."""
+        self._log(numbers, _last_step(last_row) + 1)
+
+    def conclude(
+        self, rows: list[Row], scores: dict[str, float], pictures: "dict[str, Figure]"
+    ) -> None:
+        """Log the final scores, the prior class by class, and pictures of it beside these."""
         self.history.conclude(rows)
-        step = _last_step(rows[-1]) + 1
-        self._log(scores, step)
+        self.log_after(rows[-1], scores)
         for logger in self.loggers:
-            if profile(rows[-1], "prior/estimated"):
-                _log_prior(logger, rows, step)
+            _log_pictures(logger, rows, pictures, _last_step(rows[-1]) + 1)
 
     def _log(self, numbers: dict[str, Any], step: int) -> None:
         for logger in self.loggers if numbers else []:
@@ -95,7 +102,7 @@ def _last_step(row: Row) -> int:
     return max(0, row.get("global_step", row["epoch"] + 1) - 1)
 
 
-def _log_prior(logger: Any, rows: list[Row], step: int) -> None:
+def _log_pictures(logger: Any, rows: list[Row], pictures: "dict[str, Figure]", step: int) -> None:
     from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
 
     from byop_lightning.project.report import figures
@@ -104,10 +111,11 @@ def _log_prior(logger: Any, rows: list[Row], step: int) -> None:
         return
     estimated = profile(rows[-1], "prior/estimated")
     true = profile(rows[-1], "prior/true")
-    pictures = {
-        "prior/bars": figures.prior_bars(estimated, true),
-        "prior/over_time": figures.prior_over_time(rows),
-    }
+    if estimated:
+        pictures = pictures | {
+            "prior/bars": figures.prior_bars(estimated, true),
+            "prior/over_time": figures.prior_over_time(rows),
+        }
     if isinstance(logger, TensorBoardLogger):
         for key, figure in pictures.items():
             logger.experiment.add_figure(key, figure, step, close=False)
@@ -117,7 +125,7 @@ def _log_prior(logger: Any, rows: list[Row], step: int) -> None:
     images: dict[str, Any] = {key: wandb.Image(figure) for key, figure in pictures.items()}
     logger.log_metrics(images, step)
     # A row for each class lets the dashboard draw the prior as a line, averaged over seeds.
-    for place in range(max(len(estimated), len(true))):
+    for place in range(max(len(estimated), len(true)) if estimated else 0):
         shares = {"profile/estimated": estimated, "profile/true": true}
         numbers = {key: values[place] for key, values in shares.items() if place < len(values)}
         logger.log_metrics(numbers | {"profile/rank": place}, step + 1 + place)
@@ -169,6 +177,17 @@ class HistoryFile:
             spare = self._path.with_stem(f"history-{uuid.uuid4().hex[:6]}")
             _write(spare, rows)
             log.warning("%s is in use, so the whole history is in %s.", self._path, spare.name)
+
+
+def read_history(folder: Path) -> list[Row]:
+    """Read a run's history.csv back, without its empty cells. A lost one has no rows."""
+    import pandas as pd
+
+    try:
+        table = pd.read_csv(folder / "history.csv")
+    except (OSError, ValueError):
+        return []
+    return [{key: x for key, x in row.items() if pd.notna(x)} for row in table.to_dict("records")]
 
 
 def _write(path: Path, rows: list[Row]) -> None:

@@ -12,6 +12,7 @@ from byop_lightning.config.instantiating import targets
 from byop_lightning.config.settings import is_adaptive, is_frozen
 from byop_lightning.io.checkpoints import read_checkpoint
 from byop_lightning.project.folder import RunFolder
+from byop_lightning.runner.causes import failed_pretraining
 from byop_lightning.runner.finishing import begin_folder, check_folder
 from byop_lightning.runner.job import Job
 from byop_lightning.runner.logs import RunLogs, open_logs
@@ -77,6 +78,9 @@ class Training:
         weights = plan.weights
         for stage in schedule[:-1]:
             weights = self._pretrain(stage, weights)
+            warning = failed_pretraining([x for x in self.monitor.rows if x["stage"] == stage])
+            if warning:
+                log.warning("%s", warning)
         prior = plan.prior()
         if plan.record and self.resumed_stage == plan.last_stage:
             plan.settle(plan.record["findings"])

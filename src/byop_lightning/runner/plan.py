@@ -24,7 +24,7 @@ from byop_lightning.training.methods.base import Objective
 from byop_lightning.training.module import DiscoveryModule
 from byop_lightning.training.optimization import Optimization
 from byop_lightning.training.pretraining import PretrainingModule
-from byop_lightning.training.trained import build_objective
+from byop_lightning.training.trained import build_backbone, build_objective
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.ranks import rank, world_size
 from byop_lightning.utils.text import in_words
@@ -101,7 +101,7 @@ class Plan:
     def backbone(self, weights: dict[str, Tensor] | None = None) -> Backbone:
         """The backbone as discovery starts with it, from the `weights` of the stage before."""
         torch.manual_seed(self.seed(self.last_stage, "weights"))
-        objective = Objective(instantiate(self.config["backbone"], **self.facts))
+        objective = Objective(build_backbone(self.config, self.facts))
         objective.inherit({k: v for k, v in (weights or {}).items() if k.startswith("backbone.")})
         return objective.backbone
 

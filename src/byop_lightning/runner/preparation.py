@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from lightning.pytorch.callbacks import LearningRateMonitor
-from torch import Tensor
 
 from byop_lightning.byop.prior import find_labeler
 from byop_lightning.config.settings import (
@@ -16,9 +15,10 @@ from byop_lightning.config.settings import (
 from byop_lightning.embedding.choosing import settle, unsettled
 from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.embedding.extraction import Extraction
-from byop_lightning.io.checkpoints import RECORD, objective_weights, read_checkpoint
+from byop_lightning.io.checkpoints import RECORD, read_checkpoint
 from byop_lightning.io.images.viewing import Framing
 from byop_lightning.migrations.checkpoints import has_same_data, uses_own_filter
+from byop_lightning.runner.given_weights import given_weights
 from byop_lightning.runner.job import (
     check_images_exist,
     check_num_novel,
@@ -30,7 +30,6 @@ from byop_lightning.runner.own_data import load_backbone
 from byop_lightning.runner.plan import Plan
 from byop_lightning.runner.trainers import make_trainer
 from byop_lightning.training.data.module import DiscoveryDataModule
-from byop_lightning.training.methods.base import Objective
 from byop_lightning.training.methods.labelers import PartitionLabeler
 from byop_lightning.training.priors import KMeansPriorCallback, OraclePriorCallback
 from byop_lightning.training.trained import make_data
@@ -66,8 +65,7 @@ def plan_run(
     # Other ranks may be on other machines, which lack the files and have other processors.
     precision = from_first_rank(lambda: choose_precision(config["precision"], device))
     record = from_first_rank(lambda: _record_in(checkpoint))
-    weights = None if record else from_first_rank(lambda: _given_weights(config))
-    data = on_each_rank(lambda: _list_data(config, images or {}, device, precision, record))
+    data = on_each_rank(lambda: list_data(config, images or {}, device, precision, record))
     require_alike(
         lambda: outline_of(config, data.listing.labeled.classes, len(data.listing.unlabeled.ids)),
         "their settings or their lists of images",
@@ -84,7 +82,10 @@ def plan_run(
         "num_novel": count or 2,
         "num_images": len(catalog.labeled.ids) + len(catalog.unlabeled.ids),
     }
-    plan = Plan(config, data, device, precision, facts, record, weights)
+    plan = Plan(config, data, device, precision, facts, record)
+    if config["pretrained"] and not record:
+        path = Path(config["pretrained"])
+        plan.weights = from_first_rank(lambda: given_weights(path, plan.backbone()))
     _try_stages(plan)
     return plan
 
@@ -125,7 +126,7 @@ def embed_data(plan: Plan) -> Plan:
     return plan
 
 
-def _list_data(
+def list_data(
     config: Config,
     images: dict[str, Any],
     device: torch.device,
@@ -146,7 +147,8 @@ def _list_data(
     )
     if record and record["pixel_ranges"] is None:
         data.shares_pixel_range = False
-    check_num_novel(_wanted_count(config, data), len(data.listing.unlabeled.ids))
+    if not (record and "result" in record):
+        check_num_novel(_wanted_count(config, data), len(data.listing.unlabeled.ids))
     if config["export"]:
         check_images_exist(data.listing.unlabeled.ids, data.listing.unlabeled.images)
     if is_frozen(config) and not data.has_features:
@@ -198,15 +200,6 @@ def _try_trainer(plan: Plan, stage: str) -> None:
         plan.config["logger"] or not needs_logger,
         "LearningRateMonitor needs a logger. Add logger=csv.",
     )
-
-
-def _given_weights(config: Config) -> dict[str, Tensor] | None:
-    if not config["pretrained"]:
-        return None
-    path = Path(config["pretrained"])
-    path = path / "checkpoints" / "last.ckpt" if path.is_dir() else path
-    weights = objective_weights(read_checkpoint(path))
-    return {key: weights[key] for key in weights if key.split(".")[0] in Objective.handed_on}
 
 
 def _record_in(checkpoint: Path | None) -> dict[str, Any] | None:

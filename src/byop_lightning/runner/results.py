@@ -11,15 +11,15 @@ from byop_lightning.clustering.inputs import unit_rows
 from byop_lightning.config.settings import is_benchmark
 from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.io.checkpoints import RECORD, read_checkpoint, write_checkpoint
-from byop_lightning.metrics import final_scores
 from byop_lightning.project.batches.embedder import describe_model
 from byop_lightning.project.batches.first import FoundImages, create_store, keys_of, start_of
 from byop_lightning.project.export.tables import cluster_anchors
 from byop_lightning.project.report.results import Results
 from byop_lightning.project.store.settings import Notes, Settings
 from byop_lightning.project.workspace import Workspace
+from byop_lightning.runner.causes import failure_warning
+from byop_lightning.runner.diagnosis import Diagnosis
 from byop_lightning.runner.finishing import (
-    collapse_warning,
     finish_folder,
     finish_reviewed,
     main_settings,
@@ -40,22 +40,28 @@ def write_results(
     """Complete the checkpoint, and write the project and the run's files."""
     outcome = module.outcome
     assert outcome is not None
+    diagnosis = Diagnosis(plan.data, outcome, plan.fit)
     if job.folder.holds_review:
-        finish_reviewed(job, outcome.scores)
+        finish_reviewed(job, diagnosis.scores())
         return
     checkpoint = read_checkpoint(job.folder.checkpoint)
     record = checkpoint[RECORD]
     record["result"] = _result_record(plan, module, outcome)
     module.on_save_checkpoint(checkpoint)  # The last evaluation has numbered the clusters.
     found = _found_images(plan, module, outcome)
-    workspace = _project_of(job, plan, found, record)
-    results = _results_of(plan, workspace, outcome, rows)
+    warning = failure_warning(plan.config, diagnosis.cluster_sizes, rows)
+    workspace = _project_of(job, plan, found, record, warning)
+    results = _results_of(plan, workspace, diagnosis, rows)
 
     anchors = cluster_anchors(results.labels)
     record["result"]["anchors"] = [anchors.get(class_id) for class_id in results.shares]
     write_checkpoint(checkpoint, job.folder.checkpoint)
     if record["result"]["has_project"]:
         workspace.store.database.save()
+    for name, write in diagnosis.files().items():
+        write(job.folder.path / name)
+    rows[-1] |= outcome.head_numbers()
+    logs.log_after(rows[-1], diagnosis.numbers())
     finish_folder(job, workspace, results, rows, logs)
 
 
@@ -101,18 +107,18 @@ def _found_images(plan: Plan, module: DiscoveryModule, outcome: Outcome) -> Foun
     )
 
 
-def _project_of(job: Job, plan: Plan, found: FoundImages, record: dict[str, Any]) -> Workspace:
+def _project_of(
+    job: Job, plan: Plan, found: FoundImages, record: dict[str, Any], warning: str | None
+) -> Workspace:
     data = plan.data
     settings = Settings.in_checkpoint(record)
     if isinstance(data.encoder, FeatureEncoder):
         settings.model = describe_model(data.encoder)
     num_clusters = plan.facts["num_novel"]
-    least_length = 0 if plan.fit and plan.fit.is_final else data.num_base + num_clusters
-    cluster_sizes = np.bincount(found.choices, minlength=least_length)[data.num_base :]
     notes = Notes(
         settings=main_settings(plan.config, describe(plan.device), plan.precision),
         count=plan.findings.get("count"),
-        warning=collapse_warning(cluster_sizes, plan.config),
+        warning=warning,
         skipped=data.skipped,
         passed_over=data.passed_over.sentences(),
     )
@@ -122,19 +128,25 @@ def _project_of(job: Job, plan: Plan, found: FoundImages, record: dict[str, Any]
     return Workspace(job.folder, store, is_held=True, pixels=found.listing.images)
 
 
-def _results_of(plan: Plan, workspace: Workspace, outcome: Outcome, rows: list[Row]) -> Results:
-    """Join what training has measured with the scores of the table that is written."""
-    data = plan.data
-    results = Results(labels=workspace.labels, history=rows)
+def _results_of(plan: Plan, workspace: Workspace, diagnosis: Diagnosis, rows: list[Row]) -> Results:
+    """Join what training has measured with the table that is written."""
+    results = Results(
+        labels=workspace.labels,
+        history=rows,
+        run_scores=diagnosis.scores(),
+        by_head=diagnosis.outcome.by_head,
+        merged_classes=diagnosis.merged_classes(),
+        figures=diagnosis.figures,
+    )
     if not (plan.fit and plan.fit.is_final):
-        shares = enumerate(outcome.estimated_prior.tolist(), start=data.num_base + 1)
+        shares = enumerate(diagnosis.prior.tolist(), start=plan.data.num_base + 1)
         results.trained_shares = dict(shares)
-    if is_benchmark(plan.config):
-        # The paper's protocol gives every image a cluster, also one that fits nothing.
-        choices = results.labels.closest[data.num_labeled :] - 1
-        table_scores = final_scores(choices, data.truth, data.num_base)
-    else:
-        scores = results.comparison.scores() if results.comparison else {}
-        table_scores = {key: scores[key] for key in scores if "_final" in key or "gcd/" in key}
-    results.trained_scores = outcome.scores | table_scores
+    if not is_benchmark(plan.config):
+        results.run_scores = diagnosis.scores() | table_scores(workspace)
     return results
+
+
+def table_scores(workspace: Workspace) -> dict[str, float]:
+    """Score the labels of a user's own images, where one that fits nothing counts as wrong."""
+    scores = Results(labels=workspace.labels).scores
+    return {key: scores[key] for key in scores if "_final" in key or "gcd/" in key}

@@ -5,19 +5,16 @@ import logging
 from collections import Counter
 from pathlib import Path
 
-import yaml
-
 from byop_lightning.config.checks import check
 from byop_lightning.config.instantiating import require_trusted
-from byop_lightning.config.overrides import unquoted
+from byop_lightning.config.overrides import read_value
 from byop_lightning.config.settings import Config
 from byop_lightning.project.folder import RunFolder
 from byop_lightning.runner.folders import check_spares_images
 from byop_lightning.runner.job import Job
 from byop_lightning.runner.launch import launch
-from byop_lightning.utils.errors import InputError, require
+from byop_lightning.utils.errors import require
 from byop_lightning.utils.ranks import is_torchrun
-from byop_lightning.utils.storage import absolute
 
 log = logging.getLogger(__name__)
 
@@ -73,13 +70,9 @@ def _moved(config: Config, given: dict[str, str]) -> Config:
             f"A resumed run keeps its {key}. Only these can change: {', '.join(_MOVABLE)}.",
         )
         parent, _, name = key.rpartition(".")
-        is_path = name in ("cache_dir", "root")
         node = config[parent] if parent else config
         require(name in node, f"This run has no setting {key}.")
-        try:
-            node[name] = str(absolute(unquoted(value))) if is_path else yaml.safe_load(value)
-        except yaml.YAMLError as error:
-            raise InputError(f"Cannot read the setting {key}={value}.") from error
+        node[name] = read_value(key, value)
     return config
 
 
@@ -103,7 +96,9 @@ def export_run(folder: RunFolder, mode: str, trust: str | None) -> None:
 def collapse_of(folder: RunFolder) -> str | None:
     """Return the warning for a run whose clusters have collapsed, if its tables can be read."""
     from byop_lightning.io.tables.table import read_table
-    from byop_lightning.runner.finishing import collapse_warning
+    from byop_lightning.metrics import has_collapsed
+    from byop_lightning.runner.causes import failure_warning
+    from byop_lightning.runner.logs import read_history
 
     if folder.holds_review:
         return None  # A person has looked, and may have merged them.
@@ -114,7 +109,10 @@ def collapse_of(folder: RunFolder) -> str | None:
         clusters = prior.column(prior.names.index("cluster"))
     except ValueError:
         return None
-    return collapse_warning([sizes[cluster] for cluster in clusters], folder.read_config())
+    cluster_sizes = [sizes[cluster] for cluster in clusters]
+    if not has_collapsed(cluster_sizes):
+        return None
+    return failure_warning(folder.read_config(), cluster_sizes, read_history(folder.path))
 
 
 def warn_of_collapse(folder: RunFolder) -> None:

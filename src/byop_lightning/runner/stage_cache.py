@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +19,7 @@ from byop_lightning.io.checkpoints import (
 from byop_lightning.runner.folders import hash_training_code
 from byop_lightning.runner.plan import Plan
 from byop_lightning.runner.trainers import flags_of
+from byop_lightning.training.features import extract_features
 from byop_lightning.utils.errors import InputError
 from byop_lightning.utils.hardware import describe
 from byop_lightning.utils.history import Row
@@ -36,7 +38,6 @@ class StageCache:
         networks = {"backbone": plan.config["backbone"], **settings}
         flags = [flags_of(plan.config, each) for each in stages]
         labeled_only = all(each["batching"].get("labeled_only") for each in settings.values())
-        start = plan.backbone()
         key = digest(
             networks,
             [plan.view_settings(each) for each in stages],
@@ -45,7 +46,7 @@ class StageCache:
             [describe(plan.device), torch.__version__],
             [flags, plan.config["optimizer"]],
             [hash_training_code(), hash_user_code([networks, flags])],
-            start.fingerprint() if isinstance(start, PretrainedBackbone) else None,
+            _fingerprint_of_start(plan, stages),
         )
         self.path = cache_root(plan.config["cache_dir"]) / "pretrained" / f"{key}.ckpt"
 
@@ -72,3 +73,16 @@ class StageCache:
             write_checkpoint({"state_dict": state, RECORD: {"rows": rows}}, self.path)
         except OSError as error:
             log.warning("Cannot cache the weights in %s: %s.", self.path.parent, error.strerror)
+
+
+def _fingerprint_of_start(plan: Plan, stages: list[str]) -> str | None:
+    """Hash the networks as they are built, since a user's may load files that no setting names."""
+    backbone = plan.backbone()
+    model = backbone.fingerprint() if isinstance(backbone, PretrainedBackbone) else None
+    if hash_user_code([plan.config["backbone"], plan.config["stages"]]) is None:
+        return model
+    objectives = [plan.module(stage).objective for stage in stages]
+    tensors = [x for each in objectives for x in (*each.parameters(), *each.buffers())]
+    # Its features also show what a backbone holds outside its weights.
+    features = extract_features(backbone, plan.data.inputs, rows=np.arange(2))
+    return digest(model, features, *(x.detach().float().numpy().ravel() for x in tensors))

@@ -16,6 +16,7 @@ from byop_lightning.embedding.pretrained import PretrainedBackbone
 from byop_lightning.runner.plan import Plan
 from byop_lightning.training.callbacks import EpochSeed, StopAtOnce
 from byop_lightning.training.checkpoints import FirstRankIO
+from byop_lightning.training.networks.timm import TimmBackbone
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.ranks import world_size
 
@@ -136,8 +137,8 @@ def _ddp(plan: Plan, stage: str) -> DDPStrategy:
 
 
 def _is_foreign(target: str) -> bool:
-    """Whether a `_target_` is a user's class, or wraps a pretrained model."""
+    """Whether a `_target_` is a user's class, or wraps another library's network."""
     if not target.startswith("byop_lightning."):
         return True
     kind = locate(target)
-    return isinstance(kind, type) and issubclass(kind, PretrainedBackbone)
+    return isinstance(kind, type) and issubclass(kind, PretrainedBackbone | TimmBackbone)

@@ -93,9 +93,9 @@ def plot_priors(histories: Sequence[PriorHistory]) -> Figure:
     for axes, members in panels:
         true = members[0][0].true
         everything = np.concatenate([history.estimated.ravel() for history, _ in members])
-        floor = figures.show_shares(axes, everything, true)
+        figures.show_shares(axes, everything, true)
         for history, style in members:
-            shares = history.estimated.clip(floor)
+            shares = history.estimated
             ranks = np.arange(shares.shape[1])
             axes.plot(ranks, shares.mean(axis=0), marker="o", markersize=3, **style)
             _band(axes, ranks, shares.min(axis=0), shares.max(axis=0), style)

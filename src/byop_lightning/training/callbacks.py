@@ -118,7 +118,8 @@ class Monitor(Callback):
         row |= pl_module.describe_epoch()
         if isinstance(pl_module, DiscoveryModule):
             self._warn_of_collapse(trainer, pl_module)
-            row |= pl_module.outcome.scores if pl_module.outcome else {}
+            outcome = pl_module.outcome
+            row |= (outcome.scores | outcome.head_numbers()) if outcome else {}
         self.add(row)
 
     def _warn_of_collapse(self, trainer: Trainer, module: DiscoveryModule) -> None:

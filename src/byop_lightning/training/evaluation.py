@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,13 +11,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from byop_lightning.byop.labeler import SMALLEST_SHARE, deal_by_rank
-from byop_lightning.metrics import sorted_shares, total_variation
+from byop_lightning.clustering.label_free import LABEL_FREE, modularity, sampled_rows
+from byop_lightning.metrics import accuracies, matched_hits, sorted_shares, total_variation
 from byop_lightning.training.data.batches import Batch, unaugmented
 from byop_lightning.training.data.module import DiscoveryDataModule
 from byop_lightning.training.methods.base import Method, Prediction
 from byop_lightning.training.metrics import (
-    Choices,
     HeadConfusion,
+    ImageRows,
     Scores,
     TestProtocols,
     pool_scores,
@@ -41,6 +43,8 @@ class Outcome:
         true_prior: The true shares of the novel classes, descending. Empty without a truth.
         head: The head that chose.
         numbering: The choice that each of that head's Cb + Cn columns stands for.
+        by_head: The columns of a table with a row for each head.
+        test_confusion: That head's count of each true class and each choice, on the test set.
         is_whole: Whether every image was seen, which a limit on the batches prevents.
     """
 
@@ -51,7 +55,16 @@ class Outcome:
     scores: Scores
     head: int
     numbering: np.ndarray
+    by_head: dict[str, list[Any]]
+    test_confusion: np.ndarray | None
     is_whole: bool = True
+
+    def head_numbers(self) -> dict[str, float]:
+        """Return `by_head` as numbers for a logger."""
+        numbers = {"heads/picked": float(self.head)}
+        for name in sorted(self.by_head.keys() - {"head", "picked"}):
+            numbers |= {f"heads/{name}_{head}": x for head, x in enumerate(self.by_head[name])}
+        return numbers
 
 
 def final_logits(prediction: Prediction, head: int, num_base: int, open_pool: bool) -> Tensor:
@@ -92,7 +105,14 @@ class Evaluation:
         clusters = method.num_novel
         self.num_novel = clusters
         self.truth = torch.as_tensor(data.truth, device=device)
-        self.choices = Choices(len(data.truth)).to(device)
+        self.choices = ImageRows(len(data.truth), width=2).to(device)
+        # The label-free score needs the features and all heads' choices, for a sample of images.
+        rows = sampled_rows(len(data.truth))
+        places = np.full(len(data.truth) + 1, -1)
+        places[rows] = np.arange(len(rows))
+        self.place_in_sample = torch.as_tensor(places, device=device)
+        self.sample_features = ImageRows(len(rows), method.backbone.feature_dim).to(device)
+        self.sample_choices = ImageRows(len(rows), heads).to(device)
         self.usage = HeadConfusion(heads, 1, clusters).to(device)
         self.confusion = HeadConfusion(heads, max(1, len(data.novel_sizes)), clusters).to(device)
         self.tests: dict[str, TestProtocols] = {}
@@ -102,10 +122,18 @@ class Evaluation:
                 protocols = TestProtocols(heads, clusters, data.base_sizes, data.novel_sizes)
                 self.tests[suffix] = protocols.to(device)
 
-    def add_unlabeled(self, prediction: Prediction, batch: Batch) -> None:
+    def add_unlabeled(self, prediction: Prediction, features: Tensor, batch: Batch) -> None:
         is_real = batch.index >= 0
-        logits = final_logits(prediction, self.best_head, self.data.num_base, self.open_pool)
-        self.choices.update(logits, batch.index)
+        logits = [
+            final_logits(prediction, head, self.data.num_base, self.open_pool)
+            for head in range(len(prediction.novel))
+        ]
+        confidence, columns = torch.stack(logits).softmax(dim=-1).max(dim=-1)
+        chosen = torch.stack([columns[self.best_head], confidence[self.best_head]], dim=-1)
+        self.choices.update(chosen.float(), batch.index)
+        places = self.place_in_sample[batch.index]
+        self.sample_features.update(features.float(), places)
+        self.sample_choices.update(columns.T.float(), places)
         self.usage.update(prediction.novel, torch.where(is_real & (batch.labels < 0), 0, -1))
         novel_class = self.truth[batch.index] - self.data.num_base
         self.confusion.update(prediction.novel, torch.where(is_real, novel_class, -1))
@@ -144,7 +172,8 @@ class Evaluation:
     def outcome(self) -> Outcome:
         data = self.data
         split = self.data.num_base
-        columns, confidences = (each.reshape(-1).cpu().numpy() for each in self.choices.compute())
+        columns, confidences = self.choices.numpy().T
+        columns = columns.astype(int)
         is_seen = confidences > 0
         sizes = np.bincount(columns[is_seen], minlength=split + self.num_novel)[split:]
         numbering = np.r_[:split, split + np.argsort(np.argsort(-sizes, kind="stable"))]
@@ -153,6 +182,12 @@ class Evaluation:
         scores = pool_scores(self.confusion.numpy(), choices[is_seen], data.truth[is_seen], split)
         if self.prior is not None and len(data.novel_sizes):
             scores["prior/tv"] = total_variation(prior, data.novel_sizes)
+        by_head = self._by_head(is_seen)
+        scores[LABEL_FREE] = float(np.mean(by_head["label_free"]))
+        test_confusion = None
+        if self.tests:
+            scores |= self.tests[""].crossings(self.best_head)
+            test_confusion = self.tests[""].confusion(self.best_head)[:, np.argsort(numbering)]
         is_whole = bool(is_seen.all())
         for suffix, protocols in self.tests.items():
             scores |= {k + suffix: v for k, v in protocols.compute(self.best_head).items()}
@@ -165,8 +200,29 @@ class Evaluation:
             scores=scores,
             head=self.best_head,
             numbering=numbering,
+            by_head=by_head,
+            test_confusion=test_confusion,
             is_whole=is_whole,
         )
+
+    def _by_head(self, is_seen: np.ndarray) -> dict[str, list[Any]]:
+        """Score each head on the unlabelled images, of which those with `is_seen` [N] came by."""
+        is_scored = is_seen[sampled_rows(len(is_seen))]
+        features = self.sample_features.numpy()[is_scored]
+        clusterings = self.sample_choices.numpy()[is_scored].T.astype(int)
+        heads = list(range(len(clusterings)))
+        columns: dict[str, list[Any]] = {
+            "head": heads,
+            "picked": [int(head == self.best_head) for head in heads],
+            "label_free": modularity(features, clusterings).tolist(),
+        }
+        confusions = self.confusion.numpy()
+        sizes = confusions[0].sum(axis=1)
+        if sizes.any():
+            scores = [accuracies(matched_hits(each), sizes, sizes) for each in confusions]
+            columns["accuracy"] = [each[""] for each in scores]
+            columns["accuracy_macro"] = [each["_macro"] for each in scores]
+        return columns
 
 
 class LoaderEvaluation:

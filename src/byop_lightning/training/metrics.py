@@ -43,24 +43,26 @@ class HeadConfusion(Metric):
         return self.compute().reshape(self.counts.shape).cpu().numpy()
 
 
-class Choices(Metric):
-    """The likeliest column of each of `size` images, and its probability."""
+class ImageRows(Metric):
+    """A row of `width` numbers for each of `size` images, over all ranks."""
 
     full_state_update = False
     table: Tensor
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, width: int) -> None:
         super().__init__()
-        self.add_state("table", torch.zeros(size, 2), dist_reduce_fx="sum")
+        self.add_state("table", torch.zeros(size, width), dist_reduce_fx="sum")
 
-    def update(self, logits: Tensor, index: Tensor) -> None:
-        """Record `logits` [B, C] for the images at `index` [B]. An index of -1 is padding."""
-        confidence, column = logits.softmax(dim=-1).max(dim=-1)
-        entries = torch.stack([column.float(), confidence], dim=-1) * (index >= 0)[:, None]
-        self.table.index_add_(0, index.clamp_min(0), entries)
+    def update(self, rows: Tensor, index: Tensor) -> None:
+        """Record `rows` [B, width] for the images at `index` [B]. An index of -1 is left out."""
+        self.table.index_add_(0, index.clamp_min(0), torch.where(index[:, None] >= 0, rows, 0))
 
-    def compute(self) -> tuple[Tensor, Tensor]:
-        return self.table[:, 0].long(), self.table[:, 1].clone()
+    def compute(self) -> Tensor:
+        return self.table.clone()
+
+    def numpy(self) -> np.ndarray:
+        # Metric.compute squeezes a tensor of one element.
+        return self.compute().reshape(self.table.shape).cpu().numpy()
 
 
 class TestProtocols(torch.nn.Module):
@@ -96,6 +98,24 @@ class TestProtocols(torch.nn.Module):
 
     def num_images(self) -> int:
         return int(self.base.numpy().sum() + self.novel.numpy()[0].sum())
+
+    def confusion(self, head: int) -> np.ndarray:
+        """Count all classes against all columns of a head, task-agnostic if the method can."""
+        if self.is_agnostic:
+            return self.joint.numpy()[head]
+        novel = np.pad(self.novel.numpy()[head], [(0, 0), (self.num_base, 0)])
+        return np.vstack([self.base.numpy()[0], novel])
+
+    def crossings(self, head: int) -> Scores:
+        """Return the shares of base images that went to clusters, and of novel ones the reverse."""
+        split = self.num_base
+        base, novel = np.split(self.confusion(head), [split])
+        if not (self.is_agnostic and base.any() and novel.any()):
+            return {}
+        return {
+            "confusion/base_as_novel": float(base[:, split:].sum() / base.sum()),
+            "confusion/novel_as_base": float(novel[:, :split].sum() / novel.sum()),
+        }
 
     def compute(self, best_head: int) -> Scores:
         """Return the scores, without the base or the novel ones if no such image was seen."""

@@ -16,6 +16,7 @@ from byop_lightning.io.checkpoints import MODULE, read_module_checkpoint
 from byop_lightning.metrics import sorted_shares, total_variation
 from byop_lightning.training.data.batches import Batch, as_batch
 from byop_lightning.training.data.module import DiscoveryDataModule
+from byop_lightning.training.epochs import EpochChoices, describe_pseudo_labels
 from byop_lightning.training.evaluation import (
     Evaluation,
     LoaderEvaluation,
@@ -59,6 +60,7 @@ class DiscoveryModule(PretrainingModule):
     """
 
     stage = "discovery"
+    _scored_field = "pseudo_labels"
     objective: Method
     head_losses: Tensor
     base_prior: Tensor
@@ -96,15 +98,18 @@ class DiscoveryModule(PretrainingModule):
         """The head with the lowest training loss in the latest epoch."""
         return int(self.head_losses.argmin())
 
-    @property
-    def _data(self) -> DiscoveryDataModule | None:
-        data = getattr(self.trainer, "datamodule", None)
-        return data if isinstance(data, DiscoveryDataModule) else None
-
     def forward(self, inputs: Tensor) -> Prediction:
         """Predict for images in [0, 1], or for cached features, always in float32."""
         with torch.autocast(self.device.type, enabled=False):
             return self.objective.predict(self.objective(inputs[None]))
+
+    def predict_with_features(self, inputs: Tensor) -> tuple[Prediction, Tensor]:
+        """Return `forward`'s prediction, and the backbone's features behind it, [B, D]."""
+        backbone = self.objective.backbone
+        seen: list[Tensor] = []
+        with backbone.register_forward_hook(lambda _, __, features: seen.append(features)):
+            prediction = self(inputs)
+        return prediction, seen[0] if seen else backbone(inputs)
 
     # Training
 
@@ -148,6 +153,13 @@ class DiscoveryModule(PretrainingModule):
                 numbers["prior/tv"] = total_variation(prior, true_sizes)
         return numbers
 
+    def _describe_choices(
+        self, choices: EpochChoices, data: DiscoveryDataModule
+    ) -> dict[str, float]:
+        truth = np.r_[data.labeled.classes, data.truth]
+        confusions = choices.confusions(np.where(data.labels < 0, truth - data.num_base, -1))
+        return describe_pseudo_labels(confusions) if confusions else {}
+
     def _update_base_prior(self) -> None:
         """Take the labels' shares or, for the paper's equation, what a callback has estimated."""
         is_exact = self.logit_adjustment == "exact"
@@ -175,19 +187,23 @@ class DiscoveryModule(PretrainingModule):
         if self._evaluation is None:
             self._evaluation = self._start_evaluation(batch)
         batch = as_batch(batch, needs_labels=False)
-        prediction = self(batch.views[0])
+        prediction, features = self.predict_with_features(batch.views[0])
         if isinstance(self._evaluation, LoaderEvaluation):
             self._evaluation.add(prediction, batch.labels)
         elif dataloader_idx:
             self._evaluation.add_test(prediction, batch)
         else:
-            self._evaluation.add_unlabeled(prediction, batch)
+            self._evaluation.add_unlabeled(prediction, features, batch)
 
     def _start_evaluation(self, batch: Any) -> Evaluation | LoaderEvaluation:
         data = self._data
         if data is None or not isinstance(batch, Batch):
             return LoaderEvaluation(self.objective)
         self._update_base_prior()
+        return self.evaluation_of(data)
+
+    def evaluation_of(self, data: DiscoveryDataModule) -> Evaluation:
+        """Begin to score the module on `data`. This needs no Trainer."""
         is_exact = self.logit_adjustment == "exact"
         strength = 1.0
         if data.test is not None and self.objective.labeler is not None and not is_exact:
@@ -212,7 +228,7 @@ class DiscoveryModule(PretrainingModule):
         else:
             self.outcome = evaluation.outcome()
             self._numbering = self.outcome.numbering.tolist()
-            self._log_all(self.outcome.scores)
+            self._log_all(self.outcome.scores | self.outcome.head_numbers())
         if self.trainer.state.fn == "fit" and self.sums.num_batches:
             # Callbacks that act after validation get the epoch's loss, and not its last step's.
             self._log_all({"loss": self.sums.loss, "loss/discovery": self.sums.loss}, logger=False)
@@ -253,11 +269,15 @@ class DiscoveryModule(PretrainingModule):
             "open_pool": self.open_pool,
             "logit_adjustment": self.logit_adjustment,
             "numbering": self._numbering,
+            "standardizes_input": not self.objective.backbone.takes_raw_input,
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        self._numbering = checkpoint.get(MODULE, {}).get("numbering") or self._numbering
+        stored = checkpoint.get(MODULE, {})
+        self._numbering = stored.get("numbering") or self._numbering
+        if not stored.get("standardizes_input"):
+            self.objective.backbone.takes_raw_input = True  # Earlier releases gave all raw input.
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
-import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.callbacks import GradientAccumulationScheduler
@@ -14,59 +13,13 @@ from byop_lightning.byop.batches import gather_batch
 from byop_lightning.migrations.checkpoints import forget_frozen_parameters
 from byop_lightning.training.batch_norm import AcrossCpuRanks, convert_for_gpus
 from byop_lightning.training.data.batches import as_batch
+from byop_lightning.training.data.module import DiscoveryDataModule
+from byop_lightning.training.epochs import EpochChoices, EpochSums, describe_base_classes
 from byop_lightning.training.methods.base import Loss, Objective
 from byop_lightning.training.networks.heads import Prototypes
 from byop_lightning.training.optimization import Length, Optimization, move_scheduler
 from byop_lightning.utils.errors import InputError
 from byop_lightning.utils.ranks import world_size
-
-
-class EpochSums:
-    """Adds up what the steps of one epoch return."""
-
-    def __init__(self) -> None:
-        self.num_batches = 0
-        self._sums: dict[str, Tensor] = {}
-
-    def add(self, step: Mapping[str, Tensor], temperature: float) -> None:
-        is_novel = step["unlabeled"]
-        if "looks_known" in step:
-            is_novel = is_novel & ~step["looks_known"]
-        values = {"loss": step["total"], "unlabeled": is_novel.sum()}
-        if "novel_logits" in step:
-            logits = step["novel_logits"]
-            rows = is_novel.float()
-            logits = logits[0] if logits.dim() > 2 else logits  # The first view.
-            logits = logits.reshape(-1, *logits.shape[-2:])  # [H, B, Cn], also without heads.
-            beliefs = (logits.transpose(1, 2) / temperature).softmax(dim=1)
-            confidence, cluster = beliefs.max(dim=1)
-            values["confidence"] = confidence.mean(dim=0) @ rows
-            empty = logits.new_zeros(len(logits), logits.shape[-1])
-            values["usage"] = empty.scatter_add_(1, cluster, rows.expand_as(cluster))
-        self._sums = {name: self._sums.get(name, 0) + value for name, value in values.items()}
-        self.num_batches += 1
-
-    @property
-    def loss(self) -> float:
-        return float(self._sums["loss"]) / self.num_batches
-
-    @property
-    def num_unlabeled(self) -> float:
-        return max(1.0, float(self._sums["unlabeled"]))
-
-    @property
-    def usage(self) -> np.ndarray | None:
-        """How many images each head gave to each cluster, [H, Cn], if the steps reported it."""
-        return self._sums["usage"].cpu().numpy() if "usage" in self._sums else None
-
-    def describe_clusters(self) -> dict[str, float]:
-        usage = self.usage
-        if usage is None:
-            return {}
-        return {
-            "clusters/confidence": float(self._sums["confidence"]) / self.num_unlabeled,
-            "clusters/in_use": float((usage > 0).sum(axis=1).mean()),
-        }
 
 
 class PretrainingModule(LightningModule):
@@ -81,6 +34,8 @@ class PretrainingModule(LightningModule):
     """
 
     stage = "pretraining"
+    _scored_field = "base_logits"
+    """The field of a step's `Loss` whose accuracy is logged in each epoch."""
 
     def __init__(
         self, objective: Objective, optimization: Optimization | None = None, compile: bool = False
@@ -97,6 +52,12 @@ class PretrainingModule(LightningModule):
         self._network = objective.forward
         self._loss = objective.loss
         self.sums = EpochSums()
+        self._choices: EpochChoices | None = None
+
+    @property
+    def _data(self) -> DiscoveryDataModule | None:
+        data = getattr(self.trainer, "datamodule", None)
+        return data if isinstance(data, DiscoveryDataModule) else None
 
     def share_batch_norm(self, device: torch.device) -> None:
         """Make batch norm see the batch of all ranks, which train on this kind of `device`."""
@@ -144,6 +105,7 @@ class PretrainingModule(LightningModule):
     def on_train_epoch_start(self) -> None:
         self.objective.epoch.fill_(self.current_epoch)
         self.sums = EpochSums()
+        self._choices = EpochChoices(len(self._data.labels)) if self._data else None
         self.epoch_rate = self.trainer.optimizers[0].param_groups[0]["lr"]
 
     def training_step(self, batch: Any, batch_idx: int) -> dict[str, Any]:
@@ -156,12 +118,15 @@ class PretrainingModule(LightningModule):
             marks = torch.stack([self._visible(labels), *halves], dim=-1)
             outputs = gather_batch({**outputs, "marks": marks})
             labels, *halves = outputs.pop("marks").long().unbind(dim=-1)
-            loss = self._loss(outputs, labels, halves[0] * 2**20 + halves[1] if halves else None)
+            whole_index = halves[0] * 2**20 + halves[1] if halves else None
+            loss = self._loss(outputs, labels, whole_index)
         if not isinstance(loss, Loss):
             raise InputError(f"{type(self.objective).__name__}.loss must return a Loss.")
         step = {name: each.detach() for name, each in loss._asdict().items() if each is not None}
         step["unlabeled"] = labels < 0
         self.sums.add(step, getattr(self.objective, "temperature", 1.0))
+        if self._choices and whole_index is not None and self._scored_field in step:
+            self._choices.add(step[self._scored_field], whole_index)
         # A rank differentiates only its own rows, and DDP then takes the mean over ranks.
         return {**step, "loss": loss.total * world_size()}
 
@@ -183,7 +148,16 @@ class PretrainingModule(LightningModule):
 
     def describe_epoch(self) -> dict[str, float]:
         """Return the numbers that describe the current epoch's training."""
-        return {f"loss/{self.stage}": self.sums.loss}
+        numbers = {f"loss/{self.stage}": self.sums.loss}
+        if self._choices and self._data:
+            numbers |= self._describe_choices(self._choices, self._data)
+        return numbers
+
+    def _describe_choices(
+        self, choices: EpochChoices, data: DiscoveryDataModule
+    ) -> dict[str, float]:
+        confusions = choices.confusions(data.labels)
+        return describe_base_classes(confusions[0]) if confusions else {}
 
     def _log_all(self, values: Mapping[str, float], logger: bool = True) -> None:
         """Log numbers that are the same on all ranks."""

@@ -15,9 +15,10 @@ from torch import Tensor, nn
 
 from byop_lightning.config.instantiating import instantiate, locate, require_trusted
 from byop_lightning.config.settings import Config
-from byop_lightning.embedding.backbone import check_fit
+from byop_lightning.embedding.backbone import Backbone, check_fit
 from byop_lightning.io.checkpoints import RECORD, objective_weights, read_checkpoint
 from byop_lightning.io.listing import Listing
+from byop_lightning.migrations.configs import feeds_raw_input, sizes_head_by_ratio
 from byop_lightning.training.data.batches import EvalBatches
 from byop_lightning.training.data.long_tail import LongTailDataModule
 from byop_lightning.training.evaluation import final_logits
@@ -29,8 +30,19 @@ from byop_lightning.utils.hardware import choose_device
 CHANGED = "The images or their classes have changed since this run was saved. Restore them."
 
 
-def build_objective(config: Config, stage: str, facts: dict[str, Any]) -> Objective:
+def build_backbone(config: Config, facts: dict[str, Any]) -> Backbone:
     backbone = instantiate(config["backbone"], **facts)
+    require(
+        isinstance(backbone, Backbone) and hasattr(backbone, "feature_dim"),
+        "backbone._target_ must be a subclass of byop_lightning.Backbone that sets feature_dim.",
+    )
+    if feeds_raw_input(config):
+        backbone.takes_raw_input = True
+    return backbone
+
+
+def build_objective(config: Config, stage: str, facts: dict[str, Any]) -> Objective:
+    backbone = build_backbone(config, facts)
     return instantiate(config["stages"][stage]["objective"], backbone=backbone, **facts)
 
 
@@ -39,7 +51,10 @@ def make_data(config: Config, **images: Any) -> Any:
     kind = locate(node["_target_"])
     if isinstance(kind, type) and issubclass(kind, LongTailDataModule) and config["cache_dir"]:
         node = {"cache_dir": config["cache_dir"]} | node  # A subclass may take it among **kwargs.
-    return instantiate(node, cache_dir=config["cache_dir"], **images)
+    data = instantiate(node, cache_dir=config["cache_dir"], **images)
+    if sizes_head_by_ratio(config) and getattr(data, "head_size", None) == "auto":
+        data.head_size = None
+    return data
 
 
 def list_images(config: Config, trust: str | None) -> Listing:

@@ -12,11 +12,13 @@ from typing import Any
 
 from byop_lightning.utils.storage import RUN_LOCK, RUN_MARKER, digest, drafting, rename, write_json
 
+DIAGNOSIS_FILES = ("scores_by_head.csv", "scores_by_class.csv", "test_confusion.csv")
 RESULT_FILES = (
     "metrics.json",
     "assignments.csv",
     "prior.csv",
     "history.csv",
+    *DIAGNOSIS_FILES,
     "report.html",
     "skipped.csv",
     "environment.json",

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import Any
 
 KNOWN_PREFIX = "known_"
@@ -39,6 +40,12 @@ def printable(text: str) -> str:
 def counted(number: int, noun: str, plural: str = "s") -> str:
     """Write a count with its noun, such as "1 image" or "2,000 images"."""
     return f"{number:,} {noun}{'' if number == 1 else plural}"
+
+
+def first_few(items: Sequence[str], limit: int = 5) -> str:
+    """List up to `limit` of `items`, and count the rest."""
+    rest = f", and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + rest
 
 
 def known_folder(name: str) -> str:

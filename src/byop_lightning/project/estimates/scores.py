@@ -11,7 +11,7 @@ from byop_lightning.metrics import (
     confusion_of,
     final_scores,
     matched_hits,
-    total_variation,
+    prior_error,
 )
 from byop_lightning.project.labels import Labels
 from byop_lightning.project.store.state import JUNK
@@ -88,5 +88,5 @@ class Comparison:
             cluster_sizes = np.bincount(
                 self.choices[self.choices >= self.num_known] - self.num_known
             )
-            scores["prior/tv"] = total_variation(cluster_sizes, sizes)
+            scores["prior/tv"] = prior_error(cluster_sizes, sizes, cluster_sizes)
         return scores

@@ -6,17 +6,20 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.optimize import linear_sum_assignment
 
 from byop_lightning.utils.history import Row, profile
 
 BLUE = "#2166ac"
 GREY = "#a8adb4"
-SMALLEST_SHOWN = 1e-5
-"""Without true classes, smaller shares are drawn at this height."""
+LIGHT_BLUE = "#a6c8e4"
+ORANGE = "#e08214"
+MAX_NAMED = 25
+"""An axis with more classes names none of them."""
 _PALETTE = np.array(colormaps["tab20"](np.r_[0:20:2, 1:20:2]))
 
 
@@ -28,29 +31,28 @@ def new_figure(width: float = 5.2, height: float = 3.2) -> Figure:
     return Figure((width, height), dpi=130, layout="constrained")
 
 
-def add_axes(figure: Figure, *place: int, **labels: str) -> Axes:
+def add_axes(figure: Figure, *place: int, **labels: Any) -> Axes:
     axes = figure.add_subplot(*place, **labels)
     axes.spines[["top", "right"]].set_visible(False)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     return axes
 
 
-def show_shares(axes: Axes, estimated: Any, true: Any) -> float:
-    """Give `axes` a logarithmic axis on which every class can be seen, and return its lowest share.
+def show_shares(axes: Axes, estimated: Any, true: Any) -> None:
+    """Give `axes` a scale that is logarithmic down to the smallest class, and linear from there.
 
-    A class that the estimate has lost would stretch that axis without end, so draw it at the floor.
+    So each class of a long tail can be seen, and an estimate of 0 lies at 0.
     """
-    estimated = np.asarray(estimated, float)
-    true = np.asarray(true, float)
-    least = true[true > 0].min() / 10 if true.any() else SMALLEST_SHOWN
-    shares = np.r_[estimated.ravel().clip(least), true[true > 0]]
-    axes.set_yscale("log")
-    axes.set_ylim(shares.min() / 1.5, min(1.05, 1.3 * shares.max()))
-    is_narrow = shares.max() < 100 * shares.min()
-    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if is_narrow else (1,)))
+    estimated = np.ravel(estimated)
+    reference = np.asarray(true) if np.any(true) else estimated[estimated > 1e-4]
+    linear_below = 10 ** np.floor(np.log10(reference[reference > 0].min(initial=1)))
+    largest = np.r_[estimated, true].max(initial=linear_below)
+    steps = (1, 2, 5) if largest < 100 * linear_below else (1,)
+    ticks = np.outer(linear_below * 10.0 ** np.arange(9), steps).ravel()
+    axes.set_yscale("symlog", linthresh=linear_below, linscale=0.3)
+    axes.set_yticks([0, *ticks[ticks < 1.01]])
+    axes.set_ylim(0, min(1.05, 1.3 * largest))
     axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
-    axes.yaxis.set_minor_formatter(NullFormatter())
-    return float(shares.min())
 
 
 def prior_bars(
@@ -60,12 +62,61 @@ def prior_bars(
     axes = add_axes(figure, xlabel="Class, by rank", ylabel="Share of the images")
     width = 0.4 if len(true) else 0.8
     shift = 0.2 if len(true) else 0
-    heights = np.clip(estimated, show_shares(axes, estimated, true), None)
-    axes.bar(np.arange(len(heights)) - shift, heights, width, color=BLUE, label="Estimated")
+    show_shares(axes, estimated, true)
+    axes.bar(np.arange(len(estimated)) - shift, estimated, width, color=BLUE, label="Estimated")
     if len(true):
         axes.bar(np.arange(len(true)) + shift, true, width, color=GREY, label="True")
         axes.legend(frameon=False)
     return figure
+
+
+def prior_by_class(
+    names: Sequence[str], true: Sequence[float], estimated: Sequence[float], purity: Sequence[float]
+) -> Figure:
+    """Draw each class's share beside that of its cluster, of which `purity` is of that class."""
+    figure = new_figure()
+    axes = add_axes(figure, xlabel="Novel class", ylabel="Share of the images")
+    show_shares(axes, estimated, true)
+    places = np.arange(len(names))
+    own = np.multiply(estimated, purity)
+    axes.bar(places + 0.2, true, 0.4, color=GREY, label="True")
+    axes.bar(places - 0.2, estimated, 0.4, color=LIGHT_BLUE, label="Its cluster's estimate")
+    axes.bar(places - 0.2, own, 0.4, color=BLUE, label="Of that, this class")
+    _name_classes(axes.xaxis, names)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=8)
+    return figure
+
+
+def accuracy_by_class(
+    names: Sequence[str],
+    num_base: int,
+    on_pool: Sequence[float | None],
+    on_test: Sequence[float | None] | None,
+) -> Figure:
+    """Draw each class's accuracy on the test set, and a novel one's on the unlabelled images."""
+    figure = new_figure()
+    axes = add_axes(figure, xlabel="Class", ylabel="Accuracy", ylim=(0, 1.05))
+    places = np.arange(len(names))
+    if on_test is not None:
+        heights = np.array(on_test, float)
+        axes.bar(places[:num_base], heights[:num_base], color=GREY, label="Base, test set")
+        axes.bar(places[num_base:], heights[num_base:], color=BLUE, label="Novel, test set")
+    style: dict[str, Any] = {"color": ORANGE, "markersize": 6 if len(names) <= MAX_NAMED else 3}
+    axes.plot(np.array(on_pool, float), "o", label="Unlabelled images", clip_on=False, **style)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _name_classes(axes.xaxis, names)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=8)
+    return figure
+
+
+def _name_classes(axis: Axis, names: Sequence[str]) -> None:
+    if len(names) > MAX_NAMED:
+        return
+    # Figures keep to what the bundled font can draw. The tables have every name in full.
+    labels = [name[:18] if name.isascii() else f"#{row}" for row, name in enumerate(names)]
+    is_crowded = isinstance(axis, XAxis) and len(labels) * max(map(len, labels), default=0) > 50
+    rotation = 90 if is_crowded else 0
+    axis.set_ticks(range(len(labels)), labels, size=8, rotation=rotation, parse_math=False)
 
 
 def prior_over_time(rows: Sequence[Row]) -> Figure:
@@ -75,7 +126,7 @@ def prior_over_time(rows: Sequence[Row]) -> Figure:
     true = profile(rows[-1], "prior/true")
     label = "Share (marks: true)" if true else "Estimated share"
     axes = add_axes(figure, xlabel="Epoch", ylabel=label)
-    shares = shares.clip(show_shares(axes, shares, true))
+    show_shares(axes, shares, true)
     epochs = [row["epoch"] for row in rows]
     colors = colormaps["viridis"](np.linspace(0, 0.9, max(shares.shape[1], len(true))))
     axes.set_prop_cycle(color=colors)
@@ -95,27 +146,53 @@ def losses(rows: Sequence[Row]) -> Figure:
     return figure
 
 
-def confusion(counts: np.ndarray, names: Sequence[str], numbers: Sequence[int]) -> Figure:
-    """Draw `counts` [classes, clusters], with each cluster facing the class that it matches."""
-    matched = linear_sum_assignment(counts, maximize=True)[1]
-    order = np.r_[matched, np.setdiff1d(np.arange(counts.shape[1]), matched)]
-    counts = counts[:, order]
+def accuracies(rows: Sequence[Row]) -> Figure | None:
+    """Draw the accuracies that the history holds, if any."""
+    lines = {
+        "base/accuracy": ("Base classes", GREY, "-"),
+        "base/chance": ("Guessing them", GREY, ":"),
+        "pseudo_labels/accuracy": ("Pseudo-labels", BLUE, "-"),
+        "traditional/novel": ("Unlabelled images", ORANGE, "o"),
+    }
+    figure = new_figure()
+    axes = add_axes(figure, xlabel="Epoch, over all stages", ylabel="Accuracy", ylim=(0, 1.05))
+    for key, (label, color, style) in lines.items():
+        points = [(row["step"], row[key]) for row in rows if key in row]
+        if points:
+            style = "o" if len(points) == 1 else style
+            axes.plot(*zip(*points, strict=True), style, color=color, label=label, markersize=4)
+    if not axes.lines:
+        return None
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(loc="outside upper center", ncols=4, frameon=False, fontsize=7)
+    return figure
+
+
+def confusion(
+    counts: np.ndarray, names: Sequence[str], numbers: Sequence[int], num_base: int = 0
+) -> Figure:
+    """Draw `counts` [classes, columns], with each cluster facing the class that it matches.
+
+    Args:
+        numbers: Those of the clusters.
+        num_base: So many of the first classes and columns are base classes.
+    """
+    novel = counts[num_base:, num_base:]
+    matched = linear_sum_assignment(novel, maximize=True)[1]
+    order = np.r_[matched, np.setdiff1d(np.arange(novel.shape[1]), matched)]
+    counts = counts[:, np.r_[:num_base, num_base + order]]
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
-    figure = new_figure(height=3.2 if len(names) <= 10 else 4.4)
-    axes = figure.add_subplot(xlabel="Cluster", ylabel="True class")
+    figure = new_figure(height=3.2 if len(names) <= 10 and not num_base else 4.4)
+    xlabel = "Base class, and then cluster" if num_base else "Cluster"
+    axes = figure.add_subplot(xlabel=xlabel, ylabel="True class")
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     figure.colorbar(image, format=PercentFormatter(1), label="Share of the class")
-    is_small = max(counts.shape) <= 25
-    # Figures keep to what the bundled font can draw. The page shows every name in full.
-    labels = [name[:18] if name.isascii() else f"#{row}" for row, name in enumerate(names)]
-    axes.set_xticks(
-        range(len(order)) if is_small else [],
-        [str(numbers[x]) for x in order] if is_small else [],
-        size=7,
-    )
-    axes.set_yticks(
-        range(len(names)) if is_small else [], labels if is_small else [], size=8, parse_math=False
-    )
+    axes.set(xticks=[], yticks=[])
+    _name_classes(axes.xaxis, [*names[:num_base], *(str(numbers[x]) for x in order)])
+    _name_classes(axes.yaxis, names)
+    if num_base:
+        axes.axhline(num_base - 0.5, color="black", linewidth=0.8)
+        axes.axvline(num_base - 0.5, color="black", linewidth=0.8)
     if max(counts.shape) <= 10:
         for (row, column), count in np.ndenumerate(counts):
             color = "white" if shares[row, column] > 0.55 else "black"

@@ -36,6 +36,11 @@ MAX_LABELS = 60
 MAX_VALUES = 36
 """A column with more values gets no grid unasked. One that is asked for shows the largest."""
 MAX_GRIDS = 8
+_FIGURE_TITLES = {
+    "prior/by_class": "The prior by matched class",
+    "by_class/bars": "Accuracy by class",
+    "confusion/test": "Confusion of the test set",
+}
 
 
 def write_report(
@@ -97,7 +102,9 @@ def write_report(
         outlook=outlook,
         drift=drift,
         grids=count_grids(labels, by),
-        scores=score_table(results.scores),
+        scores=score_table(results.scores) if results.has_true_scores else [],
+        by_head=results.by_head,
+        merged_classes=results.merged_classes,
         passed_over=notes.passed_over,
         num_skipped=len(notes.skipped),
         skipped=list(notes.skipped.items())[:SKIPPED_SHOWN],
@@ -125,6 +132,10 @@ def _details(results: Results) -> dict[str, Figure]:
         numbers = [labels.state.classes[class_id].number or 0 for class_id in labels.clusters]
         figure = figures.confusion(comparison.confusion, comparison.novel_names, numbers)
         details["Confusion of the unlabelled images"] = figure
+    details |= {_FIGURE_TITLES[key]: figure for key, figure in results.figures.items()}
+    accuracies = figures.accuracies(history) if history else None
+    if accuracies:
+        details["Accuracy during training"] = accuracies
     if history:
         details["Training loss"] = figures.losses(history)
     return details

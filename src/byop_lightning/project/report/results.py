@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from tabulate import tabulate
@@ -17,6 +17,8 @@ from byop_lightning.utils.history import Row
 from byop_lightning.utils.text import counted
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from byop_lightning.project.estimates.scores import Comparison
 
 _CLUSTERS_SHOWN = 20
@@ -46,7 +48,10 @@ _ROWS = (
     "agnostic/base",
     "agnostic/novel",
     "agnostic/all",
+    "confusion/base_as_novel",
+    "confusion/novel_as_base",
     "prior/tv",
+    "label_free/score",
 )
 
 
@@ -57,13 +62,19 @@ class Results:
     Attributes:
         history: A row for each epoch.
         trained_shares: The prior that training estimated, by class.
-        trained_scores: The scores of the last epoch.
+        run_scores: The scores with which the run has ended.
+        by_head: The columns of a table with a row for each head.
+        merged_classes: Sentences about the true classes that share a cluster.
+        figures: Those of the results by class, by their keys in a logger.
     """
 
     labels: Labels
     history: list[Row] = field(default_factory=list)
     trained_shares: dict[int, float] | None = None
-    trained_scores: dict[str, float] | None = None
+    run_scores: dict[str, float] | None = None
+    by_head: dict[str, list[Any]] = field(default_factory=dict)
+    merged_classes: list[str] = field(default_factory=list)
+    figures: "dict[str, Figure]" = field(default_factory=dict)
 
     @cached_property
     def comparison(self) -> "Comparison | None":
@@ -76,9 +87,14 @@ class Results:
 
     @cached_property
     def scores(self) -> dict[str, float]:
-        if self.trained_scores is not None:
-            return self.trained_scores
+        if self.run_scores is not None:
+            return self.run_scores
         return self.comparison.scores() if self.comparison else {}
+
+    @property
+    def has_true_scores(self) -> bool:
+        """Whether any score rests on a truth. A user without one is shown the clusters instead."""
+        return any(not key.startswith("label_free/") for key in self.scores)
 
     @cached_property
     def shares(self) -> dict[int, float]:

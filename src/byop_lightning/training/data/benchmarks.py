@@ -61,7 +61,7 @@ class BenchmarkDataModule(LongTailDataModule):
         test_size: How many test images of each class to keep, if not all.
         root: Where data sets live. By default, `datasets` in the cache.
         cache_dir: Where decoded images are kept.
-        **kwargs: `batch_size`, over all ranks, and the `seed` of the order and augmentation.
+        **kwargs: Those of `LongTailDataModule`, but for `side`.
 
     Examples:
         >>> data = BenchmarkDataModule("digits", ir=10)
@@ -89,7 +89,9 @@ class BenchmarkDataModule(LongTailDataModule):
         self.benchmark = BENCHMARKS[name]
         super().__init__(
             ir=ir,
-            head_size=self.benchmark.largest if head_size is None else head_size,
+            head_size=head_size
+            if isinstance(head_size, int) or ir is None
+            else self.benchmark.largest,
             profile=profile,
             known_in_pool=known_in_pool,
             test_size=test_size,
@@ -117,6 +119,9 @@ class BenchmarkDataModule(LongTailDataModule):
         count = f"{self.name} has {expected} classes, but {self.root} holds {len(names)}."
         if self.name != "tiny_imagenet":
             require(len(names) == expected, f"{count} Check data.root.")
+        if self._is_division_given:
+            return self._divide_as_asked(names)
+        if self.name != "tiny_imagenet":
             return names[:split], names[split:]
         listed = files(__package__).joinpath("tiny_imagenet_novel.txt").read_text().split()
         base = [n for n in names if n not in listed]
@@ -224,13 +229,15 @@ class CubDataModule(ClassFoldersDataModule):
     Args:
         folder: The unpacked `CUB_200_2011`. Its own division into training and test images is
             used. A plain folder of such classes, or of some of them, does as well.
-        ir: The size of the largest class over that of the smallest. At 1, all images stay.
+        ir: The size of the largest class over that of the smallest. At 1, all images stay,
+            unless `head_size` is given.
         **kwargs: Those of `LongTailDataModule`.
     """
 
     def __init__(self, folder: str | Path, ir: float | None = 1, **kwargs: Any) -> None:
         require(folder, "data=gcd_cub needs data.folder=DIR, which is the unpacked CUB_200_2011.")
-        super().__init__(folder, ir=None if ir == 1 else ir, **kwargs)
+        keeps_all = ir == 1 and not isinstance(kwargs.get("head_size"), int)
+        super().__init__(folder, ir=None if keeps_all else ir, **kwargs)
         self.root = self.folder
         if (self.root / "images").is_dir():
             self.folder = self.root / "images"
@@ -244,6 +251,8 @@ class CubDataModule(ClassFoldersDataModule):
         return paths, [path.parent.name for path in paths]
 
     def divide(self, source: Source) -> tuple[list[str], list[str]]:
+        if self._is_division_given:
+            return super().divide(source)
         known = files(__package__).joinpath("cub_known.txt").read_text().split()
         numbers = {name: name.partition(".")[0] for name in source.train}
         odd = [name for name, number in numbers.items() if not number.isdecimal()]

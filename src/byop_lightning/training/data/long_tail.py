@@ -8,7 +8,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -23,6 +23,8 @@ from byop_lightning.utils.storage import cache_root
 log = logging.getLogger(__name__)
 
 PROFILES = ("exponential", "step", "power", "random")
+REFERENCE_RATIO = 10
+"""`head_size="auto"` is the most that the data allows at this ratio."""
 HELD_OUT_SHARE = 0.2
 """Without a test set, this share of each class becomes one, taken from its end."""
 
@@ -55,13 +57,16 @@ class LongTailDataModule(DiscoveryDataModule):
     Args:
         ir: The size of the largest class over that of the smallest. With None, every class keeps
             all its images.
-        head_size: The size of the largest class. By default, the most that the data allows.
+        head_size: The size of the largest class. `"auto"` is the most that the data allows at a
+            ratio of 10, and so is the same at every ratio. None is the most at this ratio.
         profile: How sizes fall: exponential, step, power or random.
         known_in_pool: The share of each base class that loses its labels.
         test_size: How many test images of each class to keep, if not all.
         num_base: How many classes are base classes, from the first by name. By default half.
         novel_classes: The names of the novel classes, in place of `num_base`.
         novel_ir: The ratio among the novel classes, if it differs from `ir`.
+        holdout_base: So many base classes become the novel ones, and the real novel ones are left
+            out. They are spread evenly over the ranks, and keep their sizes.
         cache_dir: Where decoded images are kept.
         **kwargs: The `side` in pixels to which images are resized, `batch_size` and `seed`.
     """
@@ -69,7 +74,7 @@ class LongTailDataModule(DiscoveryDataModule):
     def __init__(
         self,
         ir: float | None = 10,
-        head_size: int | None = None,
+        head_size: int | Literal["auto"] | None = "auto",
         profile: str = "exponential",
         known_in_pool: float = 0,
         test_size: int | None = None,
@@ -77,6 +82,7 @@ class LongTailDataModule(DiscoveryDataModule):
         novel_classes: Sequence[Any] | None = None,
         cache_dir: str | Path | None = None,
         novel_ir: float | None = None,
+        holdout_base: int | None = None,
         **kwargs: Any,
     ) -> None:
         require(
@@ -92,7 +98,12 @@ class LongTailDataModule(DiscoveryDataModule):
             "Give data.num_base or data.novel_classes, but not both.",
         )
         require(novel_ir is None or novel_ir >= 1, f"novel_ir must be at least 1, not {novel_ir}.")
+        require(
+            ir or novel_ir or (head_size in (None, "auto") and profile == "exponential"),
+            "data.ir=null keeps every class's size, so it takes no head_size and no profile.",
+        )
         super().__init__(**kwargs)
+        self.holdout_base = holdout_base
         self.ir = (ir or 1) if novel_ir else ir
         self.novel_ir = novel_ir or self.ir
         self.head_size = head_size
@@ -103,7 +114,7 @@ class LongTailDataModule(DiscoveryDataModule):
         self.shares_pixel_range = True
         self._num_base = num_base
         self._novel_classes = novel_classes
-        if head_size is not None:
+        if isinstance(head_size, int):
             self._check_smallest(head_size)
 
     def load(self, split: str) -> tuple[Any, Any] | None:
@@ -129,7 +140,18 @@ class LongTailDataModule(DiscoveryDataModule):
 
     def divide(self, source: Source) -> tuple[list[str], list[str]]:
         """Return the base classes and the novel ones, each from the largest."""
-        names = list(source.train)
+        base, novel = self._divide_as_asked(list(source.train))
+
+        def by_size(part: list[str]) -> list[str]:
+            return sorted(part, key=lambda name: -len(source.train[name].ids))
+
+        return by_size(base), by_size(novel)
+
+    @property
+    def _is_division_given(self) -> bool:
+        return self._num_base is not None or self._novel_classes is not None
+
+    def _divide_as_asked(self, names: list[str]) -> tuple[list[str], list[str]]:
         if self._novel_classes is None:
             num_base = len(names) // 2 if self._num_base is None else self._num_base
             novel = names[num_base:]
@@ -143,11 +165,7 @@ class LongTailDataModule(DiscoveryDataModule):
             f"A benchmark needs base and novel classes, and this has {len(base)} and "
             f"{len(novel)}. Check the data, and data.num_base.",
         )
-
-        def by_size(part: list[str]) -> list[str]:
-            return sorted(part, key=lambda name: -len(source.train[name].ids))
-
-        return by_size(base), by_size(novel)
+        return base, novel
 
     def catalog(self) -> Catalog:
         source = self.source()
@@ -155,6 +173,9 @@ class LongTailDataModule(DiscoveryDataModule):
         base, novel = self.divide(source)
         available = {name: len(source.train[name].ids) for name in base + novel}
         sizes = available if self.ir is None else self._sizes(base, novel, available)
+        if self.holdout_base:
+            base, novel = _hold_out(base, self.holdout_base)
+            sizes = {name: sizes[name] for name in base + novel}
         cuts = {name: sizes[name] - int(sizes[name] * self.known_in_pool) for name in base}
         pool = {name: slice(cuts.get(name), sizes[name]) for name in sizes}
         return Catalog(
@@ -168,23 +189,37 @@ class LongTailDataModule(DiscoveryDataModule):
     def _sizes(
         self, base: list[str], novel: list[str], available: dict[str, int]
     ) -> dict[str, int]:
-        def sizes_at(head_size: int) -> dict[str, int]:
+        ratios = (self.ir or 1, self.novel_ir or 1)
+
+        def sizes_at(head_size: int, ratios: tuple[float, float]) -> dict[str, int]:
             sizes: dict[str, int] = {}
-            for names, ratio in [(base, self.ir), (novel, self.novel_ir)]:
-                part = class_sizes(len(names), head_size, ratio or 1, self.profile)
+            for names, ratio in zip([base, novel], ratios, strict=True):
+                part = class_sizes(len(names), head_size, ratio, self.profile)
                 sizes.update(zip(names, part, strict=True))
             return sizes
 
-        def is_too_large(head_size: int) -> bool:
-            return any(size > available[name] for name, size in sizes_at(head_size).items())
+        def most_allowed(ratios: tuple[float, float]) -> int:
+            def is_too_large(head_size: int) -> bool:
+                sizes = sizes_at(head_size, ratios)
+                return any(size > available[name] for name, size in sizes.items())
+
+            candidates = range(max(available.values()) + 1)
+            return bisect.bisect(candidates, False, key=is_too_large) - 1
 
         head_size = self.head_size
-        if head_size is None:
-            candidates = range(max(available.values()) + 1)
-            head_size = bisect.bisect(candidates, False, key=is_too_large) - 1
-            self._check_smallest(head_size)
+        if not isinstance(head_size, int):
+            most = most_allowed(ratios)
+            self._check_smallest(most)
+            head_size = most_allowed((REFERENCE_RATIO, REFERENCE_RATIO)) if head_size else most
+            require(
+                max(ratios) <= head_size <= most,
+                f"The classes are too uneven for one size at all ratios: at ir={self.ir:g} the "
+                f"largest can keep {most} images, and at ir={REFERENCE_RATIO} it can keep "
+                f"{head_size}. Give one data.head_size to all ratios that you compare, or "
+                "data.head_size=null for the most at each.",
+            )
             log.info("At ir=%g, the largest class keeps %d images.", self.ir, head_size)
-        sizes = sizes_at(head_size)
+        sizes = sizes_at(head_size, ratios)
         for name, size in sizes.items():
             require(
                 available[name] >= size,
@@ -200,6 +235,16 @@ class LongTailDataModule(DiscoveryDataModule):
             f"At ir={ratio}, with {head_size} images in the largest class, the smallest would "
             "get none. Lower ir, or raise data.head_size.",
         )
+
+
+def _hold_out(base: list[str], count: int) -> tuple[list[str], list[str]]:
+    """Divide the `base` classes, so that `count` of them form a long tail of their own."""
+    require(
+        0 < count < len(base),
+        f"data.holdout_base must leave a base class, and this data has {len(base)}. Lower it.",
+    )
+    held_out = [base[int((place + 0.5) * len(base) / count)] for place in range(count)]
+    return [name for name in base if name not in held_out], held_out
 
 
 def _by_class(inputs: Any, classes: Any, split: str) -> dict[str, ClassImages]:

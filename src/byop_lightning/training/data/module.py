@@ -192,6 +192,29 @@ class DiscoveryDataModule(LightningDataModule):
         if self.test:
             self.test = replace(self.test, classes=numbers[self.test.classes])
 
+    def adopt_base_classes(self, base_names: list[str]) -> None:
+        """Number the classes as a network with these base classes does, after `setup`.
+
+        Any other base class of this data is then not scored, and its labelled images are left out.
+        """
+        novel_names = [name for name in self.novel_names if name not in base_names]
+        places = {name: place for place, name in enumerate(base_names + novel_names)}
+        names = [*self.base_names, *self.novel_names]
+        numbers = np.array([*(places.get(name, -1) for name in names), -1])
+        kept = np.flatnonzero(numbers[self.labeled.classes] >= 0)
+        self.inputs = self.inputs[np.r_[kept, self.num_labeled : len(self.inputs)]]
+        self.labeled = ImageSet(
+            images=[self.labeled.images[row] for row in kept.tolist()],
+            ids=[self.labeled.ids[row] for row in kept],
+            classes=numbers[self.labeled.classes[kept]],
+        )
+        self.unlabeled = replace(self.unlabeled, classes=numbers[self.unlabeled.classes])
+        if self.test:
+            self.test = replace(self.test, classes=numbers[self.test.classes])
+        self.labels = np.r_[self.labeled.classes, np.full(len(self.truth), -1)]
+        self.base_names = base_names
+        self.novel_names = novel_names
+
     @property
     def input_width(self) -> int:
         """The channels of an image, or the entries of a feature."""

@@ -17,7 +17,7 @@ Outputs = dict[str, Tensor]
 
 
 class Loss(NamedTuple):
-    """Holds the loss of one training step. Pretraining objectives give only `total`."""
+    """Holds the loss of one training step. Only `total` is needed."""
 
     total: Tensor
     per_head: Tensor | None = None
@@ -25,9 +25,11 @@ class Loss(NamedTuple):
     novel_logits: Tensor | None = None
     """[V, H, B, Cn], for the prior."""
     base_logits: Tensor | None = None
-    """[V, B, Cb], for the prior."""
+    """[V, B, Cb], for the prior, and for the accuracy that pretraining logs."""
     looks_known: Tensor | None = None
     """[B]. The unlabelled images that a method which sorts an open pool takes for known ones."""
+    pseudo_labels: Tensor | None = None
+    """[V, H, B, Cn]. Their accuracy is logged."""
 
 
 class Prediction(NamedTuple):

@@ -69,10 +69,11 @@ class ComEx(UNO):
         stray = batch_base[..., split:] * ~is_novel
         norms = [torch.linalg.vector_norm(stray) * math.sqrt(self.num_heads)]
         losses = {}
+        pseudo_labels = {}
         for name, count in self.cluster_counts.items():
             batch_novel = outputs[f"batch_{name}"]
-            pseudo_labels = self.pseudo_labels(outputs, name, unlabeled, index)
-            targets = other_views(joint_targets(labels, pseudo_labels, split))
+            pseudo_labels[name] = self.pseudo_labels(outputs, name, unlabeled, index)
+            targets = other_views(joint_targets(labels, pseudo_labels[name], split))
             padded = F.pad(batch_base, (0, count - self.num_novel))[:, None]
             class_logits = joint(outputs["base"], outputs[name])
             batch_logits = torch.where(is_novel, batch_novel, padded)
@@ -84,8 +85,13 @@ class ComEx(UNO):
             by_batch = self.fixed_criterion(batch_logits, targets, reduce=False)
             losses[name] = (by_class + by_batch).mean(dim=(0, 2))
             norms.append(torch.linalg.vector_norm(batch_novel[..., :split] * is_novel))
-        total = torch.stack(list(losses.values())).mean() + torch.stack(norms).mean()
-        return Loss(total, losses["novel"], outputs["novel"], self.base_logits(outputs))
+        return Loss(
+            total=torch.stack(list(losses.values())).mean() + torch.stack(norms).mean(),
+            per_head=losses["novel"],
+            novel_logits=outputs["novel"],
+            base_logits=self.base_logits(outputs),
+            pseudo_labels=pseudo_labels["novel"],
+        )
 
     def pseudo_labels(
         self, outputs: Outputs, name: str, unlabeled: Tensor, index: Tensor | None

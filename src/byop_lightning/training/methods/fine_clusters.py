@@ -56,4 +56,4 @@ class FineClustering(CosinePretraining):
         fine = outputs["fine"]
         supervised = self.criterion(base, one_hot(labels, base.shape[-1]))
         swapped = self.criterion(fine, other_views(self.labeler(fine, labels < 0)))
-        return Loss(supervised + swapped)
+        return Loss(supervised + swapped, base_logits=base)

@@ -28,7 +28,7 @@ class CosinePretraining(Objective):
 
     def loss(self, outputs: Outputs, labels: Tensor, index: Tensor | None = None) -> Loss:
         logits = outputs["base"]
-        return Loss(self.criterion(logits, one_hot(labels, logits.shape[-1])))
+        return Loss(self.criterion(logits, one_hot(labels, logits.shape[-1])), base_logits=logits)
 
 
 class LinearPretraining(Objective):
@@ -42,7 +42,8 @@ class LinearPretraining(Objective):
         return {"base": self.base_head(self.features(views))}
 
     def loss(self, outputs: Outputs, labels: Tensor, index: Tensor | None = None) -> Loss:
-        return Loss(masked_cross_entropy(outputs["base"], labels, labels >= 0))
+        logits = outputs["base"]
+        return Loss(masked_cross_entropy(logits, labels, labels >= 0), base_logits=logits)
 
 
 class RotationPretraining(Objective):

@@ -188,9 +188,11 @@ class SimGCD(Method):
         unsupervised = unsupervised + terms.get("contrastive", 0)
         supervised = terms["supervised"] + terms.get("supervised_contrastive", 0)
         looks_known = (labels < 0) & (predictions < self.num_base)
+        novel_logits = logits[:, None, :, self.num_base :]
         return Loss(
             total=torch.lerp(unsupervised, supervised, self.supervised_weight),
-            novel_logits=logits[:, None, :, self.num_base :],
+            novel_logits=novel_logits,
+            pseudo_labels=novel_logits,  # The teacher only sharpens these.
             base_logits=logits[..., : self.num_base],
             looks_known=looks_known if self.open_pool else None,
         )

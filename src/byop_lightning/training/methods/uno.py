@@ -71,13 +71,18 @@ class UNO(Method):
 
     def loss(self, outputs: Outputs, labels: Tensor, index: Tensor | None = None) -> Loss:
         losses = {}
+        pseudo_labels = {}
         for name in self.cluster_counts:
-            targets = joint_targets(
-                labels, self.labeler(outputs[name], labels < 0, index), self.num_base
-            )
+            pseudo_labels[name] = self.labeler(outputs[name], labels < 0, index)
+            targets = joint_targets(labels, pseudo_labels[name], self.num_base)
             losses[name] = self.swapped_loss(joint(outputs["base"], outputs[name]), targets)
-        total = torch.stack(list(losses.values())).mean()
-        return Loss(total, losses["novel"], outputs["novel"], outputs["base"])
+        return Loss(
+            total=torch.stack(list(losses.values())).mean(),
+            per_head=losses["novel"],
+            novel_logits=outputs["novel"],
+            base_logits=outputs["base"],
+            pseudo_labels=pseudo_labels["novel"],
+        )
 
     def swapped_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         """Each head's loss [H], for `logits` and `targets` [V, H, B, C], over view pairs."""

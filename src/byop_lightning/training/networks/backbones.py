@@ -18,6 +18,8 @@ _HAAR = ((1.0, 1.0), (1.0, -1.0))
 class StagedBackbone(Backbone):
     """Convolutional stages, then the mean over positions."""
 
+    takes_raw_input = True
+
     def __init__(
         self, mean: Sequence[float], std: Sequence[float], stages: list[nn.Module], feature_dim: int
     ) -> None:
@@ -97,6 +99,8 @@ class CachedFeatures(Backbone):
         adapter_dim: Adds a trainable layer of this width, for methods that learn through the
             feature itself and have only linear heads.
     """
+
+    takes_raw_input = True
 
     def __init__(
         self, mean: Sequence[float], std: Sequence[float], adapter_dim: int | None = None
