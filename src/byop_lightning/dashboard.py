@@ -40,11 +40,19 @@ _LINES = {
         Lines("Confidence", ["clusters/confidence"]),
         Lines("Clusters in use", ["clusters/in_use"]),
         Lines("Loss", ["loss/discovery"]),
+        Lines("Base classes in pretraining, and guessing", ["base/accuracy", "base/chance"]),
+        Lines("Pseudo-labels", ["pseudo_labels/accuracy", "pseudo_labels/accuracy_macro"]),
+    ],
+    "Scores": [
         Lines("Accuracy", ["traditional/novel"]),
         Lines("Class-averaged accuracy", ["traditional/novel_macro"]),
+        Lines("Label-free score", ["label_free/score"]),
+        Lines("Each head's accuracy", pattern=r"heads/accuracy_\d+"),
+        Lines("The head that is picked", ["heads/picked"]),
+        Lines("Base against novel", ["confusion/base_as_novel", "confusion/novel_as_base"]),
     ],
 }
-_PICTURES = ("prior/bars", "prior/over_time")
+_PICTURES = ("prior/bars", "prior/over_time", "prior/by_class", "by_class/bars", "confusion/test")
 _SCATTERS = [(axis, score) for score in ("prior/tv", "traditional/novel") for axis in ("ir", "mu")]
 _GROUPING = ("setting",)
 """Runs share their `setting` if they differ in nothing but the seed and the machine."""

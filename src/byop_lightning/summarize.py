@@ -1,4 +1,4 @@
-"""Mean, deviation and count over the seeds of each setting, as tables and plots."""
+"""Turn a sweep into a paper's table and figures, with every run's scores beside them."""
 
 import logging
 import sys
@@ -16,16 +16,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _summarize,
         arguments,
         name="summarize",
-        usage="%(prog)s runs=DIR [out=DIR] [scores=KEY,KEY]",
+        usage="%(prog)s runs=DIR [out=DIR] [scores=KEY,KEY] [baseline=EXPERIMENT]",
         description=__doc__,
     )
 
 
 def _summarize(arguments: Sequence[str]) -> None:
-    pairs = read_pairs(arguments, ["runs"], ["out", "scores"])
+    pairs = read_pairs(arguments, ["runs"], ["out", "scores", "baseline"])
 
+    from byop_lightning.sweeps.comparison import Comparison
+    from byop_lightning.sweeps.files import write_summary
+    from byop_lightning.sweeps.paper_table import paper_table
     from byop_lightning.sweeps.summary import find_runs, pool_seeds
-    from byop_lightning.sweeps.tables import MAIN_SCORES, render, table, write_summary
+    from byop_lightning.sweeps.typesetting import as_text
 
     all_repeats = pool_seeds(find_runs(absolute(pairs["runs"])))
     chosen = pairs["scores"].split(",") if "scores" in pairs else []
@@ -33,9 +36,11 @@ def _summarize(arguments: Sequence[str]) -> None:
         require(any(repeats.text(key) for repeats in all_repeats), f"No run has the score {key}.")
     out = absolute(pairs.get("out", pairs["runs"]))
     check_writable(out, "out")
-    written = write_summary(all_repeats, chosen or MAIN_SCORES, out)
-    log.info("%s\n", render(table(all_repeats, chosen or MAIN_SCORES), "simple"))
-    log.info("Wrote %s to %s", ", ".join(path.name for path in written), out)
+    comparison = Comparison(all_repeats, pairs.get("baseline"))
+    table = paper_table(comparison, chosen)
+    written = write_summary(comparison, table, out)
+    log.info("%s\n", as_text(table))
+    log.info("Wrote %s to %s", ", ".join(written), out)
 
 
 if __name__ == "__main__":

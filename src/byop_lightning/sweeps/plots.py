@@ -1,36 +1,49 @@
-"""The figures of a sweep, in which each setting has its own line.
+"""The figures of a sweep, at the width of a paper's column. Each setting has its own line.
 
 Axes: S seeds, C classes by their rank, E epochs.
 """
 
-import json
 import logging
 import math
-from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from byop_lightning.project.report import figures
-from byop_lightning.sweeps.summary import Repeats, split_by
+from byop_lightning.sweeps.comparison import Comparison, gathered
+from byop_lightning.sweeps.names import MU
+from byop_lightning.sweeps.summary import Repeats
+from byop_lightning.utils.storage import replacing
 
 log = logging.getLogger(__name__)
 
+COLUMN_WIDTH = 3.25
+"""In inches, as at CVPR."""
+_PAPER_STYLE: Any = {
+    "font.size": 7,
+    "axes.titlesize": 7,
+    "axes.linewidth": 0.6,
+    "lines.linewidth": 1,
+    "lines.markersize": 2.5,
+    "text.parse_math": False,  # A user's name may hold a dollar sign.
+    "pdf.fonttype": 42,  # Publishers refuse the default, which is Type 3.
+}
 _SCORES = {
     "traditional/novel": "Accuracy (%)",
-    "traditional/novel_macro": "Class-averaged accuracy (%)",
-    "prior/tv": "Prior error (total variation, %)",
+    "traditional/novel_macro": "Class average (%)",
+    "prior/tv": "Prior error (%)",
 }
-_DATA_KEYS = ("data", "ir")
-"""Settings that agree in these, and in their true prior, share a panel."""
-_PANELS_ACROSS = 3
+_AXES = {"ir": "Imbalance ratio", "mu": f"Momentum {MU}"}
 _LINE_STYLES = ("-", "--", "-.")
-_COLLAPSE_MARK: dict[str, Any] = {"marker": "x", "color": "red", "markersize": 11, "linestyle": ""}
+_COLLAPSE_MARK: dict[str, Any] = {"marker": "x", "color": "red", "markersize": 6, "linestyle": ""}
+_LEGEND_CHARACTERS = 56
+"""So many fit across a column, with 8 for each entry's line."""
 
 
 class PriorHistory(NamedTuple):
@@ -45,19 +58,26 @@ class PriorHistory(NamedTuple):
     """The total variation between the two, [E, S]."""
 
 
-def draw_all(all_repeats: Sequence[Repeats]) -> dict[str, Figure]:
-    """Draw the figures that these repeated runs allow, by their names."""
+@rc_context(_PAPER_STYLE)
+def draw_all(comparison: Comparison) -> dict[str, Figure]:
+    """Draw the figures that a sweep allows, by their names."""
     drawn = {}
-    for axis in ("ir", "mu"):
-        if len({repeats.label.get(axis) for repeats in all_repeats} - {None}) > 1:
-            drawn[axis] = plot_against(axis, all_repeats)
-    histories = list(filter(None, map(read_prior_history, all_repeats)))
+    for axis in _AXES:
+        if len({repeats.label.get(axis) for repeats in comparison.all_repeats} - {None}) > 1:
+            drawn[axis] = plot_against(axis, comparison)
+    histories = list(filter(None, map(read_prior_history, comparison.all_repeats)))
     if histories:
-        drawn["prior"] = plot_priors(histories)
+        drawn["prior"] = plot_priors(histories, comparison)
     with_errors = [history for history in histories if len(history.errors) > 1]
     if with_errors:
-        drawn["error"] = plot_errors(with_errors)
+        drawn["error"] = plot_errors(with_errors, comparison)
     return drawn
+
+
+@rc_context(_PAPER_STYLE)
+def save(figure: Figure, path: Path) -> None:
+    with replacing(path) as draft:
+        figure.savefig(draft, dpi=250)
 
 
 def read_prior_history(repeats: Repeats) -> PriorHistory | None:
@@ -87,9 +107,9 @@ def read_prior_history(repeats: Repeats) -> PriorHistory | None:
     )
 
 
-def plot_priors(histories: Sequence[PriorHistory]) -> Figure:
+def plot_priors(histories: Sequence[PriorHistory], comparison: Comparison) -> Figure:
     """Draw each setting's estimate against the true prior. A band spans its seeds."""
-    figure, panels = _panels(histories, xlabel="Class, by rank", ylabel="Share of the pool")
+    figure, panels = _panels(histories, comparison, "Class, by rank", "Share of the pool")
     for axes, members in panels:
         true = members[0][0].true
         everything = np.concatenate([history.estimated.ravel() for history, _ in members])
@@ -97,106 +117,109 @@ def plot_priors(histories: Sequence[PriorHistory]) -> Figure:
         for history, style in members:
             shares = history.estimated
             ranks = np.arange(shares.shape[1])
-            axes.plot(ranks, shares.mean(axis=0), marker="o", markersize=3, **style)
+            marker = "o" if len(ranks) <= 10 else ""
+            axes.plot(ranks, shares.mean(axis=0), marker=marker, clip_on=False, **style)
             _band(axes, ranks, shares.min(axis=0), shares.max(axis=0), style)
         if len(true):
-            axes.plot(true, color="black", linestyle=":", linewidth=2, label="True")
-        axes.legend(frameon=False, fontsize=7)
+            axes.plot(true, color="black", linestyle=":", linewidth=1.3, label="True")
+    _add_legend(figure)
     return figure
 
 
-def plot_errors(histories: Sequence[PriorHistory]) -> Figure:
+def plot_errors(histories: Sequence[PriorHistory], comparison: Comparison) -> Figure:
     """Draw how far each setting's estimate is from the true prior in every epoch."""
-    figure, panels = _panels(histories, xlabel="Epoch", ylabel=_SCORES["prior/tv"])
+    figure, panels = _panels(histories, comparison, "Epoch", _SCORES["prior/tv"])
     for axes, members in panels:
         for history, style in members:
             errors = 100 * history.errors
             axes.plot(errors.index, errors.mean(axis=1), **style)
             _band(axes, errors.index, errors.min(axis=1), errors.max(axis=1), style)
+            if history.repeats.collapsed:
+                _mark_collapses(axes, errors.index[-1:], errors.mean(axis=1).to_numpy()[-1:])
         axes.set_ylim(bottom=0)
-        axes.legend(frameon=False, fontsize=7)
+    _add_legend(figure)
     return figure
 
 
-def plot_against(axis: str, all_repeats: Sequence[Repeats]) -> Figure:
+def plot_against(axis: str, comparison: Comparison) -> Figure:
     """Draw a line for each setting of the other keys, with one deviation as its error bar."""
-    lines = split_by(
-        [repeats for repeats in all_repeats if repeats.label.get(axis) is not None], [axis]
-    )
-    named = _varying([line[0] for line in lines], ignored=[axis])
-    values = sorted({repeats.label[axis] for line in lines for repeats in line})
-    figure = figures.new_figure(11, 3.6 + 0.2 * (len(lines) // 3))
+
+    def line_name(repeats: Repeats) -> str:
+        parts = [comparison.method_name(repeats, without=axis)]
+        if axis != "ir" and len(comparison.splits) > 1:
+            parts.append(comparison.split_name(repeats))
+        elif comparison.has_several_data_sets:
+            parts.append(comparison.data_name(repeats))
+        return ", ".join(parts)
+
+    with_axis = [each for each in comparison.all_repeats if each.label.get(axis) is not None]
+    values = sorted({repeats.label[axis] for repeats in with_axis})
+    figure = figures.new_figure(COLUMN_WIDTH, 0.3 + 1.15 * len(_SCORES))
     for place, (key, title) in enumerate(_SCORES.items(), start=1):
-        axes = figures.add_axes(figure, 1, 3, place, xlabel=axis, ylabel=title)
-        for number, line in enumerate(lines):
+        axes = figures.add_axes(figure, len(_SCORES), 1, place, xlabel=_AXES[axis], ylabel=title)
+        for number, line in enumerate(gathered(with_axis, line_name)):
             scored = [repeats for repeats in line if repeats.mean(key) is not None]
             scored.sort(key=lambda repeats: repeats.label[axis])
             places = np.array([values.index(repeats.label[axis]) for repeats in scored])
             means = np.array([100 * (repeats.mean(key) or 0) for repeats in scored])
             deviations = [100 * (repeats.deviation(key) or 0) for repeats in scored]
-            label = _name(line[0], named) if place == 1 else None
-            axes.errorbar(
-                places, means, deviations, marker="o", capsize=3, label=label, **_style(number)
-            )
+            style = _style(number, label=line_name(line[0]))
+            axes.errorbar(places, means, deviations, marker="o", capsize=2, **style)
             has_collapsed = np.array([bool(repeats.collapsed) for repeats in scored], bool)
-            axes.plot(places[has_collapsed], means[has_collapsed], **_COLLAPSE_MARK)
-        axes.set_xticks(range(len(values)), map(str, values))
-    handles = figure.axes[0].get_legend_handles_labels()[0]
-    if any(repeats.collapsed for line in lines for repeats in line):
-        handles.append(Line2D([], [], label="A run has collapsed", **_COLLAPSE_MARK))
-    if handles:
-        figure.legend(
-            handles=handles, loc="outside lower center", ncols=3, frameon=False, fontsize=9
-        )
+            if has_collapsed.any():
+                _mark_collapses(axes, places[has_collapsed], means[has_collapsed])
+        axes.set_xticks(range(len(values)), [f"{value:g}" for value in values])
+        axes.label_outer()
+    _add_legend(figure)
     return figure
 
 
 def _panels(
-    histories: Sequence[PriorHistory], **labels: str
+    histories: Sequence[PriorHistory], comparison: Comparison, xlabel: str, ylabel: str
 ) -> tuple[Figure, list[tuple[Axes, list[tuple[PriorHistory, dict[str, Any]]]]]]:
-    """Make a panel for each true prior, and give each setting in it a style and a label."""
-    alike = defaultdict(list)
-    for history in histories:
-        data = [history.repeats.label.get(key) for key in _DATA_KEYS]
-        alike[json.dumps([data, history.true.round(6).tolist()])].append(history)
-    all_repeats = [history.repeats for history in histories]
-    named = _varying(all_repeats, ignored=_DATA_KEYS) or ["experiment"]
-    names = list(dict.fromkeys(_name(repeats, named) for repeats in all_repeats))
-    across = min(_PANELS_ACROSS, len(alike))
-    down = math.ceil(len(alike) / across)
-    figure = figures.new_figure(4.6 * across, 3.6 * down)
+    """Make a panel for each split, and give each setting a style that all panels share."""
+    by_split: dict[str, list[PriorHistory]] = {}
+    for history in sorted(histories, key=lambda each: comparison.place_of(each.repeats)):
+        by_split.setdefault(comparison.split_name(history.repeats), []).append(history)
+    methods = list(dict.fromkeys(map(comparison.method_name, comparison.all_repeats)))
+    across = min(2, len(by_split))
+    down = math.ceil(len(by_split) / across)
+    figure = figures.new_figure(COLUMN_WIDTH, 0.3 + (1.9 if across == 1 else 1.4) * down)
     panels = []
-    for place, members in enumerate(alike.values(), start=1):
-        title = _name(members[0].repeats, _DATA_KEYS)
-        styled = []
-        for history in members:
-            repeats = history.repeats
-            label = _name(repeats, named)
-            style = _style(names.index(label))
-            if repeats.collapsed:
-                label += f" ({len(repeats.collapsed)} of {len(repeats.scores)} collapsed)"
-            styled.append((history, style | {"label": label}))
-        panels.append(
-            (figures.add_axes(figure, down, across, place, title=title, **labels), styled)
-        )
+    for place, (title, members) in enumerate(by_split.items()):
+        axes = figures.add_axes(figure, down, across, place + 1, title=title)
+        axes.set_xlabel(xlabel if place >= len(by_split) - across else "")
+        axes.set_ylabel("" if place % across else ylabel)
+        names = [comparison.method_name(history.repeats) for history in members]
+        styles = [_style(methods.index(name), label=name) for name in names]
+        panels.append((axes, list(zip(members, styles, strict=True))))
     return figure, panels
+
+
+def _add_legend(figure: Figure) -> None:
+    """Put one legend under all panels, and make the figure taller by as much."""
+    entries: dict[str, Any] = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        entries |= zip(labels, handles, strict=True)
+    across = max(1, _LEGEND_CHARACTERS // (8 + max(map(len, entries), default=0)))
+    figure.set_figheight(figure.get_figheight() + 0.15 * math.ceil(len(entries) / across))
+    figure.legend(
+        entries.values(), entries.keys(), loc="outside lower center", ncols=across, frameon=False
+    )
+
+
+def _mark_collapses(axes: Axes, x: Any, y: Any) -> None:
+    axes.plot(x, y, label="A run has collapsed", **_COLLAPSE_MARK)
 
 
 def _band(axes: Axes, x: Any, low: Any, high: Any, style: dict[str, Any]) -> None:
     axes.fill_between(x, low, high, color=style["color"], alpha=0.15, linewidth=0)
 
 
-def _style(number: int) -> dict[str, Any]:
-    line_style = _LINE_STYLES[number // 10 % len(_LINE_STYLES)]
-    return {"color": figures.color_of(number % 10), "linestyle": line_style}
-
-
-def _varying(all_repeats: Sequence[Repeats], ignored: Sequence[str]) -> list[str]:
-    first = all_repeats[0].label
-    keys = [key for key in first if key not in ignored]
-    return [key for key in keys if any(repeats.label[key] != first[key] for repeats in all_repeats)]
-
-
-def _name(repeats: Repeats, keys: Sequence[str]) -> str:
-    parts = [f"{key}={repeats.label[key]}" for key in keys if repeats.label.get(key) is not None]
-    return ", ".join(parts).replace("$", r"\$").lstrip("_")
+def _style(number: int, label: str) -> dict[str, Any]:
+    return {
+        "color": figures.color_of(number % 10),
+        "linestyle": _LINE_STYLES[number // 10 % len(_LINE_STYLES)],
+        "label": label.lstrip("_"),  # A legend leaves out a label that begins so.
+    }

@@ -4,7 +4,6 @@ import csv
 import json
 import logging
 import statistics
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
@@ -13,9 +12,10 @@ from typing import Any, NamedTuple
 
 from byop_lightning.config.composing import compose
 from byop_lightning.config.overrides import options
-from byop_lightning.config.settings import HOW_NOT_WHAT, Config, settings_of
+from byop_lightning.config.settings import HOW_NOT_WHAT, Config, settings_of, without_added_keys
 from byop_lightning.project.folder import RunFolder
 from byop_lightning.runner.resume import collapse_of
+from byop_lightning.sweeps.names import data_name
 from byop_lightning.utils.errors import InputError, require
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,7 @@ class Repeats:
         paper: The paper's figures, if these are the paper's settings.
         folders: The run of each seed.
         collapsed: The seeds whose clusters have collapsed. Their scores count like any others.
+        data_name: What a paper would call the data set.
     """
 
     label: Settings
@@ -41,6 +42,7 @@ class Repeats:
     paper: dict[str, float]
     folders: dict[int, Path] = field(default_factory=dict)
     collapsed: list[int] = field(default_factory=list)
+    data_name: str = ""
 
     def mean(self, key: str) -> float | None:
         values = self._values(key)
@@ -86,16 +88,6 @@ def distinguishing_keys(settings: Sequence[Settings], known: Iterable[str]) -> l
     return chosen
 
 
-def split_by(all_repeats: Sequence[Repeats], ignored: Sequence[str]) -> list[list[Repeats]]:
-    """Gather the repeats whose labels agree in all but the `ignored` keys."""
-    parts = defaultdict(list)
-    for repeats in all_repeats:
-        parts[json.dumps({k: v for k, v in repeats.label.items() if k not in ignored})].append(
-            repeats
-        )
-    return list(parts.values())
-
-
 class Run(NamedTuple):
     config: Config
     scores: dict[str, float]
@@ -136,12 +128,16 @@ def _read_scores(folder: Path) -> dict[str, float]:
 
 def pool_seeds(runs: Sequence[Run]) -> list[Repeats]:
     alike: dict[str, list[Run]] = {}
+    by_identity: dict[str, Settings] = {}
     for run in runs:
         chosen = settings_except(run.config)
         if "prior.mu" not in chosen:  # Only an estimated prior reads mu.
             chosen["mu"] = None
-        alike.setdefault(json.dumps(chosen, sort_keys=True), []).append(run)
-    settings = [json.loads(each) for each in alike]
+        # A run of an earlier release lacks the keys that have been added since.
+        identity = json.dumps(without_added_keys(chosen), sort_keys=True)
+        alike.setdefault(identity, []).append(run)
+        by_identity[identity] = chosen
+    settings = list(by_identity.values())
     named = list(_NAMING_KEYS)
     if any("data.ir" in each for each in settings):
         named.append("ir")
@@ -160,10 +156,11 @@ def pool_seeds(runs: Sequence[Run]) -> list[Repeats]:
             paper=paper_figures(members[0].config),
             folders={seed: run.path for seed, run in by_seed.items()},
             collapsed=sorted(seed for seed, run in by_seed.items() if run.has_collapsed),
+            data_name=data_name(members[0].config),
         )
         all_repeats.append(repeats)
     return sorted(
-        all_repeats, key=lambda repeats: [_sortable(value) for value in repeats.label.values()]
+        all_repeats, key=lambda repeats: [sortable(value) for value in repeats.label.values()]
     )
 
 
@@ -171,7 +168,7 @@ def settings_except(config: Config, ignored: Sequence[str] = ("seed",)) -> Confi
     return {key: value for key, value in settings_of(config).items() if key not in ignored}
 
 
-def _sortable(value: Any) -> tuple[bool, Any]:
+def sortable(value: Any) -> tuple[bool, Any]:
     return (False, value) if isinstance(value, int | float) else (True, str(value))
 
 
