@@ -39,6 +39,22 @@ def test_the_docs_own_method_trains_with_byop():
     assert scores["traditional/novel_nmi"] > 0.2
 
 
+def test_the_docs_own_backbone_and_labeler_train():
+    page = (ROOT / "docs/extending.md").read_text().partition("## A backbone and a labeler")[2]
+    Path("my_networks.py").write_text(block(page, "python"))
+    names = re.findall(r"as `(my_conf/.*?)`", page)
+    for name, text in zip(names, re.findall(r"```yaml\n(.*?)```", page, re.DOTALL), strict=True):
+        Path(name).parent.mkdir(parents=True)
+        Path(name).write_text(text)
+    command = re.search(r"^python -m byop_lightning (.*)$", page, re.MULTILINE)[1].split()
+    process = fork_command(*command, *SHORT, "epochs=20", "hydra.run.dir=run")
+    output = process.communicate()[0]
+    assert process.returncode == 0, output
+    scores = read_metrics("run")
+    assert scores["aware/base"] > 0.5
+    assert scores["traditional/novel_nmi"] > 0.2
+
+
 def test_the_tutorial_runs_and_finds_the_five_digits():
     page = (ROOT / "docs/tutorial.md").read_text()
     names = {}

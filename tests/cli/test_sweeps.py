@@ -13,8 +13,6 @@ from processes import start_command
 
 from byop_lightning import dashboard, summarize
 from byop_lightning.config.composing import compose
-from byop_lightning.sweeps.summary import Run, pool_seeds
-from byop_lightning.sweeps.tables import table
 from byop_lightning.training.callbacks import Monitor
 
 pytestmark = pytest.mark.xdist_group("sweep")
@@ -151,28 +149,6 @@ def test_a_resumed_job_keeps_its_wandb_id(monkeypatch):
     assert (len(steps), steps) == (10, sorted(set(steps)))
 
 
-def fake_run(score, *overrides):
-    return Run(compose(overrides), {"traditional/novel": score}, Path("run"))
-
-
-def test_only_seeds_are_pooled():
-    runs = [fake_run(0.5, "seed=0"), fake_run(0.7, "seed=1"), fake_run(0.9, "labeler.epsilon=0.1")]
-    assert table(pool_seeds(runs), ["traditional/novel"]) == [
-        ["data", "recipe", "experiment", "ir", "labeler.epsilon", "runs", "traditional/novel"],
-        ["digits", "quick", "uno_byop", "10", "0.05", "2", "60.0 ± 14.1"],
-        ["digits", "quick", "uno_byop", "10", "0.1", "1", "90.0"],
-    ]
-
-
-@pytest.mark.parametrize(
-    ("override", "cell"),
-    [("devices=4", "50.0 (paper 59.3)"), ("epochs=199", "50.0"), ("recipe=quick", "50.0")],
-)
-def test_the_papers_figure_stands_only_beside_its_recipe(override, cell):
-    groups = pool_seeds([fake_run(0.5, "data=cifar10", "ir=100", override)])
-    assert table(groups, ["traditional/novel"])[1][-1] == cell
-
-
 def test_summarize_writes_tables_and_plots(digits_run, capsys):
     for ir, mu in [(10, 0.9), (10, 0.99), (20, 0.9)]:
         folder = shutil.copytree(digits_run, Path(f"runs/{ir}-{mu}"))
@@ -187,6 +163,6 @@ def test_summarize_writes_tables_and_plots(digits_run, capsys):
         ("20", "0.9"),
     ]
     assert float(rows[0]["aware/base mean"]) == read_metrics(digits_run)["aware/base"]
-    assert r"uno\_byop" in Path("runs/summary.tex").read_text()
-    assert len(Path("runs/summary.md").read_text().splitlines()) == 5
+    assert r"UNO + BYOP, $\mu$ = 0.99 &" in Path("runs/summary.tex").read_text()
+    assert "| Ratio 20: Accuracy " in Path("runs/summary.md").read_text()
     assert summarize.main(["runs=runs/unfinished"]) == 2

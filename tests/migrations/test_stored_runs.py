@@ -10,7 +10,14 @@ import pytest
 import yaml
 from helpers import STORED, read_metrics, read_rows, run_command
 
-from byop_lightning import BenchmarkDataModule, export, predict_images, summarize
+from byop_lightning import (
+    BenchmarkDataModule,
+    DiscoveryModule,
+    evaluate,
+    export,
+    predict_images,
+    summarize,
+)
 from byop_lightning.cli import review
 from byop_lightning.config.settings import config_hash
 from byop_lightning.migrations import configs as migration
@@ -58,6 +65,25 @@ def test_an_unfinished_run_ends_like_its_finished_twin(stored):
         places(read_rows(f"runs/{name}/assignments.csv")) for name in ("unfinished", "finished")
     )
     assert sum(a != b for a, b in zip(resumed, whole, strict=True)) <= 2
+
+
+def test_a_finished_run_is_scored_again_as_it_was(stored):
+    assert evaluate.main(["run=runs/finished", "out=again"]) == 0
+    earlier = read_metrics("runs/finished")
+    again = read_metrics("again")
+    # Another processor rounds differently, and the first releases adjusted logits otherwise.
+    for key in (key for key in earlier if not key.endswith("_adjusted")):
+        assert again[key] == pytest.approx(earlier[key], abs=0.02), key
+
+
+def test_a_users_parts_of_an_earlier_release_get_the_inputs_that_they_had(monkeypatch):
+    """Its backbone got raw pixels, and its head size was the most that its ratio allowed."""
+    monkeypatch.syspath_prepend(STORED / "own_parts_2")
+    shutil.copytree(STORED / "own_parts_2/run", "run")
+    assert evaluate.main(["run=run", "out=again", "trust=stored_parts"]) == 0
+    assert read_metrics("again").items() >= read_metrics("run").items()
+    module = DiscoveryModule.load_from_checkpoint("run/checkpoints/last.ckpt")
+    assert module.objective.backbone.takes_raw_input
 
 
 def test_a_config_of_a_later_release_is_refused(capsys):
