@@ -138,11 +138,11 @@ def total_variation(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def prior_error(prior: np.ndarray, true_sizes: np.ndarray, cluster_sizes: np.ndarray) -> float:
-    """The prior's `total_variation`, or 1 if the clusters have collapsed and the classes have not.
+    """The prior's `total_variation`, or 1 if nearly all images wrongly lie in one cluster.
 
-    On a steep tail, one single cluster would otherwise beat most estimates.
+    On a steep tail, such a collapse would otherwise beat most estimates.
     """
-    if has_collapsed(cluster_sizes) and not has_collapsed(true_sizes):
+    if _is_in_one(cluster_sizes) and not _is_in_one(true_sizes):
         return 1.0
     return total_variation(prior, true_sizes)
 
@@ -155,5 +155,9 @@ def clusters_in_use(sizes: Sequence[float] | np.ndarray) -> int:
 
 def has_collapsed(sizes: Sequence[float] | np.ndarray) -> bool:
     """Whether half of the clusters are next to empty, or one of three or more holds the lot."""
-    in_one = len(sizes) > 2 and max(sizes) > _MAX_IN_ONE * sum(sizes)
+    in_one = len(sizes) > 2 and _is_in_one(sizes)
     return bool(in_one or (len(sizes) and 2 * clusters_in_use(sizes) <= len(sizes)))
+
+
+def _is_in_one(sizes: Sequence[float] | np.ndarray) -> bool:
+    return max(sizes, default=0) > _MAX_IN_ONE * sum(sizes)

@@ -105,7 +105,7 @@ def test_joblib_runs_jobs_side_by_side_and_they_pretrain_once(capsys):
     assert output.count("Found the weights of pretraining in the cache") == 1
     assert len(list(Path(parent).glob("*/wandb/offline-run-*"))) == 2
     assert summarize.main([f"runs={parent}"]) == 0
-    assert "comex_byop" in capsys.readouterr().out
+    assert "ComEx + BYOP" in capsys.readouterr().out
 
 
 @pytest.fixture

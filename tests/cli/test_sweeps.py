@@ -103,7 +103,7 @@ def test_wandb_holds_both_priors_and_all_that_the_dashboard_shows(swept):
     for logged, kept in zip(epochs, read_rows(folder / "history.csv"), strict=True):
         numbers = {key: float(value) for key, value in kept.items() if "/" in key and value}
         assert {key: logged[key] for key in numbers} == pytest.approx(numbers, abs=1e-6)
-    assert len(list(offline.glob("files/media/**/*.png"))) == 2
+    assert len(list(offline.glob("files/media/**/*.png"))) == 5
 
     workspace = dashboard.build_workspace("team", "project")
     used = []

@@ -77,7 +77,13 @@ def test_flags_a_callback_and_tensorboard(own_callbacks, capsys):
     assert events.Scalars("aware/base")[-1].value == pytest.approx(
         read_metrics("run")["aware/base"]
     )
-    assert set(events.Tags()["images"]) == {"prior/bars", "prior/over_time"}
+    assert set(events.Tags()["images"]) == {
+        "prior/bars",
+        "prior/over_time",
+        "prior/by_class",
+        "by_class/bars",
+        "confusion/test",
+    }
     # Predicting builds no callback, and so needs no trust in one.
     assert predict.main(["run=run", "images=missing", "out=o.csv"]) == 2
     assert "trust" not in capsys.readouterr().err

@@ -71,8 +71,10 @@ def test_a_finished_run_is_scored_again_as_it_was(stored):
     assert evaluate.main(["run=runs/finished", "out=again"]) == 0
     earlier = read_metrics("runs/finished")
     again = read_metrics("again")
-    # Another processor rounds differently, and the first releases adjusted logits otherwise.
-    for key in (key for key in earlier if not key.endswith("_adjusted")):
+    assert again.keys() >= earlier.keys()
+    # These scores have had other definitions. Another processor rounds the rest differently.
+    redefined = ("_adjusted", "prior/tv", "novel_final_macro")
+    for key in (key for key in earlier if not key.endswith(redefined)):
         assert again[key] == pytest.approx(earlier[key], abs=0.02), key
 
 
@@ -81,7 +83,8 @@ def test_a_users_parts_of_an_earlier_release_get_the_inputs_that_they_had(monkey
     monkeypatch.syspath_prepend(STORED / "own_parts_2")
     shutil.copytree(STORED / "own_parts_2/run", "run")
     assert evaluate.main(["run=run", "out=again", "trust=stored_parts"]) == 0
-    assert read_metrics("again").items() >= read_metrics("run").items()
+    earlier = read_metrics("run")
+    assert {key: read_metrics("again")[key] for key in earlier} == pytest.approx(earlier, abs=0.02)
     module = DiscoveryModule.load_from_checkpoint("run/checkpoints/last.ckpt")
     assert module.objective.backbone.takes_raw_input
 

@@ -10,7 +10,7 @@ from helpers import SHORT, read_metrics, read_rows, run_command
 from sklearn.datasets import make_blobs
 
 from byop_lightning import Backbone
-from byop_lightning.clustering.label_free import label_free_scores
+from byop_lightning.clustering.label_free import modularity as label_free_scores
 from byop_lightning.training.epochs import EpochChoices, describe_pseudo_labels
 
 CAUSES = ("Pretraining has learnt nothing", "prior has collapsed", "classes are merged")

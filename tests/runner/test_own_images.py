@@ -50,7 +50,7 @@ def test_a_folder_needs_no_truth(own_run):
     rows = read_rows(run / "assignments.csv")
     pairs = {(Path(row["id"]).parent.name, row["cluster"]) for row in rows}
     assert pairs == {("blue", "0"), ("yellow", "1"), ("dark", "2")}
-    assert read_metrics(run) == {}
+    assert read_metrics(run).keys() == {"label_free/score"}
     assert list(read_rows(run / "prior.csv")[0]) == ["cluster", "estimated"]
     for row in rows:
         folder = run / "clusters" / f"cluster_00{row['cluster']}"

@@ -126,12 +126,12 @@ def test_only_seeds_are_pooled_and_the_best_and_the_pick_are_marked():
 
 def test_a_setting_that_follows_the_data_splits_no_row():
     runs = [
-        fake_run(score, f"data={data}", f"experiment={experiment}", label_free=score)
-        for data in ("digits", "cifar10")
+        fake_run(score, f"data={data}", "ir=5", f"experiment={experiment}", label_free=score)
+        for data in ("digits", "cifar100_20")
         for experiment, score in [("uno_byop", 0.6), ("uno", 0.4)]
     ]
     assert markdown_of(runs) == [
-        ["Method", "CIFAR-10: Accuracy", "Digits: Accuracy"],
+        ["Method", "CIFAR100-20: Accuracy", "Digits: Accuracy"],
         ["UNO", "40.0", "40.0"],
         ["UNO + BYOP", "**60.0** †", "**60.0** †"],
     ]

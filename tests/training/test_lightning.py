@@ -181,7 +181,7 @@ def test_a_bare_checkpoint_tests_and_predicts_as_its_training_ended(data):
     assert np.array_equal(batch["labels"], module.outcome.choices)
     assert batch["index"].tolist() == list(range(len(data.truth)))
     (scores,) = trainer_with().test(loaded, data, verbose=False)[:1]
-    assert scores == pytest.approx(module.outcome.scores)
+    assert scores == pytest.approx(module.outcome.scores | module.outcome.head_numbers())
 
 
 @pytest.mark.parametrize("stored", [None, "format_1/finished", "checkpoint_3/finished"])

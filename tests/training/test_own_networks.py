@@ -113,7 +113,7 @@ def test_a_backbones_state_dict_loads_however_it_was_saved(name):
 def test_timms_own_weights_load_and_the_classifier_is_named(capsys):
     network = timm.create_model("test_resnet", in_chans=1)
     torch.save(network.state_dict(), "w.pt")
-    assert run_command(*TIMM, "pretrained=w.pt", "lr=0", "hydra.run.dir=run") == 0
+    assert run_command(*TIMM, "pretrained=w.pt", "lr=1e-6", "hydra.run.dir=run") == 0
     assert "no place for these in" in (warning := capsys.readouterr().err)
     assert "fc.weight, fc.bias" in warning
     backbone = DiscoveryModule.load_from_checkpoint("run/checkpoints/last.ckpt").objective.backbone

@@ -65,12 +65,13 @@ def evaluate(run: Path, out: Path, trust: str | None, changes: dict[str, str]) -
     folder = RunFolder(run)
     stored = folder.check_finished()
     _check_out(out)
-    keys = [key for key in changes if key.partition(".")[0] in ("data", "ir")]
     config = _changed(stored, changes)
-    is_own_data = config["data"] | {"root": None} == stored["data"] | {"root": None}
+    may_differ = any(
+        key.partition(".")[0] in ("data", "ir") for key in changes.keys() - {"data.root"}
+    )
     if trains_nothing(stored):
         require(
-            not keys,
+            not may_differ,
             "This run has trained no network to score on other data. Label those images with "
             "python -m byop_lightning.predict.",
         )
@@ -78,7 +79,7 @@ def evaluate(run: Path, out: Path, trust: str | None, changes: dict[str, str]) -
     else:
         if "data" not in changes:
             require_trusted(config["data"], trust)
-        evaluated = _of_networks(folder, config, is_own_data, trust)
+        evaluated = _of_networks(folder, config, may_differ, trust)
     _write(evaluated, out)
     return evaluated.scores
 
@@ -95,13 +96,13 @@ def _check_out(out: Path) -> None:
 
 
 def _changed(stored: Config, changes: dict[str, str]) -> Config:
-    """Lay the `changes` over a run's config. `data=NAME` starts from that option's defaults."""
+    """Lay the `changes` over a run's config. `data=NAME` keeps only its root and ratio."""
     config: Config = copy.deepcopy(stored) | {"export": None, "previous": None}
     if "data" in changes:
         config_dir = absolute(changes["config_dir"]) if "config_dir" in changes else None
         config["data"] = compose([f"data={changes['data']}"], config_dir)["data"]
-        if "root" in config["data"]:
-            config["data"]["root"] = stored["data"].get("root")
+        for key in {"root", "ir"} & config["data"].keys() & stored["data"].keys():
+            config["data"][key] = stored["data"][key]
     for key, text in changes.items():
         if key == "ir":
             require(is_benchmark(config), "ir= needs a benchmark, and these are your own images.")
@@ -138,14 +139,25 @@ def _of_project(workspace: Workspace) -> Evaluated:
 
 
 def _of_networks(
-    folder: RunFolder, config: Config, is_own_data: bool, trust: str | None
+    folder: RunFolder, config: Config, may_differ: bool, trust: str | None
 ) -> Evaluated:
     hush_lightning()
     trained = TrainedRun(folder.checkpoint, trust, config["accelerator"])
-    plan = _plan_of(config, finished_record(folder), trained, is_own_data)
+    record = finished_record(folder)
+    plan = _plan_of(config, record, trained)
     data = plan.data
+    is_own_data = has_same_data(record, data.identity(), partial(data.identity, by_size=True))
+    require(is_own_data or may_differ, f"{CHANGED} To score them as they are, give data=.")
+    if is_own_data:
+        plan.settle(record["findings"])
+    else:
+        data.adopt_base_classes(record["result"]["base_names"])
+    data.batching = plan.batching(record["stage"])
+
     module = DiscoveryModule.load_from_checkpoint(folder.checkpoint, method=trained.method)
     module.eval().to(trained.device)
+    if is_own_data and module.logit_adjustment == "fitted":
+        module.use_label_shares(data)  # The first releases stored an estimate in their place.
     pool = slice(data.num_labeled, None)
     with torch.no_grad():
         evaluation = module.evaluation_of(data)
@@ -167,7 +179,7 @@ def _of_networks(
     scores = diagnosis.scores()
     if not is_own_data:
         scores.pop("prior/tv", None)  # The prior was estimated for other images.
-    elif not is_benchmark(config):
+    elif not (may_differ or is_benchmark(config)):
         scores |= table_scores(Workspace.open(folder, trust))
 
     batches = [batch for part in parts for batch in part]
@@ -176,10 +188,8 @@ def _of_networks(
     return Evaluated(scores, _identities(data) | arrays, diagnosis.files())
 
 
-def _plan_of(
-    config: Config, record: dict[str, Any], trained: TrainedRun, is_own_data: bool
-) -> Plan:
-    """Read the data as the run read its own, with the run's base classes."""
+def _plan_of(config: Config, record: dict[str, Any], trained: TrainedRun) -> Plan:
+    """Read the data as the run read its own."""
     require(
         config["data"]["_target_"] != "byop_lightning.ArrayDataModule",
         "This run was given arrays, which it has not kept. Give its data with data=.",
@@ -196,15 +206,7 @@ def _plan_of(
     )
     data.encoder.ranges = record["pixel_ranges"] or None
     data.setup()
-    plan = Plan(config, data, device, precision, record["facts"], record)
-    if is_own_data:
-        is_same = has_same_data(record, data.identity(), partial(data.identity, by_size=True))
-        require(is_same, f"{CHANGED} To score the run on them as they are, give data=.")
-        plan.settle(record["findings"])
-    else:
-        data.adopt_base_classes(record["result"]["base_names"])
-    data.batching = plan.batching(record["stage"])
-    return plan
+    return Plan(config, data, device, precision, record["facts"], record)
 
 
 def _outputs(

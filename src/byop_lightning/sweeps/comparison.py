@@ -117,14 +117,14 @@ class Comparison:
         return len(rivals) > 1 and repeats is max(rivals, key=lambda x: x.mean(LABEL_FREE) or 0)
 
     def _split_of(self, repeats: Repeats) -> list[Repeats]:
-        return next(split for split in self.splits if any(each is repeats for each in split))
+        return next(split for split in self.splits if repeats in split)
 
     def difference(self, repeats: Repeats, key: str) -> Difference | None:
-        partner = self._partners.get(id(repeats))
+        partner = self._partners.get(repeats)
         return paired_difference(repeats, partner, key) if partner else None
 
     @cached_property
-    def _partners(self) -> dict[int, Repeats]:
+    def _partners(self) -> dict[Repeats, Repeats]:
         partners = {}
         for repeats in self.all_repeats if self.baseline else []:
             if repeats.label["experiment"] == self.baseline:
@@ -134,7 +134,7 @@ class Comparison:
             for key in [key for key in self.method_keys if varies(key, found)]:
                 found = [each for each in found if each.label[key] == repeats.label[key]]
             if found and found[0].scores.keys() & repeats.scores.keys():
-                partners[id(repeats)] = found[0]
+                partners[repeats] = found[0]
             else:
                 log.warning(
                     "%s has no difference under %s: no run of %s shares its settings and a seed.",

@@ -12,7 +12,7 @@ from byop_lightning.sweeps import plots
 from byop_lightning.sweeps.comparison import Comparison
 from byop_lightning.sweeps.paper_table import PaperTable
 from byop_lightning.sweeps.summary import Repeats
-from byop_lightning.sweeps.typesetting import as_latex, as_markdown
+from byop_lightning.sweeps.typesetting import SIGNATURE, as_latex, as_markdown
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.ownership import Ledger
 from byop_lightning.utils.storage import write_text
@@ -55,11 +55,11 @@ def _is_ours(path: Path) -> bool:
     ledger = Ledger(path.parent)
     if ledger.file.exists() or not path.is_file():
         return ledger.is_unchanged(path.name)
-    # A summary from before the ledger, or copied without it, is known by its first columns.
-    if path.name == "runs.csv" or path.suffix == ".pdf":
-        return False
-    text = path.with_name("summary.csv") if path.suffix == ".png" else path
-    return text.is_file() and bool(re.search(rb"data\W+recipe\W+experiment", text.read_bytes()))
+    # A summary from before the ledger, or copied without it, is known by its words.
+    text = path.with_name("summary.csv") if path.name in _FIGURE_FILES else path
+    words = rb"seed,collapsed,folder" if path.name == "runs.csv" else rb"data\W+recipe\W+experiment"
+    content = text.read_bytes() if text.is_file() else b""
+    return bool(re.search(words, content)) or SIGNATURE.encode() in content
 
 
 def _score_keys(all_repeats: Sequence[Repeats]) -> list[str]:

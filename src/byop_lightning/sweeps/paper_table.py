@@ -107,7 +107,7 @@ def _block(comparison: Comparison, title: str, columns: list[Column]) -> Block:
         for rows in (scores, differences, published):
             rows[name] = []
         for column in columns:
-            repeats = next((x for x in method if any(x is each for each in column.split)), None)
+            repeats = next((each for each in method if each in column.split), None)
             difference = comparison.difference(repeats, column.score) if repeats else None
             scores[name].append(_score_cell(comparison, repeats, column))
             differences[name].append(_difference_cell(difference))
@@ -131,16 +131,18 @@ def _score_cell(comparison: Comparison, repeats: Repeats | None, column: Column)
     mean = repeats.mean(column.score) if repeats else None
     if repeats is None or mean is None:
         return Cell()
-    means = [each.mean(column.score) for each in column.split]
+    # A collapsed run can have a small error of its prior, which is no merit.
+    contenders = [x for x in column.split if not (x.collapsed and column.score == "prior/tv")]
+    means = [each.mean(column.score) for each in contenders]
     rivals = [each for each in means if each is not None]
-    best = min(rivals) if column.score.startswith(_ERRORS) else max(rivals)
+    best = (min if column.score.startswith(_ERRORS) else max)(rivals, default=None)
     marks = PICKED if comparison.is_label_free_pick(repeats) else ""
     marks += COLLAPSED if repeats.collapsed else ""
     return Cell(
         value=_percent(mean),
         deviation=_percent(repeats.deviation(column.score)),
         marks=marks if column.is_first else "",
-        is_best=len(rivals) > 1 and _percent(mean) == _percent(best),
+        is_best=len(rivals) > 1 and repeats in contenders and _percent(mean) == _percent(best),
     )
 
 

@@ -24,7 +24,7 @@ Settings = dict[str, Any]
 _NAMING_KEYS = ("choices.data", "choices.recipe", "choices.experiment")
 
 
-@dataclass
+@dataclass(eq=False)
 class Repeats:
     """Runs that differ only in their seed.
 

@@ -8,6 +8,7 @@ from tabulate import LATEX_ESCAPE_RULES, tabulate
 from byop_lightning.sweeps.names import MU
 from byop_lightning.sweeps.paper_table import COLLAPSED, PICKED, Block, Cell, PaperTable
 
+SIGNATURE = "Written by byop_lightning.summarize."
 _LATEX_ESCAPES = str.maketrans(
     LATEX_ESCAPE_RULES
     | {MU: r"$\mu$", PICKED: r"\dag{}", COLLAPSED: r"\ddag{}", "|": r"\textbar{}"}
@@ -18,7 +19,7 @@ _LATEX_ESCAPES = str.maketrans(
 
 def as_latex(table: PaperTable) -> str:
     """Write tabulars for `\\input` within a table. Each shrinks if it is wider than the line."""
-    comments = ["This needs the packages booktabs and graphicx. A caption:"]
+    comments = [f"{SIGNATURE} It needs the packages booktabs and graphicx. A caption:"]
     comments += textwrap.wrap(_latex(table.caption), 90)
     tabulars = "\n\\par\\medskip\n".join(map(_tabular, table.blocks))
     return "".join(f"% {line}\n" for line in comments) + tabulars + "\n"
@@ -90,7 +91,7 @@ def as_markdown(table: PaperTable) -> str:
             for name, cells in section.items():
                 rows.append([_markdown(name), *(_text(cell, bold="**") for cell in cells)])
         parts.append(tabulate(rows, header, "github", disable_numparse=True))
-    return "\n\n".join([*parts, _markdown(table.caption)]) + "\n"
+    return "\n\n".join([*parts, _markdown(table.caption), f"<!-- {SIGNATURE} -->"]) + "\n"
 
 
 def _markdown(text: str) -> str:

@@ -73,6 +73,8 @@ class EpochChoices:
 
     def add(self, scores: Tensor, index: Tensor) -> None:
         """Note the best columns in the first view of `scores`, [V, H, B, C] or [V, B, C]."""
+        if scores.numel() == 0:  # There are no base classes.
+            return
         columns = scores[0].argmax(dim=-1).reshape(-1, len(index))
         if self._columns is None:
             self._columns = columns.new_full((len(columns), self.num_images), -1)

@@ -171,8 +171,12 @@ class DiscoveryModule(PretrainingModule):
         if estimate is not None:
             self.base_prior.copy_(estimate)
         elif self._data:
-            labels = self._data.labels[self._data.labels >= 0]
-            self.base_prior.copy_(shares(np.bincount(labels, minlength=self._data.num_base)))
+            self.use_label_shares(self._data)
+
+    def use_label_shares(self, data: DiscoveryDataModule) -> None:
+        """Set `base_prior` to each class's share of the labels."""
+        labels = data.labels[data.labels >= 0]
+        self.base_prior.copy_(shares(np.bincount(labels, minlength=data.num_base)))
 
     # Evaluation
 

@@ -11,9 +11,10 @@ class RawPixels(Backbone):
         super().__init__(mean, std)
         self.feature_dim = 8
         self.layer = torch.nn.Linear(3 * 64, 8)
+        self.norm = torch.nn.BatchNorm1d(8)
 
     def forward(self, images):
-        return self.layer(images.flatten(1)).tanh()
+        return self.norm(self.layer(images.flatten(1)))
 
 
 class UnevenDigits(LongTailDataModule):

@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 PROFILES = ("exponential", "step", "power", "random")
 REFERENCE_RATIO = 10
 """`head_size="auto"` is the most that the data allows at this ratio."""
+MIN_SHARE_OF_SIZE = 0.8
+"""A ratio that allows less than this share of that size is refused."""
 HELD_OUT_SHARE = 0.2
 """Without a test set, this share of each class becomes one, taken from its end."""
 
@@ -58,7 +60,8 @@ class LongTailDataModule(DiscoveryDataModule):
         ir: The size of the largest class over that of the smallest. With None, every class keeps
             all its images.
         head_size: The size of the largest class. `"auto"` is the most that the data allows at a
-            ratio of 10, and so is the same at every ratio. None is the most at this ratio.
+            ratio of 10, so that other ratios compare. It may be a fifth less at a lower ratio. None
+            is the most at this ratio.
         profile: How sizes fall: exponential, step, power or random.
         known_in_pool: The share of each base class that loses its labels.
         test_size: How many test images of each class to keep, if not all.
@@ -210,12 +213,13 @@ class LongTailDataModule(DiscoveryDataModule):
         if not isinstance(head_size, int):
             most = most_allowed(ratios)
             self._check_smallest(most)
-            head_size = most_allowed((REFERENCE_RATIO, REFERENCE_RATIO)) if head_size else most
+            wanted = most_allowed((REFERENCE_RATIO, REFERENCE_RATIO)) if head_size else most
+            head_size = min(wanted, most)
             require(
-                max(ratios) <= head_size <= most,
+                head_size >= max(*ratios, MIN_SHARE_OF_SIZE * wanted),
                 f"The classes are too uneven for one size at all ratios: at ir={self.ir:g} the "
                 f"largest can keep {most} images, and at ir={REFERENCE_RATIO} it can keep "
-                f"{head_size}. Give one data.head_size to all ratios that you compare, or "
+                f"{wanted}. Give one data.head_size to all ratios that you compare, or "
                 "data.head_size=null for the most at each.",
             )
             log.info("At ir=%g, the largest class keeps %d images.", self.ir, head_size)

@@ -19,7 +19,7 @@ class LastBlockBackbone(PretrainedBackbone):
     Args:
         lr_scale: The learning rate, as a share of the heads'. `"auto"` is 1, as SimGCD's authors
             have it. DINOv2 multiplies its last block's branches by about 6, and that rate erases
-            its features. So it gets 0.01, and SimGCD's prototypes make up for it with 30.
+            its features. So it gets 0.001, and SimGCD's prototypes make up for it with 30.
         name: Like the other arguments, as in `PretrainedBackbone`.
     """
 
@@ -34,7 +34,7 @@ class LastBlockBackbone(PretrainedBackbone):
         super().__init__(name, side, 1.0 if lr_scale == "auto" else lr_scale, architecture, crop)
         self._given_lr_scale = lr_scale
         if lr_scale == "auto" and self.takes_tokens:
-            self.lr_scale = 0.01
+            self.lr_scale = 0.001
             self.prototype_lr_scale = 30.0
 
     def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:

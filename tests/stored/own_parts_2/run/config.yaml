@@ -1,6 +1,6 @@
 config_version: 2
 seed: 0
-epochs: 30
+epochs: 10
 ir: 20
 num_novel: null
 granularity: 1
@@ -25,10 +25,10 @@ overwrite: false
 dry_run: false
 export: null
 augment:
-  padding: 4
+  padding: 1
   reflect: false
   min_area: 0.8
-  flip: true
+  flip: false
   jitter_odds: 0.5
   jitter:
   - 0.3
@@ -52,7 +52,7 @@ stages:
       batch_size: 32
       labeled_only: true
     optimization:
-      lr: 0.3
+      lr: 0.1
       weight_decay: 0.0001
       warmup_epochs: 3
   discovery:
@@ -70,12 +70,12 @@ stages:
       hidden_dim: 8
       projection_dim: 4
       overclustering: 1
-    epochs: 30
+    epochs: 10
     num_views: 2
     batching:
       batch_size: 32
     optimization:
-      lr: 0.3
+      lr: 0.1
       weight_decay: 0.00015
       warmup_epochs: 3
 prior: {}
@@ -93,7 +93,7 @@ backbone:
 pretrain_epochs: 8
 recipe_epochs: 14
 batch_size: 32
-lr: 0.3
+lr: 0.1
 mu: 0.99
 validate_every: 10
 heads:
@@ -131,4 +131,4 @@ choices:
   loss: fixed
   backbone: raw
   logger: none
-code: af826001
+code: b621c474
