@@ -88,6 +88,8 @@ def unused_keys(command: list[str], skipped: set[str], scratch: str) -> list[str
                 unused.append(key)
         except InputError:
             continue
+        except Exception as error:  # A wrong value must get a message, so this is a fault too.
+            unused.append(f"{change}({type(error).__name__})")
     return unused
 
 

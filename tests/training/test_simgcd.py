@@ -217,7 +217,7 @@ def test_only_dinov2_gets_a_low_rate_for_its_block_and_a_high_one_for_its_protot
     ViTModel(ViTConfig(num_hidden_layers=2, image_size=32, **sizes)).save_pretrained("vit")
     ViTImageProcessor().save_pretrained("vit")
     authors = {"heads": 0.1, "backbone": 0.1}
-    assert rates(deep_model) == pytest.approx({"heads": 0.1, "backbone": 0.001, "prototypes": 3})
+    assert rates(deep_model) == pytest.approx({"heads": 0.1, "backbone": 0.0001, "prototypes": 3})
     assert rates(deep_model, "backbone.lr_scale=1") == rates("vit") == authors
 
 

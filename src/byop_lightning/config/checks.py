@@ -56,6 +56,7 @@ _RULES: dict[str, Rule] = {
         lambda value: value in (None, "auto") or _whole(1)[0](value),
         "a whole number from 1 up",
     ),
+    "data.novel_classes": _optional((lambda value: isinstance(value, list), "a list, as in [a,b]")),
     "data.holdout_base": _optional(_whole(0)),
     **dict.fromkeys(["lr", "checkpoint_seconds"], _number(0)),
     "backbone.lr_scale": (
