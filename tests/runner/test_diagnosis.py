@@ -10,7 +10,7 @@ from helpers import SHORT, read_metrics, read_rows, run_command
 from sklearn.datasets import make_blobs
 
 from byop_lightning import Backbone
-from byop_lightning.clustering.label_free import modularity as label_free_scores
+from byop_lightning.clustering.label_free import label_free_scores
 from byop_lightning.training.epochs import EpochChoices, describe_pseudo_labels
 
 CAUSES = ("Pretraining has learnt nothing", "prior has collapsed", "classes are merged")
@@ -48,7 +48,7 @@ def test_pretraining_that_learns_nothing_is_named_when_it_ends(capsys):
     assert warnings[0].startswith(f"Warning: {CAUSES[0]}")
     assert not any("prior=uniform" in line for line in warnings)
     assert read_metrics("run")["prior/tv"] == 1
-    assert read_metrics("run")["label_free/score"] <= 0
+    assert read_metrics("run")["label_free/score"] == 0
     assert run_command("resume=run") == 0
     assert CAUSES[0] in capsys.readouterr().err
 
@@ -133,4 +133,4 @@ def test_the_true_classes_score_above_merged_split_and_random_ones(sizes):
     halved = np.where((merged == 0) & (random.random(len(classes)) < 0.5), 1, merged)
     wrong = [merged, halved, random.permutation(classes), 0 * classes]
     scores = label_free_scores(features, np.stack([classes, *wrong]), num_clusters=5)
-    assert scores[0] > scores[1:].max() + 0.1
+    assert scores[0] > scores[1:].max() + 0.01

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from byop_lightning.clustering.label_free import LABEL_FREE, modularity, sampled_rows
+from byop_lightning.clustering.label_free import LABEL_FREE, label_free_scores, sampled_rows
 from byop_lightning.config.settings import Config, is_given_features, trains_nothing
 from byop_lightning.project.export.dataset import check_links_work, export_clusters
 from byop_lightning.project.report.files import project_tables, run_files, update_files, write_again
@@ -101,7 +101,8 @@ def project_scores(workspace: Workspace) -> dict[str, float]:
     """Score a project's labels against its truth, if it has one, and without any."""
     labels = workspace.labels
     rows = labels.catalog.pool[sampled_rows(len(labels.catalog.pool))]
-    label_free = modularity(workspace.features[rows], labels.closest[None, rows])
+    clusters = labels.closest[rows]
+    label_free = label_free_scores(workspace.features[rows], clusters[None], len(set(clusters)))
     return Results(labels=labels).scores | {LABEL_FREE: float(label_free[0])}
 
 

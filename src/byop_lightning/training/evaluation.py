@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from byop_lightning.byop.labeler import SMALLEST_SHARE, deal_by_rank
-from byop_lightning.clustering.label_free import LABEL_FREE, modularity, sampled_rows
+from byop_lightning.clustering.label_free import LABEL_FREE, label_free_scores, sampled_rows
 from byop_lightning.metrics import accuracies, matched_hits, sorted_shares, total_variation
 from byop_lightning.training.data.batches import Batch, unaugmented
 from byop_lightning.training.data.module import DiscoveryDataModule
@@ -211,10 +211,11 @@ class Evaluation:
         features = self.sample_features.numpy()[is_scored]
         clusterings = self.sample_choices.numpy()[is_scored].T.astype(int)
         heads = list(range(len(clusterings)))
+        num_choices = self.num_novel + (self.data.num_base if self.open_pool else 0)
         columns: dict[str, list[Any]] = {
             "head": heads,
             "picked": [int(head == self.best_head) for head in heads],
-            "label_free": modularity(features, clusterings).tolist(),
+            "label_free": label_free_scores(features, clusterings, num_choices).tolist(),
         }
         confusions = self.confusion.numpy()
         sizes = confusions[0].sum(axis=1)
