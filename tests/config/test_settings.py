@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from helpers import SHORT, folder_overrides, run_command
+from helpers import SHORT, folder_overrides, run_command, short
 
 from byop_lightning.config.composing import compose
 from byop_lightning.config.effects import effective_settings
@@ -56,6 +56,16 @@ def test_a_side_that_the_model_cannot_take_is_named(photos, tmp_path, capsys):
     assert "Set model.side" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("key", ["batch_size", "seed"])
+def test_a_data_modules_own_batching_is_not_swallowed(key, capsys):
+    assert run_command(f"+data.{key}=4") == 2
+    assert f"A run takes {key}=" in capsys.readouterr().err
+
+
+def test_comex_takes_three_views():
+    assert run_command(*short("comex"), "epochs=1", "stages.discovery.num_views=3") == 0
+
+
 @pytest.mark.parametrize(
     ("used", "ignored"),
     [
@@ -64,6 +74,8 @@ def test_a_side_that_the_model_cannot_take_is_named(photos, tmp_path, capsys):
         ("experiment=comex_byop mu=0.9 batch_size=8", "neighbor_views.dropout=0.2 +colour=red"),
         ("data=folder model.side=32 export=links", "ir=5 augment.padding=1 data.side=8"),
         ("backbone=pretrained model.name=a/b logger=wandb", "hydra/launcher=joblib"),
+        ("experiment=rs", "standalone=true stages.discovery.optimization.warmup_epochs=1"),
+        ("data=class_features", "+data.channels=1 +stages.discovery.optimization.decay=0.5"),
         ("experiment=rs recipe=frozen", "rotation_epochs=3"),
         ("pretrained=run stages.discovery.epochs=2", "pretrain_epochs=3 epochs=4"),
     ],

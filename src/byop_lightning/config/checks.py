@@ -108,6 +108,12 @@ _RULES: dict[str, Rule] = {
 
 def check(config: dict[str, Any]) -> None:
     check_values(config)
+    is_our_data = config["data"]["_target_"].startswith("byop_lightning.")
+    for key in ("batch_size", "seed"):
+        require(
+            not (is_our_data and key in config["data"]),
+            f"data.{key} is for a Trainer of your own. A run takes {key}=, without data.",
+        )
     require(
         config["batch_size"] % config["devices"] == 0,
         f"batch_size={config['batch_size']} is the total over devices={config['devices']}, so it "

@@ -10,6 +10,7 @@ from byop_lightning.config.settings import (
     Config,
     earlier_stages,
     flatten,
+    is_benchmark,
     is_frozen,
     is_given_features,
     settings_of,
@@ -50,10 +51,29 @@ def ignored_keys(overrides: Sequence[str], composed: Composed) -> list[str]:
         texts = [str(value) for key, value in written.items() if _overlaps(key, [section])]
         reached += set(_INTERPOLATED_KEY.findall(" ".join(texts))) - set(reached)
     reached += ["experiment", "recipe", *HOUSEKEEPING]
-    # A frozen model sees images of model.side pixels.
-    shadowed = ["data.side"] if is_frozen(composed.config) else []
+    shadowed = _shadowed(composed.config)
     keys = [key_of(each) for each in overrides if not is_for_hydra(each)]
     return [key for key in keys if key in shadowed or not _overlaps(key, reached)]
+
+
+def _shadowed(config: Config) -> list[str]:
+    """The keys that lie in a section which the run reads, but that another setting overrules."""
+    keys = []
+    if is_frozen(config):
+        keys += ["data.side", "data.channels"]  # The model says what it sees.
+    is_closed_benchmark = is_benchmark(config) and not config["open_pool"]
+    if (
+        is_closed_benchmark
+        and config["num_novel"] != "auto"
+        and config["choices"]["prior"] != "graph"
+    ):
+        keys.append("standalone")  # ClassDiscovery would not run anyway.
+    for name, stage in config["stages"].items():
+        unused = (
+            ("warmup_epochs", "min_lr") if stage["optimization"].get("milestones") else ("decay",)
+        )
+        keys += [f"stages.{name}.optimization.{key}" for key in unused]
+    return keys
 
 
 def _sections_read(config: Config) -> list[str]:

@@ -62,7 +62,9 @@ class Comparison:
             f"No run has the experiment {baseline}. Choose a baseline from "
             f"{', '.join(experiments)}.",
         )
-        self.all_repeats = all_repeats
+        self.all_repeats = sorted(
+            all_repeats, key=lambda x: names.method_place(x.label["experiment"])
+        )
         self.baseline = baseline
         keys = list(all_repeats[0].label)
         self.split_keys = [key for key in keys if key.partition(".")[0] in ("data", "ir")]

@@ -11,7 +11,7 @@ from byop_lightning.io.tables.writing import write_csv
 from byop_lightning.sweeps import plots
 from byop_lightning.sweeps.comparison import Comparison
 from byop_lightning.sweeps.paper_table import PaperTable
-from byop_lightning.sweeps.summary import Repeats
+from byop_lightning.sweeps.summary import Repeats, in_order_of_labels
 from byop_lightning.sweeps.typesetting import SIGNATURE, as_latex, as_markdown
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.ownership import Ledger
@@ -28,7 +28,7 @@ def write_summary(comparison: Comparison, table: PaperTable, folder: Path) -> li
     """Write the files, and return their names. Only an earlier summary's files are replaced."""
     writers: dict[str, Callable[[Path], None]] = {
         "summary.csv": partial(_write_means, comparison),
-        "runs.csv": partial(_write_runs, comparison.all_repeats),
+        "runs.csv": partial(_write_runs, in_order_of_labels(comparison.all_repeats)),
         "summary.md": partial(write_text, text=as_markdown(table)),
         "summary.tex": partial(write_text, text=as_latex(table)),
     }
@@ -85,7 +85,7 @@ def _write_runs(all_repeats: Sequence[Repeats], path: Path) -> None:
 
 
 def _write_means(comparison: Comparison, path: Path) -> None:
-    all_repeats = comparison.all_repeats
+    all_repeats = in_order_of_labels(comparison.all_repeats)
     keys = _score_keys(all_repeats)
     papers = sorted({key for repeats in all_repeats for key in repeats.paper})
     rows = []

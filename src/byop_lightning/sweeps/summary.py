@@ -159,9 +159,11 @@ def pool_seeds(runs: Sequence[Run]) -> list[Repeats]:
             data_name=data_name(members[0].config),
         )
         all_repeats.append(repeats)
-    return sorted(
-        all_repeats, key=lambda repeats: [sortable(value) for value in repeats.label.values()]
-    )
+    return in_order_of_labels(all_repeats)
+
+
+def in_order_of_labels(all_repeats: Iterable[Repeats]) -> list[Repeats]:
+    return sorted(all_repeats, key=lambda repeats: list(map(sortable, repeats.label.values())))
 
 
 def settings_except(config: Config, ignored: Sequence[str] = ("seed",)) -> Config:

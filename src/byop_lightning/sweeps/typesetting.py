@@ -11,7 +11,7 @@ from byop_lightning.sweeps.paper_table import COLLAPSED, PICKED, Block, Cell, Pa
 SIGNATURE = "Written by byop_lightning.summarize."
 _LATEX_ESCAPES = str.maketrans(
     LATEX_ESCAPE_RULES
-    | {MU: r"$\mu$", PICKED: r"\dag{}", COLLAPSED: r"\ddag{}", "|": r"\textbar{}"}
+    | {MU: r"$\mu$", PICKED: r"$\dagger$", COLLAPSED: r"$\ddagger$", "|": r"\textbar{}"}
     # After the end of a row, LaTeX would take these for its options.
     | {"[": "{[}", "*": "{*}", "\n": " "}
 )

@@ -43,7 +43,10 @@ def build_backbone(config: Config, facts: dict[str, Any]) -> Backbone:
 
 def build_objective(config: Config, stage: str, facts: dict[str, Any]) -> Objective:
     backbone = build_backbone(config, facts)
-    return instantiate(config["stages"][stage]["objective"], backbone=backbone, **facts)
+    settings = config["stages"][stage]
+    return instantiate(
+        settings["objective"], backbone=backbone, num_views=settings["num_views"], **facts
+    )
 
 
 def make_data(config: Config, **images: Any) -> Any:

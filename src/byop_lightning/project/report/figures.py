@@ -34,7 +34,7 @@ def new_figure(width: float = 5.2, height: float = 3.2) -> Figure:
 def add_axes(figure: Figure, *place: int, **labels: Any) -> Axes:
     axes = figure.add_subplot(*place, **labels)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     return axes
 
 

@@ -61,6 +61,7 @@ class NCL(RS):
         return directions @ directions.T > self.threshold
 
     def extra_loss(self, outputs: Outputs, labels: Tensor) -> Tensor:
+        require(len(outputs["features"]) == 2, "NCL takes exactly 2 views.")
         queries, keys = unit(outputs["features"])
         own = (queries * keys.detach()).sum(dim=-1, keepdim=True)
         # Copies, because the queues change before the backward pass reads them.
