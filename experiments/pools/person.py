@@ -14,11 +14,12 @@ from byop_lightning.project.answers.steps import Draft
 from byop_lightning.project.folder import RunFolder
 from byop_lightning.project.project import workspace_of
 from byop_lightning.project.store.store import Store
-from byop_lightning.project.workspace import Workspace
+from byop_lightning.project.workspace import Workspace, learning
 from byop_lightning.utils.labels import JUNK_LABEL
 from experiments.pools.splits import Split
 
 PAGE = 40
+SHARE_OF_WILD_SLIPS = 0.1
 
 
 def in_memory(folder: Path) -> Workspace:
@@ -42,7 +43,7 @@ class Person:
     """Knows each image's class, but gets a share of the answers wrong.
 
     Attributes:
-        slipped: The images whose answers were wrong.
+        slipped: The key that was pressed for each image whose answer was wrong, or 0 for a name.
     """
 
     def __init__(
@@ -53,7 +54,7 @@ class Person:
         self.classes = sorted(set(truth.values()))
         self.slip_rate = slip_rate
         self.random = np.random.default_rng(seed)
-        self.slipped: list[str] = []
+        self.slipped: dict[str, int] = {}
         self.workspace = workspace_of(project)
         self.look_at_pool()
 
@@ -97,7 +98,38 @@ class Person:
             self.project.name(label, self._commonest(page))
 
     def answer_questions(self, count: int) -> None:
-        self.project.answer({image: self._answer(image) for image in self.project.suggest(count)})
+        images = self.project.suggest(count)
+        offers = self._offers(images) if self.slip_rate else {}
+        self.project.answer({x: self._answer(x, offers.get(x, [])) for x in images})
+
+    def _offers(self, images: list[str]) -> dict[str, list[str]]:
+        """Return the labels that the page would offer for each image, on the keys 1 to 5."""
+        labels = self.workspace.current_labels()
+        choices = learning.infer(self.workspace.index, labels).choices
+        rows = {image: labels.catalog.row_of_id[image] for image in images}
+        return {
+            image: [
+                labels.names[each]
+                for each in choices[row]
+                if labels.names.get(each, JUNK_LABEL) != JUNK_LABEL
+            ]
+            for image, row in rows.items()
+        }
+
+    def move_strays(self, label: str, is_seen: bool = True) -> tuple[list[str], int]:
+        """Move the strays on a class's first page to their classes, one class at a time.
+
+        Returns:
+            The right images on that page, and the number of strays.
+        """
+        table = self.project.table()
+        is_open = set(table["id"][table["source"] == "guessed"])
+        page = [image for image in self.project.members(label) if image in is_open][:PAGE]
+        strays = [image for image in page if self.truth[image] != label]
+        for name in dict.fromkeys(self.truth[image] for image in strays):
+            moved = {image: name for image in strays if self.truth[image] == name}
+            self.project.answer(moved, seen=page if is_seen else [])
+        return [image for image in page if image not in strays], len(strays)
 
     def accept_pages(self, count: int) -> None:
         """Accept the next page of each of the `count` classes that have most images unchecked."""
@@ -114,8 +146,15 @@ class Person:
     def _commonest(self, images: list[str]) -> str:
         return Counter(self.truth[image] for image in images).most_common(1)[0][0]
 
-    def _answer(self, image: str) -> str:
+    def _answer(self, image: str, offers: list[str]) -> str:
+        """Press the key of the true class, or by a slip the next one, or rarely any other class."""
+        truth = self.truth[image]
         if self.random.random() >= self.slip_rate:
-            return self.truth[image]
-        self.slipped.append(image)
-        return str(self.random.choice([x for x in self.classes if x != self.truth[image]]))
+            return truth
+        if self.random.random() < SHARE_OF_WILD_SLIPS:
+            self.slipped[image] = 0
+            return str(self.random.choice([each for each in self.classes if each != truth]))
+        if truth not in offers[:-1]:
+            return truth
+        self.slipped[image] = offers.index(truth) + 2
+        return offers[offers.index(truth) + 1]

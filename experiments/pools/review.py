@@ -38,6 +38,7 @@ ROUNDS = 4
 """A round is C / 2 answers, or C / 8 pages."""
 NUM_MOVES = 200
 NUM_MARKS = 20
+NUM_PAGES = 12
 BINS = 10
 
 
@@ -53,10 +54,13 @@ def work(person: Person, manner: str, num_classes: int) -> dict[str, Any]:
             person.answer_questions(count)
         accuracies.append(person.hits().mean())
     listed = list(person.project.slips())[: 2 * len(person.slipped)]
+    to_second = {image for image, key in person.slipped.items() if key == 2}
     return {
         "accuracy": np.round(accuracies, 4).tolist(),
         "slips": len(person.slipped),
         "found": len(set(listed) & set(person.slipped)),
+        "to_second": len(to_second),
+        "found_to_second": len(set(listed) & to_second),
         "calibration_error": round(calibration_error(person), 4),
     }
 
@@ -102,6 +106,23 @@ def single_actions(person: Person) -> dict[str, Any]:
     }
 
 
+def moving_strays(person: Person, is_seen: bool) -> dict[str, int]:
+    """With every cluster named, move the strays out of the first page of the largest classes.
+
+    Args:
+        is_seen: Whether the moves say which images stayed, as the page's do.
+    """
+    person.name_clusters()
+    before = person.hits().sum()
+    labels = [label for label in person.project.counts()["label"] if label != JUNK_LABEL]
+    counts = {"strays": 0, "lost_on_page": 0}
+    for label in labels[:NUM_PAGES]:
+        right, num_strays = person.move_strays(label, is_seen)
+        counts["strays"] += num_strays
+        counts["lost_on_page"] += len(set(right) - set(person.project.members(label)))
+    return counts | {"gained": int(person.hits().sum() - before)}
+
+
 def measure(name: str, amount: str, seed: int, make_split: Callable[[], Split]) -> dict[str, Any]:
     split = make_split()
     sit_down = partial(Person.at, split, RUNS.absolute() / f"{name}-{amount}-{seed}", seed=seed)
@@ -109,6 +130,8 @@ def measure(name: str, amount: str, seed: int, make_split: Callable[[], Split]) 
     for manner in MANNERS:
         record[manner] = work(sit_down(), manner, split.num_classes)
         record[f"{manner}, slips"] = work(sit_down(slip_rate=SLIP_RATE), manner, split.num_classes)
+    record["strays, seen"] = moving_strays(sit_down(), is_seen=True)
+    record["strays, alone"] = moving_strays(sit_down(), is_seen=False)
     return record | single_actions(sit_down())
 
 

@@ -106,7 +106,7 @@ def test_showing_a_question_starts_no_refit(project):
     session = Session(project)
     session.refit()
     client = make_app(session, "token").test_client()
-    assert "row" in client.get("/token/api/question").json
+    assert "questions" in client.get("/token/api/question").json
     assert not client.get("/token/api/status").json["refitting"]
 
 

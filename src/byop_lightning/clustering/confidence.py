@@ -13,7 +13,7 @@ from sklearn.preprocessing import normalize
 
 from byop_lightning.clustering.groups import one_hot
 from byop_lightning.clustering.neighbors import rank_weights, similarities_to
-from byop_lightning.clustering.ridge import MAX_ANCHORS, held_out_scores, stratified_sample
+from byop_lightning.clustering.ridge import held_out_scores
 from byop_lightning.utils.blocks import mean_of
 
 WEIGHTS = {"constant": -2.17, "margin": 3.12, "agreement": 0.9, "belief": 0.15, "pool": 2.27}
@@ -111,33 +111,6 @@ def chance_of_guesses(
     chance = logistic(WEIGHTS, signs)
     # Evidence about other labels can only weaken a cluster that has none of its own.
     return np.where(is_taught, chance, np.fmin(chance, belief))
-
-
-def find_slips(
-    points: np.ndarray, taught: np.ndarray, *, answered: np.ndarray, scores: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the `answered` points [M] that the rest contradicts, and their likelier labels.
-
-    The worst comes first.
-
-    Args:
-        points: Unit vectors, [P, D].
-        taught: Each point's label, or -1, [P].
-        scores: Those that each answered point would have without its answer, [M, L].
-    """
-    leads = scores.max(axis=1) - scores[np.arange(len(answered)), taught[answered]]
-    likelier = scores.argmax(axis=1)[leads > 0]
-    doubted = answered[leads > 0]
-    labels = taught[doubted]
-
-    # A right answer that surprises still resembles the other evidence for its class.
-    witnesses = stratified_sample(np.where(np.isin(taught, labels), taught, -1), MAX_ANCHORS)
-    is_fellow = (taught[witnesses] == labels[:, None]) & (witnesses != doubted[:, None])
-    likeness = (points[doubted] @ points[witnesses].T).max(axis=1, where=is_fellow, initial=-1)
-    # A class's only point has nothing to be like.
-    suspicion = np.where(is_fellow.any(axis=1), leads[leads > 0] - likeness, 0)
-    order = np.argsort(-suspicion, kind="stable")[: (suspicion > 0).sum()]
-    return doubted[order], likelier[order]
 
 
 def find_junk(features: np.ndarray, rows: np.ndarray, nearest: np.ndarray) -> np.ndarray:

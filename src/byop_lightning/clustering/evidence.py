@@ -3,8 +3,8 @@
 Axes: N rows, L labels.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ class Kind(IntEnum):
     """How a row came by its label, from the weakest evidence to the strongest."""
 
     VOUCHED = 0
-    """It was a typical image of a cluster that was named. Its own label remains a guess."""
+    """It was seen as its cluster was named, or as strays were moved. Its label remains a guess."""
     TICKED = 1
     """Its tick was left on, in a page that was accepted."""
     MOVED = 2
@@ -42,6 +42,7 @@ class Evidence:
         num_labels: L.
         is_absorbed: Whether the beliefs were made with the row's label already, [N]. Such a label
             holds its surroundings in place, and is not learnt from a second time.
+        offers: The labels that some answered rows were offered with, the likeliest first.
     """
 
     labels: np.ndarray
@@ -50,6 +51,7 @@ class Evidence:
     junk: int
     num_labels: int
     is_absorbed: np.ndarray
+    offers: Mapping[int, Sequence[int]] = field(default_factory=dict)
 
     @property
     def answers(self) -> np.ndarray:
@@ -70,10 +72,11 @@ class Beliefs(NamedTuple):
     strength: np.ndarray
     """The share of its confidence with which each row holds on to its label."""
 
-    def named_by(self, answers: np.ndarray, is_nameless: np.ndarray) -> "Beliefs":
-        """Give each unnamed cluster the label of its most confident answered row.
+    def heirs(self, answers: np.ndarray, is_nameless: np.ndarray) -> np.ndarray:
+        """Return for each label the one that takes it over, or itself, [L].
 
-        A row of unusually low confidence cannot name its cluster.
+        An unnamed cluster goes to the label of its most confident answered row. A row of unusually
+        low confidence cannot name its cluster.
 
         Args:
             answers: The answer of each row that may name its cluster, or -1, [N].
@@ -88,5 +91,10 @@ class Beliefs(NamedTuple):
         rows = np.flatnonzero(may_name)[np.argsort(self.confidence[may_name], kind="stable")]
         heirs = np.arange(count)
         heirs[labels[rows]] = answers[rows]
-        strength = np.where(heirs[labels] != labels, NAMED_STRENGTH, self.strength)
-        return Beliefs(labels=heirs[labels], confidence=self.confidence, strength=strength)
+        return heirs
+
+    def handed_to(self, heirs: np.ndarray) -> "Beliefs":
+        """Put the `heirs` [L] in place of the labels, and loosen the beliefs that this changes."""
+        labels = heirs[self.labels]
+        strength = np.where(labels != self.labels, NAMED_STRENGTH, self.strength)
+        return Beliefs(labels=labels, confidence=self.confidence, strength=strength)

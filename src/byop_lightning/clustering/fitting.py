@@ -221,7 +221,7 @@ def revise(
         )
         all_labels = np.arange(junk + 1)
         is_cluster = (all_labels > answers.max()) & (all_labels < junk)
-        beliefs = beliefs.named_by(answers, is_nameless=is_cluster)
+        beliefs = beliefs.handed_to(beliefs.heirs(answers, is_nameless=is_cluster))
         # A typical row that has named its cluster stands for it, whether it was suggested or not.
         has_named = (beliefs.strength < 1) & (beliefs.labels == answers)
         kinds = np.where(has_named, Kind.ASKED, kinds)

@@ -17,12 +17,12 @@ from byop_lightning.clustering.confidence import (
     Calibration,
     best_and_lead,
     chance_of_guesses,
-    find_slips,
 )
 from byop_lightning.clustering.evidence import Beliefs, Evidence, Kind
 from byop_lightning.clustering.graph import graph_of, neighbor_mean
 from byop_lightning.clustering.groups import one_hot
 from byop_lightning.clustering.ridge import MAX_ANCHORS, stratified_sample
+from byop_lightning.clustering.slips import Candidates, candidates_of
 from byop_lightning.clustering.spreading import Coverage, Spreader
 from byop_lightning.utils.storage import digest
 
@@ -171,12 +171,14 @@ class Learner:
         else:
             confidence = _calibration_of(broad, taught)(margins[:, None])
         is_copy_of_answer = answered[self.inverse_index] == choices[:, 0]
+        tested, candidates = self.slip_candidates(evidence, beliefs)
+        doubted, likelier = candidates.likely_slips()
         return Inference(
             choices=choices,
             confidence=np.where((answers >= 0) | is_copy_of_answer, 1, confidence),
             doubt=broad.doubt * (answered < 0),
             covered=broad.covered,
-            slips=self._slips(broad, taught, kinds, evidence),
+            slips=np.c_[tested[doubted], likelier],
         )
 
     def suggest(
@@ -363,22 +365,37 @@ class Learner:
         choices[rows] = _best(ranks)
         return choices
 
-    def _slips(
-        self, broad: _Broad, taught: np.ndarray, kinds: np.ndarray, evidence: Evidence
-    ) -> np.ndarray:
-        """Return pairs of a row whose answer looks wrong and its likelier label."""
+    def slip_candidates(
+        self, evidence: Evidence, beliefs: Beliefs | None
+    ) -> tuple[np.ndarray, Candidates]:
+        """Return the rows whose answers can be tested for slips, and what each may have meant."""
+        taught, kinds = self._by_point(evidence)
+        broad = self._broad(taught, kinds, evidence, beliefs)
         is_said = (kinds > Kind.VOUCHED) & (kinds < Kind.GIVEN) & (taught != evidence.junk)
-        answered = np.flatnonzero(is_said)
-        scores = broad.scores[answered]
-        _, places, anchor_places = np.intersect1d(answered, broad.anchors, return_indices=True)
+        # A class's only point has nothing to be like, unless the first fit believes in the class.
+        witnesses = np.r_[taught[taught >= 0], beliefs.labels if beliefs else []].astype(int)
+        sizes = np.bincount(witnesses, minlength=evidence.num_labels)
+        points = np.flatnonzero(is_said & (sizes[taught] > 1))
+        scores = broad.scores[points]
+        _, places, anchor_places = np.intersect1d(points, broad.anchors, return_indices=True)
         scores[places] = broad.left_out[anchor_places]
+        scores[:, sizes == 0] = -np.inf
         scores[:, evidence.junk] = -np.inf
-        doubted, likelier = find_slips(self.points, taught, answered=answered, scores=scores)
 
-        rows = np.flatnonzero(evidence.answers >= 0)
+        answered = np.flatnonzero(evidence.answers >= 0)
         row_of = np.zeros(len(taught), int)
-        row_of[self.inverse_index[rows]] = rows
-        return np.c_[row_of[doubted], likelier]
+        row_of[self.inverse_index[answered]] = answered
+        rows = row_of[points]
+        believed = np.zeros_like(scores)
+        if beliefs:
+            believed[np.arange(len(rows)), beliefs.labels[rows]] = beliefs.confidence[rows]
+        return rows, candidates_of(
+            taught[points],
+            scores=scores,
+            centers=self.points[points] @ broad.centers.T,
+            beliefs=believed,
+            offers=[evidence.offers.get(row, ()) for row in rows.tolist()],
+        )
 
 
 def _balanced(scores: np.ndarray, sizes: np.ndarray) -> np.ndarray:

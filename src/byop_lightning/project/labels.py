@@ -129,6 +129,11 @@ class Labels:
         return self.catalog.column_of({key: to for key, (to, when) in moves if when > action_id})
 
     @cached_property
+    def kept(self) -> np.ndarray:
+        """The class in which a person has seen each image and left it, or -1, [N]."""
+        return self.without_excluded(self.catalog.column_of(self.state.kept))
+
+    @cached_property
     def _choices(self) -> np.ndarray:
         """Each image's answer, best guess and runner-up, or -1 where ruled out, [3, N]."""
         moved = self.moved_since(self.guessed_at)

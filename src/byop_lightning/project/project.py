@@ -23,13 +23,14 @@ from byop_lightning.project.workspace import Workspace, learning
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.labels import is_missing
 from byop_lightning.utils.storage import absolute, remove_drafts
-from byop_lightning.utils.text import normal_name
+from byop_lightning.utils.text import counted, normal_name
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from byop_lightning.project.batches.features import FeatureAdvice
     from byop_lightning.project.estimates.forecast import Threshold
+    from byop_lightning.project.export.planning import SplitPlan
 
 log = logging.getLogger(__name__)
 
@@ -178,7 +179,7 @@ class Project:
         return {labels.catalog.ids[row]: labels.names[labels.class_ids[row]] for row in rows}
 
     def search(self, text: str) -> list[str]:
-        """List the images whose id holds `text`, in any letter case."""
+        """List the images whose id holds `text`, in any letter case. File names match first."""
         self._workspace.sync()
         return self._ids_of(self._workspace.labels.catalog.search(text))
 
@@ -224,15 +225,19 @@ class Project:
         made = [each.class_id for each in draft.changes if isinstance(each, Name)]
         return [self._workspace.labels.names[each] for each in [class_id, *made]]
 
-    def answer(self, answers: Mapping[Any, Any]) -> None:
+    def answer(self, answers: Mapping[Any, Any], *, seen: Iterable[Any] = ()) -> None:
         """Give images their classes, as one action.
 
         Args:
             answers: A label for each image. It may be a new name, a cluster, or `"(junk)"`.
+            seen: The images among which these were picked out, such as a page of a class. The
+                others of them keep their labels, as guesses, and follow no later answer.
         """
         if len(answers):
             with self._acting() as draft:
                 steps.answer(draft, accepted=self._by_row(answers), rejected={})
+                class_ids = draft.labels.class_ids
+                steps.keep(draft, {row: int(class_ids[row]) for row in self._rows_of(seen)})
 
     def reject(self, rejections: Mapping[Any, Any]) -> None:
         """Say, for each of some images, one class or cluster that it is not in."""
@@ -451,6 +456,7 @@ class Project:
         links: bool = False,
         skip_missing: bool = False,
         split: float | None = None,
+        afresh: bool = False,
         by: str | Sequence[str] | None = None,
         model: str | Path | None = None,
     ) -> Path:
@@ -464,8 +470,9 @@ class Project:
             guessed: Whether to include the images whose label nobody has given or confirmed.
             links: Whether to link the images, in place of copying them.
             skip_missing: Whether to leave out images whose file is gone, in place of refusing.
-            split: With it, the folders lie in `train` and `val`. It is the share of each class's
-                given and confirmed images that goes to `val`. The project remembers the sides.
+            split: With it, the folders lie in `train` and `val`. It is the share of each class that
+                goes to `val`, as far as its given and confirmed images reach. See `plan_split`.
+            afresh: Whether to forget the sides of earlier splits, which images otherwise keep.
             by: The columns by which `counts` are divided.
             model: Where the pretrained model is now, if it has moved.
         """
@@ -476,6 +483,7 @@ class Project:
             links=links,
             skip_missing=skip_missing,
             split=split,
+            afresh=afresh,
             by=by,
         )
         request.check()
@@ -489,11 +497,23 @@ class Project:
         elif split is not None:
             from byop_lightning.project.export.split import export_split
 
-            with workspace.changing():
-                export_split(workspace, request)
+            export_split(workspace, request)
         else:
             export_dataset(workspace.current_labels(), workspace.files, request)
         return request.out
+
+    def plan_split(
+        self, split: float = 0.2, *, guessed: bool = True, afresh: bool = False
+    ) -> "SplitPlan":
+        """Say what `export` would write with these arguments, and which answers would mend it.
+
+        The result has `num_train`, `num_val`, the labels `without_val`, the images `left_out` by
+        reason, and the ids `to_confirm`. Answer those, and plan again.
+        """
+        from byop_lightning.project.export.split import plan_split
+
+        require(0 < split < 1, f"split is the share for validation, and cannot be {split}.")
+        return plan_split(self._workspace, split, guessed, afresh)
 
     def write_report(self, by: str | Sequence[str] = ()) -> Path:
         """Bring `report.html` up to date, which takes a few seconds, and return its path.
@@ -522,6 +542,10 @@ class Project:
                 has_learnt = labels.guessed_at == labels.action.id
                 workspace.do(draft, labels.guesses if has_learnt else None)
                 update_files(workspace)
+                num_junk = len(workspace.newly_junk())
+                if num_junk:
+                    images = counted(num_junk, "rejected image")
+                    log.warning("No other class fits %s, so the label is (junk).", images)
 
     def _show_restored_state(self) -> None:
         if not self._workspace.labels.is_current:

@@ -20,11 +20,12 @@ from byop_lightning.project.batches.embedder import Embedder
 from byop_lightning.project.batches.files import ImageFiles, find_by_content
 from byop_lightning.project.folder import RunFolder
 from byop_lightning.project.labels import Labels
-from byop_lightning.project.store.actions import Action, History
+from byop_lightning.project.store.actions import Action, History, Reject, changes_in
 from byop_lightning.project.store.catalog import seen_from
 from byop_lightning.project.store.database import Database, Statement, set_fact
 from byop_lightning.project.store.guesses import Guesses
 from byop_lightning.project.store.settings import Settings
+from byop_lightning.project.store.state import JUNK
 from byop_lightning.project.store.store import Fit, Store, note_asked, note_paths
 from byop_lightning.utils.errors import InputError, require
 
@@ -50,6 +51,9 @@ class Workspace:
         trust: Packages whose classes the run's checkpoint may name, separated by commas.
         is_held: Whether the caller is the run that holds the folder, and saves the project itself.
         pixels: The images of the first rows, where those are not files.
+
+    Attributes:
+        miniatures: The tiny pictures by which a split finds copies, kept for the next one.
     """
 
     def __init__(
@@ -65,6 +69,7 @@ class Workspace:
         self.store = store
         self.trust = trust
         self.is_held = is_held
+        self.miniatures: dict[str, np.ndarray] = {}
         self._pixels = pixels
         self._found_paths: dict[int, str] = {}
         self._kept: dict[str, tuple[object, Any]] = {}
@@ -186,6 +191,15 @@ class Workspace:
         return self._keep(
             "followers", self._moment, lambda: labels.changed_since(Labels.at(self.store, parent))
         )
+
+    def newly_junk(self) -> np.ndarray:
+        """Return the rows that the last action has rejected, and that fit no other class."""
+        labels = self.labels
+        keys = {key for each in changes_in([labels.action], Reject) for key, _ in each.pairs}
+        if not keys or not labels.is_current:
+            return np.zeros(0, int)
+        is_junk = (labels.class_ids == JUNK) & (labels.answer < 0)
+        return np.flatnonzero(is_junk & labels.catalog.is_among(keys))
 
     def drift(self) -> str | None:
         """Say how the latest batch is unlike the earlier ones, if it is."""

@@ -1,6 +1,5 @@
 """The routes that change the project. Each replies once its action is on the disk."""
 
-import itertools
 import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
@@ -9,23 +8,12 @@ from flask import Blueprint, Response, abort, jsonify, request
 
 from byop_lightning.project.answers import steps
 from byop_lightning.project.answers.steps import Draft, Target
-from byop_lightning.project.export.dataset import Request, export_dataset
 from byop_lightning.project.store import actions
 from byop_lightning.project.store.actions import Action
+from byop_lightning.project.store.state import JUNK
 from byop_lightning.review import views
 from byop_lightning.review.session import Session
 from byop_lightning.utils.errors import InputError, require
-from byop_lightning.utils.ownership import EXPORTS
-
-_SUFFIXES = {
-    "folders": "",
-    "fiftyone": "",
-    "csv": ".csv",
-    "label_studio": ".json",
-    "split": "",
-    "model": "",
-}
-VALIDATION_SHARE = 0.2
 
 
 def _rows(draft: Draft, numbers: Sequence[int]) -> list[int]:
@@ -33,12 +21,38 @@ def _rows(draft: Draft, numbers: Sequence[int]) -> list[int]:
     return draft.labels.catalog.rows_of(numbers)
 
 
-def _answer(
-    draft: Draft, rows: list[int], target: Target, strays: Sequence[int] = (), ticks: bool = False
+def _exact(draft: Draft, target: Target) -> Target:
+    """Refuse typed text that only resembles a cluster's label, as `cluster_00` does."""
+    found = draft.state.find(target.strip()) if isinstance(target, str) else None
+    require(
+        found in (None, JUNK) or draft.label_of(found).casefold() == str(target).strip().casefold(),
+        f"No cluster is called {target}, and a name cannot be a cluster's number.",
+    )
+    return target
+
+
+def _move(
+    draft: Draft,
+    rows: list[int],
+    target: Target,
+    stayed: Sequence[int] = (),
+    class_id: int | None = None,
 ) -> None:
-    accepted = dict.fromkeys(_rows(draft, rows), target)
-    rejected = dict.fromkeys(_rows(draft, strays), target)
-    steps.answer(draft, accepted, rejected, are_ticks=ticks)
+    """Give images a class. The others that `stayed` on the page of `class_id` hold their place."""
+    accepted = dict.fromkeys(_rows(draft, rows), _exact(draft, target))
+    steps.answer(draft, accepted, rejected={})
+    if class_id is not None:
+        steps.keep(draft, dict.fromkeys(_rows(draft, stayed), class_id))
+
+
+def _accept(draft: Draft, ticked: list[list[int]], unticked: list[list[int]]) -> None:
+    """Take a page's ticks. Each is a pair of an image and the class that it was shown under."""
+
+    def by_row(pairs: list[list[int]]) -> dict[int, Target]:
+        rows = _rows(draft, [number for number, _ in pairs])
+        return dict(zip(rows, [class_id for _, class_id in pairs], strict=True))
+
+    steps.answer(draft, by_row(ticked), by_row(unticked), are_ticks=True)
 
 
 def _reply(
@@ -46,24 +60,32 @@ def _reply(
     row: int,
     target: Target | None = None,
     is_not: bool = False,
-    text: str | None = None,
-    shown: Sequence[int] = (),
+    offers: Sequence[int] = (),
+    naming: dict[str, Any] | None = None,
 ) -> None:
-    """Answer a question, or without a `target` skip it. With `text`, name the target as well."""
+    """Answer a question, or without a `target` skip it. `naming` names the target as well."""
     rows = _rows(draft, [row])
+    draft.offers = offers
     draft.changes.append(actions.Question(row))
     if target is None:
         steps.skip(draft, rows)
     elif is_not:
         steps.answer(draft, accepted={}, rejected=dict.fromkeys(rows, target))
     else:
-        steps.answer(draft, dict.fromkeys(rows, target), rejected={}, are_questions=True)
-    if text is not None and isinstance(target, int):
-        _name(draft, target, text, shown)
+        accepted = dict.fromkeys(rows, _exact(draft, target))
+        steps.answer(draft, accepted, rejected={}, are_questions=True)
+    if naming and isinstance(target, int):
+        _name(draft, target, **naming)
         draft.summary += ", with 1 image"
 
 
-def _name(draft: Draft, class_id: int, text: str, shown: Sequence[int] = ()) -> None:
+def _name(
+    draft: Draft, class_id: int, text: str, shown: Sequence[int] = (), merges: bool = False
+) -> None:
+    """Name a class. It joins another of that name only if the page has said that it `merges`."""
+    other = draft.state.find(str(_exact(draft, text)).strip())
+    is_free = other is None or other == draft.class_of(class_id) or draft.is_gone(other)
+    require(is_free or merges, f"{text} exists already. Save it again to merge the two.")
     steps.name(draft, class_id, text, _rows(draft, shown))
 
 
@@ -76,11 +98,12 @@ def _split(draft: Draft, class_id: int, parts: Sequence[Sequence[int]]) -> None:
 
 
 def _check(draft: Draft, row: int, target: Target) -> None:
-    steps.check(draft, dict.fromkeys(_rows(draft, [row]), target))
+    steps.check(draft, dict.fromkeys(_rows(draft, [row]), _exact(draft, target)))
 
 
 _STEPS: dict[str, Callable[..., None]] = {
-    "answer": _answer,
+    "answer": _move,
+    "accept": _accept,
     "reply": _reply,
     "name": _name,
     "merge": _merge,
@@ -96,13 +119,13 @@ def action_routes(session: Session) -> Blueprint:
 
     def check_is_seen(action: Action | None) -> None:
         require(
-            action and action.id == _arguments().get("action_id"),
+            action and action.id == sent_arguments().get("action_id"),
             "Another tab has acted since. Look at what it did, and then try again.",
         )
 
     @routes.post(f"/api/do/<any({', '.join(_STEPS)}):name>")
     def act(name: str) -> views.View:
-        arguments = _arguments()
+        arguments = sent_arguments()
         with session.acting() as workspace:
             draft = workspace.draft()
             try:
@@ -112,8 +135,9 @@ def action_routes(session: Session) -> Blueprint:
                 _refuse(x for x in undone if x.has(actions.AddImages))
                 _STEPS[name](draft, **arguments)
                 named = [arguments.get(key) for key in ("target", "class_id", "into")]
+                named += [pair[1] for pair in arguments.get("ticked", [])]
                 _refuse(each for each in news if _clashes(each, draft, named))
-            except TypeError as error:
+            except (TypeError, AttributeError) as error:
                 abort(400, str(error))
             workspace.do(draft)
             return views.status(session)
@@ -131,35 +155,6 @@ def action_routes(session: Session) -> Blueprint:
             check_is_seen(workspace.history.next_to_redo)
             workspace.redo()
             return views.status(session)
-
-    @routes.post("/api/write")
-    def write() -> views.View:
-        session.write_files(with_report=True)
-        return {"folder": str(session.workspace.folder.path)}
-
-    @routes.post("/api/export")
-    def export_now() -> views.View:
-        """Export to a new place within the run's folder. The page never names a path."""
-        arguments = _arguments()
-        kind = str(arguments.get("format"))
-        require(kind in _SUFFIXES, f"There is no format {kind}.")
-        names = (f"export-{number}{_SUFFIXES[kind]}" for number in itertools.count(1))
-        folder = session.workspace.folder.path / EXPORTS
-        out = next(folder / x for x in names if not any(folder.glob(f"{x.partition('.')[0]}*")))
-        guessed = bool(arguments.get("guessed", True))
-        with session.looking() as workspace:
-            if kind == "split":
-                session.project.export(out, "folders", guessed=guessed, split=VALIDATION_SHARE)
-            elif kind == "model":
-                session.project.export(out, "model")
-            labels = workspace.current_labels()
-            files = workspace.files
-        # These exports need no lock, so the page stays responsive.
-        if kind not in ("split", "model"):
-            wanted = Request(out=out, format=kind, guessed=guessed)
-            wanted.check()
-            export_dataset(labels, files, wanted)
-        return {"path": str(out)}
 
     @routes.post("/api/finish")
     def finish() -> Response:
@@ -212,7 +207,7 @@ def _refuse(clashing: Iterable[Action]) -> None:
         )
 
 
-def _arguments() -> dict[str, Any]:
+def sent_arguments() -> dict[str, Any]:
     sent = request.get_json()
     require(
         isinstance(sent, dict) and _is_plain(sent),

@@ -19,8 +19,9 @@ from flask import (
 from werkzeug.serving import BaseWSGIServer, WSGIRequestHandler, make_server
 
 from byop_lightning.io.images.decoding import UnreadableImage
-from byop_lightning.review import views
+from byop_lightning.review import lists, views
 from byop_lightning.review.acting import action_routes
+from byop_lightning.review.exporting import export_routes
 from byop_lightning.review.session import Session
 from byop_lightning.utils.errors import InputError
 
@@ -64,15 +65,22 @@ def make_app(session: Session, token: str) -> Flask:
         own_origin = request.host_url.rstrip("/")
         if not has_token or request.headers.get("Origin", own_origin) != own_origin:
             stale = "This link is not the running review's. Open the one that the command printed."
-            abort(make_response({"error": stale}, 403))
+            is_for_script = "/api/" in request.path
+            abort(make_response({"error": stale} if is_for_script else f"<p>{stale}</p>", 403))
 
     @app.after_request
     def add_headers(response: Response) -> Response:
-        response.headers.update(_HEADERS)
+        for name, value in _HEADERS.items():
+            response.headers.setdefault(name, value)
         return response
 
     app.register_error_handler(InputError, lambda error: ({"error": str(error)}, 400))
-    for routes in (_files(session), _screens(session), action_routes(session)):
+    for routes in (
+        _files(session),
+        _screens(session),
+        action_routes(session),
+        export_routes(session),
+    ):
         app.register_blueprint(routes, url_prefix=f"/{token}")
     return app
 
@@ -135,26 +143,25 @@ def _screens(session: Session) -> Blueprint:
     def text() -> str:
         return request.args.get("text", "")
 
+    def numbers(name: str) -> list[int]:
+        return request.args.getlist(name, int)
+
     add("status", lambda _: views.status(session))
-    for view in (views.merges, views.check, views.batch, views.fields):
+    for view in (views.check, views.batch, views.fields, views.exports):
         add(view.__name__, view)
+    add("merges", lambda workspace: views.merges(workspace, numbers("pair")))
+    add("counts", lambda workspace: views.counts(workspace, request.args.getlist("by")))
     add("values", lambda workspace: views.values(workspace, request.args["of"], text()))
     add("classes/<int:class_id>/split/<int(min=2, max=9):count>", views.split_preview)
-    add("question", lambda _: views.question(session, request.args.get("row", type=int)))
-    add("lists/rows", lambda workspace: views.some(workspace, request.args.getlist("row", int)))
+    add("question", lambda _: views.question(session, numbers("row"), numbers("choice")))
+    add("images", lambda workspace: lists.images(workspace, numbers("row")))
     add_filtered("overview", views.overview)
-    add_filtered("slips", views.slips)
+    add_filtered("slips", lambda workspace, where: views.slips(workspace, numbers("row"), where))
     add_filtered("classes/<int:class_id>", views.members)
     add_filtered("classes/<int:class_id>/latest", partial(views.members, only_latest=True))
-    add_filtered("lists/followed", views.followed)
-    add_filtered("lists/search", lambda workspace, where: views.search(workspace, text(), where))
-    add_filtered("lists/like/<int:number>", views.like)
-    add_filtered("lists/checked", views.checked)
-
-    @routes.get("/api/outlook")
-    def outlook() -> views.View:
-        with session.looking() as workspace:
-            forecaster = workspace.forecaster()
-        return {"text": forecaster.describe()}  # Outside the lock, as it takes seconds.
-
+    add_filtered("lists/followed", lists.followed)
+    add_filtered("lists/search", lambda workspace, where: lists.search(workspace, text(), where))
+    add_filtered("lists/like/<int:number>", lists.like)
+    add_filtered("lists/checked", lists.checked)
+    add_filtered("lists/answers/<any(newest, by_class):order>", lists.answers)
     return routes

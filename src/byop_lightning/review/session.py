@@ -4,10 +4,13 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 from byop_lightning.project.project import Project, workspace_of
 from byop_lightning.project.report.files import update_files
 from byop_lightning.project.workspace import Workspace, learning
+from byop_lightning.review.jobs import Job, Turns
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +25,7 @@ class Session:
     Attributes:
         questions: The last that were chosen. Actions may have followed.
         trouble: Why the last refit or writing failed, if it did.
+        jobs: The latest long work of each kind.
         on_finish: Called from another thread, when the person ends the review on the page.
     """
 
@@ -31,6 +35,10 @@ class Session:
         self.questions: learning.Questions | None = None
         self.trouble = ""
         self.on_finish: Callable[[], None] = lambda: None
+        self.jobs: dict[str, Job] = {}
+        self._turns = Turns(
+            partial(Project.open, self.workspace.folder.path, trust=self.workspace.trust)
+        )
         self._lock = threading.RLock()
         self._wakes = threading.Event()
         self._has_acted = False
@@ -65,6 +73,10 @@ class Session:
             self._has_stale_tables = True
         self._wakes.set()
 
+    def start_job(self, name: str, title: str, work: Callable[[Project], Any]) -> dict[str, Any]:
+        self.jobs[name] = Job(title, work, self._turns)
+        return self.jobs[name].describe()
+
     def write_files(self, with_report: bool) -> None:
         self.refit()
         with self._lock, self.workspace.changing():
@@ -80,6 +92,8 @@ class Session:
 
     def close(self) -> None:
         """Bring all files up to date. If nothing has been said, there is nothing to wait for."""
+        if "export" in self.jobs:
+            self.jobs["export"].wait()
         if self._has_acted or len(self.workspace.history.actions) > 1:
             log.info("Your answers are saved. Writing the tables and the report.")
             self.stop()

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from byop_lightning.io.own_columns import FOLDER
+from byop_lightning.project.answers.beliefs import heirs_of
 from byop_lightning.project.estimates.breakdown import Breakdown
 from byop_lightning.project.estimates.check import (
     Estimates,
@@ -14,12 +15,12 @@ from byop_lightning.project.estimates.check import (
     estimates_of,
 )
 from byop_lightning.project.labels import Labels
+from byop_lightning.project.report.grids import count_grid
 from byop_lightning.project.report.results import headline
 from byop_lightning.project.store.actions import Action, Question, changes_in
 from byop_lightning.project.store.state import JUNK
 from byop_lightning.project.workspace import Workspace, learning
 from byop_lightning.review.session import Session
-from byop_lightning.utils.errors import require
 from byop_lightning.utils.text import normal_name
 
 View = dict[str, Any]
@@ -31,8 +32,6 @@ EXAMPLE_SAMPLE = 300
 """A card's examples are the most typical in a sample of about this many images."""
 NUM_MERGES = 12
 NUM_CHOICES = 5
-NUM_SIMILAR = 80
-MAX_LISTED = 2000
 
 
 def status(session: Session) -> View:
@@ -40,7 +39,7 @@ def status(session: Session) -> View:
     labels = workspace.labels
     state = labels.state
     pool = labels.catalog.pool
-    names = [state.classes[class_id].name for class_id in state.current]
+    sizes = np.bincount(labels.class_ids, minlength=state.num_classes)
 
     def described(action: Action | None) -> list[View]:
         if action is None:
@@ -59,7 +58,19 @@ def status(session: Session) -> View:
         "confirmed": int(labels.is_confirmed[pool].sum()),
         "undo": described(workspace.history.next_to_undo),
         "redo": described(workspace.history.next_to_redo),
-        "names": sorted(filter(None, names), key=str.casefold),
+        "project": workspace.history.actions[1].revision,
+        "version": f"{labels.action.id} {labels.guessed_at} {session.is_refitting}",
+        "classes": [
+            {
+                "id": class_id,
+                "label": labels.names[class_id],
+                "size": int(sizes[class_id]),
+                "is_named": state.classes[class_id].name is not None,
+            }
+            for class_id in np.flatnonzero(sizes).tolist()
+            if class_id != JUNK
+        ],
+        "newly_junk": 0 if workspace.history.undone else len(workspace.newly_junk()),
         "followed": [[labels.names[followers[x]], int(counts[x])] for x in by_count],
         "slips": len(labels.doubts),
         "batches": labels.latest_batch,
@@ -93,7 +104,7 @@ def values(workspace: Workspace, field: str, text: str) -> View:
     return {"values": found[:MAX_VALUES], "count": len(found)}
 
 
-def _only(workspace: Workspace, rows: Any, where: Where) -> np.ndarray:
+def passing(workspace: Workspace, rows: Any, where: Where) -> np.ndarray:
     """Keep those of the `rows` that pass the filter."""
     rows = np.array(rows, int)
     return rows[Breakdown(workspace.labels.catalog).matching(where)[rows]] if where else rows
@@ -101,7 +112,7 @@ def _only(workspace: Workspace, rows: Any, where: Where) -> np.ndarray:
 
 def overview(workspace: Workspace, where: Where = None) -> View:
     labels = workspace.labels
-    order = _only(workspace, np.argsort(labels.class_ids, kind="stable"), where)
+    order = passing(workspace, np.argsort(labels.class_ids, kind="stable"), where)
     class_ids, starts = np.unique(labels.class_ids[order], return_index=True)
     members = zip(class_ids.tolist(), np.split(order, starts)[1:], strict=True)
     cards = [_card(workspace, class_id, rows) for class_id, rows in members]
@@ -117,17 +128,21 @@ def members(
 ) -> View:
     """List a class's images from the most typical. The page keeps that order while it is open."""
     labels = workspace.labels
-    require(class_id in labels.state.classes, "That cluster is gone, since its making was undone.")
-    class_id = labels.state.home(class_id)
+    if class_id not in labels.state.classes:
+        return {"is_gone": True}
+    class_id = int(heirs_of(labels)[labels.state.home(class_id)])
     rows = learning.by_typicality(workspace.index, np.flatnonzero(labels.class_ids == class_id))
-    rows = _only(workspace, rows, where)
+    num_open = int((labels.answer[rows] < 0).sum())
+    rows = passing(workspace, rows, where)
+    num_hidden = num_open - int((labels.answer[rows] < 0).sum())
     card = _card(workspace, class_id, rows)
     if only_latest:
         rows = rows[labels.catalog.batch[rows] == labels.latest_batch]
     is_done = labels.answer[rows] >= 0
     return card | {
-        "open": _numbers(labels, rows[~is_done]),
-        "done": _numbers(labels, rows[is_done]),
+        "open": numbers_of(labels, rows[~is_done]),
+        "done": numbers_of(labels, rows[is_done]),
+        "hidden": num_hidden,
     }
 
 
@@ -136,54 +151,98 @@ def split_preview(workspace: Workspace, class_id: int, count: int) -> View:
     parts = learning.split_parts(workspace.index, workspace.labels, class_id, count)
     sizes = [len(part) for part in parts]
     sizes[0] += int((workspace.labels.class_ids == class_id).sum()) - sum(sizes)
-    return {"parts": [_numbers(workspace.labels, part) for part in parts], "sizes": sizes}
+    return {"parts": [numbers_of(workspace.labels, part) for part in parts], "sizes": sizes}
 
 
-def merges(workspace: Workspace) -> View:
-    pairs = learning.likely_merges(workspace.index, workspace.labels, NUM_MERGES)
+def merges(workspace: Workspace, shown: Sequence[int] = ()) -> View:
+    """List the likeliest pairs. The pair that is `shown` comes first, while it is still open."""
+    labels = workspace.labels
+    pairs = learning.likely_merges(workspace.index, labels, NUM_MERGES)
+    pairs.sort(key=lambda pair: set(pair) != set(shown))
     return {"pairs": [[_card(workspace, class_id) for class_id in pair] for pair in pairs]}
 
 
-def question(session: Session, wanted: int | None) -> View:
-    """Return the next suggested image, or the `wanted` one, with its likeliest classes."""
+def question(session: Session, wanted: Sequence[int], offered: Sequence[int]) -> View:
+    """Return the next two suggested images, so that the page can show the second at once.
+
+    Args:
+        wanted: The number of the image that the page shows, or is to show again, if any.
+        offered: The classes on its keys. They keep their places, under their names of now.
+    """
     workspace = session.workspace
     labels = workspace.labels
     catalog = labels.catalog
     questions = session.questions
     if questions is None or questions.labels.state.fitted_by != labels.state.fitted_by:
-        return {"row": None, "skipped": 0}  # The questions are about another set of images.
-    rows = [*np.flatnonzero(catalog.numbers == wanted).tolist(), *questions.rows.tolist()]
-    waiting = [
-        x for x in rows if labels.answer[x] < 0 and catalog.keys[x] not in labels.state.skipped
-    ]
-    if not waiting:
-        return {"row": None, "skipped": len(labels.state.skipped)}
-    row = waiting[0]
-    workspace.note_questions([row])
-    likeliest = [labels.class_ids[row], *labels.state.homes(questions.choices[row])]
-    barred = labels.excluded[labels.excluded[:, 0] == row, 1]
-    choices = [int(each) for each in dict.fromkeys(likeliest) if each > JUNK and each not in barred]
-    cards = [_card(workspace, class_id, without=row) for class_id in choices[:NUM_CHOICES]]
-    shown = [card for card in cards if card["examples"]]
-    return {"row": int(catalog.numbers[row]), "name": catalog.ids[row], "choices": shown}
+        return {"questions": [], "skipped": 0}  # The questions are about another set of images.
+    state = labels.state
+    first = np.flatnonzero(np.isin(catalog.numbers, wanted)).tolist()
+    rows = dict.fromkeys([*first, *questions.rows.tolist()])
+    waiting = [x for x in rows if labels.answer[x] < 0 and catalog.keys[x] not in state.skipped]
+    # An image that was only ruled out of a class comes again after the next refit.
+    just_asked = [each.number for each in changes_in([labels.action], Question)]
+    waiting.sort(key=lambda row: row not in first and catalog.numbers[row] in just_asked)
+    workspace.note_questions(waiting[:1])
+    heirs = np.r_[heirs_of(labels), -1]
+
+    def described(row: int) -> View:
+        kept = heirs[state.homes(np.array(offered if row in first else [], int))].tolist()
+        likeliest = heirs[state.homes(np.r_[labels.class_ids[row], questions.choices[row]])]
+        barred = labels.excluded[labels.excluded[:, 0] == row, 1]
+        others = [x for x in dict.fromkeys(likeliest.tolist()) if x not in kept and x not in barred]
+        choices = [each for each in kept + others if each > JUNK][:NUM_CHOICES]
+        cards = [_card(workspace, class_id, without=row) for class_id in choices]
+        shown = [card for card in cards if card["examples"] or card["id"] in kept]
+        return {"row": int(catalog.numbers[row]), "name": catalog.ids[row], "choices": shown}
+
+    return {"questions": list(map(described, waiting[:2])), "skipped": len(state.skipped)}
 
 
-def slips(workspace: Workspace, where: Where = None) -> View:
-    """List the labels that look wrong. Each has a card for its own class and for the likelier."""
+def slips(workspace: Workspace, shown: Sequence[int] = (), where: Where = None) -> View:
+    """List the labels that look wrong, with the image that is `shown` first.
+
+    Each has a card for its own class and for the likelier.
+    """
     labels = workspace.labels
+    numbers = labels.catalog.numbers
     doubted = labels.doubts
-    shown = set(_only(workspace, [row for row, _ in doubted], where).tolist())
-    doubted = [(row, likelier) for row, likelier in doubted if row in shown]
+    passes = set(passing(workspace, [row for row, _ in doubted], where).tolist())
+    listed = [(row, likelier) for row, likelier in doubted if row in passes]
+    listed.sort(key=lambda doubt: numbers[doubt[0]] not in shown)
     entries = [
         {
-            "row": int(labels.catalog.numbers[row]),
+            "row": int(numbers[row]),
             "name": labels.catalog.ids[row],
             "said": _card(workspace, int(labels.class_ids[row]), without=row),
             "likelier": _card(workspace, likelier),
         }
-        for row, likelier in doubted[:NUM_MERGES]
+        for row, likelier in listed[:1]
     ]
-    return {"slips": entries, "count": len(doubted)}
+    order = [int(numbers[row]) for row, _ in doubted if row in passes]
+    return {"slips": entries, "rows": order, "hidden": len(doubted) - len(listed)}
+
+
+def counts(workspace: Workspace, by: Sequence[str]) -> View:
+    """Count each class's images, in all and by some fields."""
+    grid = count_grid(workspace.labels, list(by))
+    return grid._asdict() | fields(workspace)
+
+
+def exports(workspace: Workspace) -> View:
+    """Count what an export would hold, with and without the guesses."""
+    labels = workspace.labels
+    is_junk = labels.class_ids == JUNK
+
+    def described(is_wanted: np.ndarray) -> View:
+        class_ids = np.unique(labels.class_ids[is_wanted & ~is_junk]).tolist()
+        return {
+            "images": int((is_wanted & ~is_junk).sum()),
+            "classes": len(class_ids),
+            "nameless": sum(labels.state.classes[each].name is None for each in class_ids),
+            "junk": int((is_wanted & is_junk).sum()),
+        }
+
+    return {"all": described(np.ones_like(is_junk)), "answered": described(labels.answer >= 0)}
 
 
 def batch(workspace: Workspace) -> View:
@@ -230,50 +289,7 @@ def check(workspace: Workspace) -> View:
     }
 
 
-def search(workspace: Workspace, text: str, where: Where = None) -> View:
-    return listed(workspace, workspace.labels.catalog.search(text), where)
-
-
-def like(workspace: Workspace, number: int, where: Where = None) -> View:
-    size = len(workspace.labels.catalog)
-    (row,) = workspace.labels.catalog.rows_of([number])
-    others = _only(workspace, learning.rows_like(workspace.index, row, size), where)
-    return listed(workspace, [row, *others[: NUM_SIMILAR - 1]])
-
-
-def followed(workspace: Workspace, where: Where = None) -> View:
-    return listed(workspace, workspace.followers(), where)
-
-
-def checked(workspace: Workspace, where: Where = None) -> View:
-    """List the answers of the check by class, so that a slip stands out."""
-    labels = workspace.labels
-    rows = labels.catalog.rows_of(list(answers_in(labels, labels.state.checked)))
-    by_class = sorted(rows, key=lambda row: labels.names[labels.class_ids[row]].casefold())
-    return listed(workspace, by_class, where)
-
-
-def some(workspace: Workspace, numbers: list[int]) -> View:
-    return listed(workspace, workspace.labels.catalog.rows_of(numbers))
-
-
-def listed(workspace: Workspace, rows: Sequence[int] | np.ndarray, where: Where = None) -> View:
-    """Describe images of any classes, each with its label."""
-    labels = workspace.labels
-    rows = _only(workspace, rows, where) if where else rows
-    images = [
-        {
-            "row": int(labels.catalog.numbers[row]),
-            "class_id": int(labels.class_ids[row]),
-            "label": labels.names[labels.class_ids[row]],
-            "is_guess": bool(labels.answer[row] < 0),
-        }
-        for row in rows[:MAX_LISTED]
-    ]
-    return {"images": images, "count": len(rows)}
-
-
-def _numbers(labels: Labels, rows: Any) -> list[int]:
+def numbers_of(labels: Labels, rows: Any) -> list[int]:
     return labels.catalog.numbers[rows].tolist()
 
 
@@ -296,7 +312,7 @@ def _card(
         "name": labels.state.classes[class_id].name,
         "label": labels.names[class_id],
         "is_new": labels.latest_batch > 1 and class_id in labels.new_clusters,
-        "examples": _numbers(labels, examples),
+        "examples": numbers_of(labels, examples),
         "size": len(rows),
         "checked": int((labels.answer[rows] >= 0).sum()),
     }

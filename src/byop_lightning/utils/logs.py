@@ -4,13 +4,16 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 from tqdm import tqdm
 
 LIGHTNING_LOGGERS = ("lightning", "lightning.pytorch", "lightning.fabric")
 Item = TypeVar("Item")
+_watcher: ContextVar[Callable[[tqdm], object]] = ContextVar("watcher", default=lambda bar: None)
 
 
 class _Printer(logging.Handler):
@@ -44,7 +47,7 @@ def hush_lightning() -> None:
 
 def progress_bar(description: str, total: int, unit: str, initial: int = 0) -> tqdm:
     """A bar that appears once work takes a while, and writes rarely when it goes to a log file."""
-    return tqdm(
+    bar = tqdm(
         desc=description,
         total=total,
         initial=initial,
@@ -55,6 +58,18 @@ def progress_bar(description: str, total: int, unit: str, initial: int = 0) -> t
         maxinterval=60,
         dynamic_ncols=True,
     )
+    _watcher.get()(bar)
+    return bar
+
+
+@contextmanager
+def watching_progress(watcher: Callable[[tqdm], object]) -> Iterator[None]:
+    """Show `watcher` each bar that this thread makes within the block."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
 
 
 def tracked(items: Iterable[Item], description: str, total: int, unit: str) -> Iterator[Item]:

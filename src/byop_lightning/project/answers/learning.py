@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from byop_lightning.clustering.evidence import NAMED_STRENGTH, Beliefs, Evidence, Kind
 from byop_lightning.clustering.groups import (
     k_means,
     number_groups,
@@ -19,6 +18,7 @@ from byop_lightning.clustering.groups import (
 )
 from byop_lightning.clustering.index import NeighborIndex, build_index
 from byop_lightning.clustering.learner import Inference
+from byop_lightning.project.answers.beliefs import absorbed, beliefs_of, evidence_of, held_rows
 from byop_lightning.project.answers.steps import PAGE
 from byop_lightning.project.labels import MOVED_CONFIDENCE, Labels
 from byop_lightning.project.store.actions import Action
@@ -30,11 +30,6 @@ from byop_lightning.utils.errors import require
 
 CONFIDENCE_DECIMALS = 3
 """Finer steps would mean nothing, and would change for every image with every answer."""
-INFORMED_STRENGTH = 0.75
-"""The strength of a belief that earlier answers helped to form, in a known class with evidence."""
-FOLLOWING_STRENGTH = 0.45
-"""The strength of a later batch's belief in a found class, whose earlier images are held
-loosely."""
 RETEST_FOLDS = 5
 SPLIT_SAMPLE = 5000
 """The approximate number of images on which the k-means of a split is fitted."""
@@ -91,7 +86,14 @@ def given_classes(labels: Labels) -> np.ndarray:
 def infer(index: NeighborIndex, labels: Labels, is_hidden: np.ndarray | None = None) -> Inference:
     """Run the learner on all that has been said, but for any answers that are hidden, [N]."""
     evidence = evidence_of(labels, is_hidden)
-    return index.learner.guess(evidence, _beliefs_of(labels, evidence))
+    beliefs, heirs = beliefs_of(labels, evidence)
+    inference = index.learner.guess(evidence, beliefs)
+    rows = held_rows(labels, beliefs, heirs, best=inference.choices[:, 0])
+    for row, class_id in zip(rows.tolist(), beliefs.labels[rows].tolist(), strict=True):
+        others = [each for each in inference.choices[row] if each != class_id]
+        inference.choices[row] = [class_id, *others][: inference.choices.shape[1]]
+    inference.confidence[rows] = MOVED_CONFIDENCE
+    return inference
 
 
 def refit(index: NeighborIndex, labels: Labels, inference: Inference | None = None) -> Guesses:
@@ -100,7 +102,7 @@ def refit(index: NeighborIndex, labels: Labels, inference: Inference | None = No
     believed, belief = labels.beliefs
     old_slips = labels.read_guesses(labels.believed_at).slips
     # The beliefs agree with an absorbed answer, so only the slips found before then can show it.
-    is_still_doubted = _is_absorbed(labels, labels.answer)[old_slips[:, 0]]
+    is_still_doubted = absorbed(labels, labels.answer)[old_slips[:, 0]]
     is_still_doubted &= ~np.isin(old_slips[:, 0], inference.slips[:, 0])
     return Guesses(
         best=inference.choices[:, 0],
@@ -144,63 +146,6 @@ def retest_questions(index: NeighborIndex, labels: Labels) -> tuple[np.ndarray, 
         confidence[folds == fold] = inference.confidence[hidden]
         is_right[folds == fold] = inference.choices[hidden, 0] == labels.answer[hidden]
     return confidence, is_right
-
-
-def evidence_of(labels: Labels, is_hidden: np.ndarray | None = None) -> Evidence:
-    state = labels.state
-    catalog = labels.catalog
-    answers = labels.answer if is_hidden is None else np.where(is_hidden, -1, labels.answer)
-    vouched = labels.without_excluded(catalog.column_of(state.vouched))
-    kinds = {
-        Kind.VOUCHED: answers < 0,
-        Kind.GIVEN: ~labels.is_confirmed,
-        Kind.TICKED: catalog.is_among(state.ticked),
-        Kind.ASKED: catalog.is_among(state.asked),
-    }
-    return Evidence(
-        labels=np.where(answers < 0, vouched, answers),
-        kinds=np.select(list(kinds.values()), list(kinds), Kind.MOVED),
-        excluded=labels.excluded.tolist(),
-        junk=JUNK,
-        num_labels=state.num_classes,
-        is_absorbed=_is_absorbed(labels, answers),
-    )
-
-
-def _is_absorbed(labels: Labels, answers: np.ndarray) -> np.ndarray:
-    """Whether the beliefs were made with each of the `answers` already, [N]."""
-    said_in = labels.catalog.column_of(labels.state.said_in)
-    believed, _ = labels.beliefs
-    is_believed = (answers < 0) | (answers == labels.state.homes(believed))
-    return (said_in > 0) & (said_in <= labels.believed_at) & is_believed
-
-
-def _beliefs_of(labels: Labels, evidence: Evidence) -> Beliefs:
-    """Hand the clusters that questions have named to their classes, and loosen the named ones."""
-    state = labels.state
-    believed, belief = labels.beliefs
-    moved = labels.moved_since(labels.believed_at)
-    class_ids = state.homes(np.where(moved >= 0, moved, believed))
-    answers = evidence.answers
-    is_nameless = np.zeros(state.num_classes, bool)
-    is_nameless[[class_id for class_id, each in state.classes.items() if each.name is None]] = True
-    is_nameless[answers[answers >= 0]] = False  # Someone has stood by those.
-    is_fresh = evidence.is_fresh
-    may_name = is_fresh & (evidence.kinds == Kind.ASKED) & (answers != JUNK)
-    # The images that a name vouches for take over from the belief in their cluster.
-    is_vouched = is_fresh & (evidence.kinds == Kind.VOUCHED) & (evidence.labels == class_ids)
-    is_named = np.isin(believed, believed[is_vouched])
-    is_later = np.arange(len(believed)) >= len(labels.read_guesses(labels.believed_at).best)
-    is_informed = (is_later | (labels.believed_at > 1)) & np.isin(class_ids, evidence.labels)
-    is_informed &= belief < 1
-    is_found = np.isin(class_ids, list(filter(state.is_cluster, state.classes)))
-    is_following = is_informed & is_later & is_found & np.isin(class_ids, evidence.labels[is_fresh])
-    strength = np.where(is_informed, INFORMED_STRENGTH, 1)
-    strength[is_following] = FOLLOWING_STRENGTH
-    strength[is_named] = NAMED_STRENGTH
-    confidence = np.where(moved >= 0, MOVED_CONFIDENCE, belief)
-    beliefs = Beliefs(labels=class_ids, confidence=confidence, strength=strength)
-    return beliefs.named_by(np.where(may_name, answers, -1), is_nameless)
 
 
 def first_page(index: NeighborIndex, labels: Labels, class_id: int) -> list[int]:

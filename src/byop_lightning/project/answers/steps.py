@@ -3,12 +3,14 @@
 import math
 import unicodedata
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
+from byop_lightning.project.answers.beliefs import heirs_of
 from byop_lightning.project.labels import Labels
 from byop_lightning.project.store import actions
-from byop_lightning.project.store.actions import changes_in
+from byop_lightning.project.store.actions import Answer, changes_in
 from byop_lightning.project.store.state import JUNK, Sample
 from byop_lightning.project.store.store import Store
 from byop_lightning.utils.errors import require
@@ -31,6 +33,7 @@ class Draft:
 
     Attributes:
         new_names: The classes that its targets have made, by their ids.
+        offers: The classes that the page offered, if this answers one of its questions.
     """
 
     def __init__(self, store: Store, labels: Labels) -> None:
@@ -40,6 +43,7 @@ class Draft:
         self.summary = ""
         self.changes: list[actions.Change] = []
         self.new_names: dict[int, str] = {}
+        self.offers: Sequence[int] = ()
         self._found: dict[str, int] = {}
 
     def new_class(self, name: str | None, is_cluster: bool = True) -> int:
@@ -61,8 +65,30 @@ class Draft:
         if target not in self._found:
             text = _checked_name(target)
             class_id = self.state.find(text)
-            self._found[target] = self._named(text) if class_id is None else class_id
+            if class_id is None:
+                class_id = self._named(text)
+            elif self.is_gone(class_id) and not CLUSTER_LABEL.fullmatch(text):
+                self.changes.append(
+                    actions.Name(class_id, text, self.state.classes[class_id].number)
+                )
+            self._found[target] = class_id
         return self._found[target]
+
+    def is_gone(self, class_id: int) -> bool:
+        """Whether a named class has lost all its images, so that its name is free again."""
+        has_name = class_id != JUNK and self.state.classes[class_id].name is not None
+        return has_name and class_id not in self.labels.class_ids
+
+    def heir_of(self, target: Target) -> int:
+        """Follow a cluster to the class that a question has named it as, so that the name stays."""
+        class_id = self.class_of(target)
+        if class_id in self.new_names or self.state.classes[class_id].name is not None:
+            return class_id
+        return int(self._heirs[class_id])
+
+    @cached_property
+    def _heirs(self) -> np.ndarray:
+        return heirs_of(self.labels)
 
     def _named(self, text: str) -> int:
         for class_id, name in self.new_names.items():
@@ -114,13 +140,23 @@ class Draft:
             return
         rows = self.labels.catalog.row_of_key
         repeated = {key for key in accepted if self.labels.answer[rows[key]] == accepted[key]}
+        is_ticked = set(ticked)
+        questions = sorted(accepted.keys() & {*asked, *self.store.asked()})
+        first_answers = [key for key in questions if self.labels.answer[rows[key]] < 0]
         answer = actions.Answer(
             classes=dict(accepted),
-            asked=sorted(accepted.keys() & {*asked, *self.store.asked()}),
-            ticked=sorted(set(ticked) - repeated),
+            asked=questions,
+            ticked=sorted(is_ticked - repeated),
             repeated=sorted(repeated),
+            offered={key: self._offers(rows[key]) for key in first_answers if key not in is_ticked},
         )
         self.changes.append(answer)
+
+    def _offers(self, row: int) -> list[int]:
+        """Return the classes on the page's keys, or else the two that it would have begun with."""
+        likeliest = [self.labels.class_ids[row], self.labels.guesses.runner_up[row]]
+        offers = self.offers or likeliest
+        return [int(each) for each in offers if each in self.state.classes]
 
 
 def answer(
@@ -133,7 +169,7 @@ def answer(
 ) -> None:
     """Say which class each `accepted` row is in, and which each `rejected` row is not in."""
     require(accepted or rejected, "Choose some images first.")
-    answers = draft.by_key({row: draft.class_of(target) for row, target in accepted.items()})
+    answers = draft.by_key({row: draft.heir_of(target) for row, target in accepted.items()})
     rejections = draft.by_key({row: draft.existing(target) for row, target in rejected.items()})
     draft.add_answers(
         answers,
@@ -155,6 +191,19 @@ def answer(
     draft.summary = f"Mark {', and '.join(words)}"
 
 
+def keep(draft: Draft, seen: Mapping[int, int]) -> None:
+    """Hold the rows that a person has `seen` and left alone in the classes that they were in."""
+    labels = draft.labels
+    answered = {key for each in draft.changes if isinstance(each, Answer) for key in each.classes}
+    classes = {
+        labels.catalog.keys[row]: draft.class_of(class_id)
+        for row, class_id in seen.items()
+        if labels.answer[row] < 0 and class_id != JUNK and labels.catalog.keys[row] not in answered
+    }
+    if classes:
+        draft.changes.append(actions.Keep(classes))
+
+
 def skip(draft: Draft, rows: Sequence[int]) -> None:
     """Set some questions aside for good."""
     require(rows, "Choose some images first.")
@@ -173,8 +222,10 @@ def name(draft: Draft, class_id: int, text: str, shown: Sequence[int] = ()) -> N
     require(class_id != JUNK, "The junk cannot be named. Move its images to a class.")
     other = draft.state.find(text)
     if other is not None and other != class_id:
-        merge(draft, class_id, into=other, shown=shown)
-        return
+        if not draft.is_gone(other):
+            merge(draft, class_id, into=other, shown=shown)
+            return
+        draft.changes.append(actions.Merge(other, class_id))
     before = draft.state.classes[class_id]
     draft.changes.append(actions.Name(class_id, _new_name(text), before.number))
     if before.name is None:
@@ -230,7 +281,7 @@ def split(draft: Draft, class_id: int, parts: Sequence[Sequence[int]]) -> None:
     homes = [class_id, *(draft.new_class(None) for _ in parts[1:])]
     keys = draft.labels.catalog.keys
     moved = {keys[row]: home for home, rows in zip(homes, parts, strict=True) for row in rows}
-    draft.changes.append(actions.Move(moved))
+    draft.changes += [actions.Move(moved), actions.Divide(homes)]
     draft.summary = f"Split {draft.label_of(class_id)} in {len(parts)}"
 
 

@@ -14,6 +14,7 @@ from byop_lightning.embedding.choosing import FeatureChoice, compare, describe_c
 from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.io.images.decoding import UnreadableImage
 from byop_lightning.project.answers import learning
+from byop_lightning.project.answers.beliefs import evidence_of
 from byop_lightning.project.answers.steps import NUM_VOUCHED
 from byop_lightning.project.batches.embedder import Embedder
 from byop_lightning.project.batches.files import ImageFiles
@@ -140,7 +141,7 @@ class Rechooser:
         typical images.
         """
         labels = self.labels
-        class_ids = learning.evidence_of(labels).labels
+        class_ids = evidence_of(labels).labels
         for cluster in _worked_on(labels) - set(class_ids.tolist()):
             members = np.flatnonzero((labels.class_ids == cluster) & (class_ids < 0))
             class_ids[learning.by_typicality(self.workspace.index, members)[:NUM_VOUCHED]] = cluster

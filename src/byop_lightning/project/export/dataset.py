@@ -52,6 +52,7 @@ class Request:
     links: bool = False
     skip_missing: bool = False
     split: float | None = None
+    afresh: bool = False
     by: str | Sequence[str] | None = None
 
     @property
@@ -68,6 +69,7 @@ class Request:
             "links=true": not self.links or kind in ("folders", "fiftyone"),
             "guessed=false": self.guessed or kind not in ("counts", "model"),
             "split": self.split is None or kind == "folders",
+            "afresh=true": not self.afresh or self.split is not None,
             "by": self.by is None or kind == "counts",
         }
         for option, is_fitting in fits.items():
@@ -101,7 +103,7 @@ def export_dataset(labels: Labels, files: ImageFiles, request: Request) -> None:
         write_columns(out, dataset_columns(labels, kept))
         log.info("Wrote %s to %s", counted(len(kept), "image"), out)
         return
-    items = items_for(labels, files, request)
+    items = items_for(labels, files, request.guessed, request.skip_missing)
     if request.format == "label_studio":
         _write_tasks(out, items)
     elif request.format == "fiftyone":
@@ -111,9 +113,11 @@ def export_dataset(labels: Labels, files: ImageFiles, request: Request) -> None:
     log.info("Wrote %s to %s", counted(len(items), "image"), out)
 
 
-def items_for(labels: Labels, files: ImageFiles, request: Request) -> list[layouts.Item]:
-    rows = np.flatnonzero(request.guessed | (labels.answer >= 0))
-    items = _items(labels, files, rows, names=labels.names, skip_missing=request.skip_missing)
+def items_for(
+    labels: Labels, files: ImageFiles, guessed: bool, skip_missing: bool
+) -> list[layouts.Item]:
+    rows = np.flatnonzero(guessed | (labels.answer >= 0))
+    items = _items(labels, files, rows, names=labels.names, skip_missing=skip_missing)
     require(items, "There is no image to export.")
     return items
 

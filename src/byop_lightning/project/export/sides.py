@@ -7,7 +7,6 @@ Axes: N images, L links, F families.
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -82,10 +81,12 @@ class Split:
         sides: Each image's side, or an empty string, [N]. A guess on the validation side has one,
             so that it can join validation once it is confirmed.
         reasons: Why an image is left out, or an empty string, [N].
+        is_free: Whether no earlier split has settled an image's side, [N].
     """
 
     sides: np.ndarray
     reasons: np.ndarray
+    is_free: np.ndarray
 
 
 def split_images(
@@ -106,7 +107,7 @@ def split_images(
         is_answered: Whether its label was given or confirmed, [N].
         is_wanted: Whether it is to be exported, [N].
         earlier: The sides that images have had before, by their keys.
-        share: Of each class's answered images, the part that validation should have.
+        share: Of each class's images, the part that validation should have.
     """
     sides = np.array([earlier.get(key, "") for key in keys], object)
     was_train = sides == TRAIN
@@ -125,48 +126,64 @@ def split_images(
     sides[is_new & has_val & ~is_bridge] = VAL
 
     is_free = is_new & (sides == "") & ~is_bridge
-    counted = is_wanted & is_answered & ~is_bridge
+    counted = is_wanted & ~is_bridge
     chosen = _choose_for_validation(
         np.where(is_free, families, -1)[counted],
         keys=np.array(keys)[counted],
         classes=classes[counted],
+        is_answered=is_answered[counted],
         is_val=(sides == VAL)[counted],
         share=share,
     )
     sides[is_free] = np.where(np.isin(families[is_free], chosen), VAL, TRAIN).tolist()
     is_guess_in_val = (sides == VAL) & ~is_answered
     reasons = np.select([is_bridge, is_guess_in_val], [LINKS_BOTH, GUESS_IN_VAL], "")
-    return Split(sides=sides, reasons=np.where(is_wanted, reasons, ""))
+    return Split(sides=sides, reasons=np.where(is_wanted, reasons, ""), is_free=is_free)
 
 
 def _choose_for_validation(
-    families: np.ndarray, *, keys: np.ndarray, classes: np.ndarray, is_val: np.ndarray, share: float
+    families: np.ndarray,
+    *,
+    keys: np.ndarray,
+    classes: np.ndarray,
+    is_answered: np.ndarray,
+    is_val: np.ndarray,
+    share: float,
 ) -> list[int]:
-    """Draw families until each class has its `share`. No class loses its last answered image.
+    """Draw families with answers until each class has its `share`, as far as they reach.
 
-    The arguments are about the answered images. A family of -1 says that one's side is settled.
+    No class loses its last answered image. A family's guesses count towards the share, since they
+    leave training with it. A family of -1 says that an image's side is settled.
     """
     totals = np.bincount(classes)
+    answered = np.bincount(classes[is_answered], minlength=len(totals))
     wanted = np.maximum(1, share * totals)
     taken = np.bincount(classes[is_val], minlength=len(totals))
-    free = np.flatnonzero(families >= 0)
+    answered_taken = np.bincount(classes[is_val & is_answered], minlength=len(totals))
+    free = np.flatnonzero((families >= 0) & np.isin(families, families[is_answered]))
     # Lots come from the content, so neither the images' names nor their order matter.
     lots = [digest(key) for key in keys[free].tolist()]
     members: dict[int, list[int]] = {}
     for row in free[np.argsort(lots, kind="stable")].tolist():
-        members.setdefault(int(families[row]), []).append(int(classes[row]))
+        members.setdefault(int(families[row]), []).append(row)
 
     chosen = []
 
     def consider(family: int, must_fill_gap: bool) -> None:
-        present, sizes = np.unique(members[family], return_counts=True)
+        rows = members[family]
+        present, places, sizes = np.unique(classes[rows], return_inverse=True, return_counts=True)
+        answers = np.bincount(places, is_answered[rows]).astype(int)
         before = taken[present]
-        after = before + sizes
-        gain = (before - wanted[present]) ** 2 - (after - wanted[present]) ** 2
-        is_useful = (before == 0).any() if must_fill_gap else (gain / totals[present]).sum() > 0
-        is_too_much = must_fill_gap and taken.sum() + sizes.sum() > (1 + share) / 2 * totals.sum()
-        if is_useful and not is_too_much and (after < totals[present]).all():
-            taken[present] = after
+        gain = (before - wanted[present]) ** 2 - (before + sizes - wanted[present]) ** 2
+        if must_fill_gap:
+            fills_gap = ((answered_taken[present] == 0) & (answers > 0)).any()
+            is_useful = fills_gap and taken.sum() + len(rows) <= (1 + share) / 2 * totals.sum()
+        else:
+            is_useful = (gain / totals[present]).sum() > 0
+        keeps_answer = (answered_taken[present] + answers < answered[present]) | (answers == 0)
+        if is_useful and keeps_answer.all():
+            taken[present] += sizes
+            answered_taken[present] += answers
             chosen.append(family)
             del members[family]
 
@@ -179,7 +196,11 @@ def _choose_for_validation(
 
 
 def links_of(
-    catalog: Catalog, index: NeighborIndex, items: Sequence[Item], may_validate: np.ndarray
+    catalog: Catalog,
+    index: NeighborIndex,
+    items: Sequence[Item],
+    may_validate: np.ndarray,
+    miniatures: dict[str, np.ndarray],
 ) -> Links:
     """Link groups, copies and near-copies.
 
@@ -187,27 +208,39 @@ def links_of(
         items: The images that are to be exported.
         may_validate: The images that are or may come to be on the validation side, [N]. Every leak
             has one of them at an end, so only their near-copies are searched for exactly.
+        miniatures: Those made so far, by their images' keys. New ones are added.
     """
     contents = np.unique(catalog.keys, return_inverse=True)[1]
     sets = [number_groups(catalog.groups, len(catalog)), contents, index.originals]
-    pairs = [_near_pairs(index, np.flatnonzero(may_validate)), _resized_pairs(items, may_validate)]
+    lacking = [item for item in items if catalog.keys[item.row] not in miniatures]
+    for item in tracked(lacking, "Comparing", len(lacking), "image"):
+        miniatures[catalog.keys[item.row]] = _miniature_of(item)
+    rows = np.array([item.row for item in items])
+    pixels = np.array([miniatures[catalog.keys[row]] for row in rows], np.float32) / 255
+    pairs = [
+        _near_pairs(index, np.flatnonzero(may_validate)),
+        _resized_pairs(rows, pixels, may_validate),
+    ]
     return Links(sets=sets, pairs=np.concatenate(pairs))
 
 
-def _resized_pairs(items: Sequence[Item], may_validate: np.ndarray) -> np.ndarray:
-    """Pair images by their pixels, [L, 2]. Shrinking a copy moves its feature far."""
-    miniatures = np.zeros((len(items), 3 * MINIATURE_SIDE**2), np.float32)
-    for place, item in enumerate(tracked(items, "Comparing", len(items), "image")):
-        # An unreadable image stays blank, and is paired with nothing.
-        with suppress(UnreadableImage):
-            picture = as_picture(item.image, 4 * MINIATURE_SIDE, ranges=item.ranges)
-            small = picture.resize((MINIATURE_SIDE, MINIATURE_SIDE), Image.Resampling.BILINEAR)
-            miniatures[place] = np.asarray(small).ravel() / 255
-    rows = np.array([item.row for item in items])
+def _miniature_of(item: Item) -> np.ndarray:
+    try:
+        picture = as_picture(item.image, 4 * MINIATURE_SIDE, ranges=item.ranges)
+    except UnreadableImage:
+        return np.zeros(3 * MINIATURE_SIDE**2, np.uint8)  # A blank is paired with nothing.
+    small = picture.resize((MINIATURE_SIDE, MINIATURE_SIDE), Image.Resampling.BILINEAR)
+    return np.asarray(small).ravel()
+
+
+def _resized_pairs(
+    rows: np.ndarray, miniatures: np.ndarray, may_validate: np.ndarray
+) -> np.ndarray:
+    """Pair `rows` by their `miniatures`, [L, 2]. Shrinking a copy moves its feature far."""
     places = np.flatnonzero(may_validate[rows])
     if len(places) == 0:
         return np.zeros((0, 2), int)
-    search = NearestNeighbors(n_neighbors=min(USUAL_RANK + 1, len(items)), algorithm="brute")
+    search = NearestNeighbors(n_neighbors=min(USUAL_RANK + 1, len(rows)), algorithm="brute")
     distances, nearest = search.fit(miniatures).kneighbors(miniatures[places])
     variances = miniatures[places].reshape(len(places), -1, 3).var(axis=1).mean(axis=1)
     differences = distances**2 / miniatures.shape[1]

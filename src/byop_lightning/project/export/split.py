@@ -1,6 +1,7 @@
 """Exporting a project as `train` and `val`, and saying what that leaves out."""
 
 import logging
+import shutil
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 
 from byop_lightning.project.export import layouts
 from byop_lightning.project.export.dataset import Request, items_for, write_whole
+from byop_lightning.project.export.planning import SplitPlan, plan_of
 from byop_lightning.project.export.sides import (
     GUESS_IN_VAL,
     LINKS_BOTH,
@@ -32,33 +34,69 @@ LEFT_OUT = "left_out"
 MAX_NAMED = 10
 
 
+def plan_split(workspace: Workspace, share: float, guessed: bool, afresh: bool) -> SplitPlan:
+    """Work out a split, and write nothing."""
+    labels = workspace.current_labels()
+    items = items_for(labels, workspace.files, guessed=guessed, skip_missing=False)
+    split = _split_of(workspace, labels, items, share, {} if afresh else workspace.store.sides())
+    return plan_of(labels, split, _is_among(items, labels), share)
+
+
 def export_split(workspace: Workspace, request: Request) -> None:
-    """Write `train`, `val` and a manifest, within the project's `changing`."""
+    """Write `train`, `val`, a manifest and a README, and have the project remember the sides."""
     assert request.split
     labels = workspace.current_labels()
-    items = items_for(labels, workspace.files, request)
+    items = items_for(labels, workspace.files, request.guessed, request.skip_missing)
     earlier = workspace.store.sides()
-    keys = _distinct_keys(labels.catalog.keys)
-    is_answered = labels.answer >= 0
-    was_val = np.array([earlier.get(key) == VAL for key in keys])
-    split = split_images(
-        links_of(labels.catalog, workspace.index, items, may_validate=is_answered | was_val),
-        keys=keys,
-        classes=labels.class_ids,
-        is_answered=is_answered,
-        is_wanted=np.isin(np.arange(len(keys)), [item.row for item in items]),
-        earlier=earlier,
-        share=request.split,
-    )
+    split = _split_of(workspace, labels, items, request.split, {} if request.afresh else earlier)
     _check_split(split, items)
+    keys = _distinct_keys(labels.catalog.keys)
     sides = {key: side for key, side in zip(keys, split.sides, strict=True) if side}
 
     def write(draft: Path) -> None:
         _write_split(draft, labels, items, split, request.links)
-        workspace.commit(note_sides(sides))
+        with workspace.changing():
+            require(
+                workspace.store.sides() == earlier, "Another split was made meanwhile. Try again."
+            )
+            workspace.commit(note_sides(sides, replaces=request.afresh))
 
     write_whole(request.out, write)
+    if request.afresh and earlier:
+        log.warning("A model that was trained on an earlier split must not be scored on this val.")
     _tell_split(request.out, items, split)
+    plan = plan_of(labels, split, _is_among(items, labels), request.split)
+    if plan.to_confirm:
+        log.warning(
+            "%s would give val its share and its classes. The review's page asks for them. Then "
+            "export with afresh=true, since this split has settled their sides.",
+            counted(len(plan.to_confirm), "more answer"),
+        )
+
+
+def _split_of(
+    workspace: Workspace,
+    labels: Labels,
+    items: Sequence[layouts.Item],
+    share: float,
+    earlier: dict[str, str],
+) -> Split:
+    keys = _distinct_keys(labels.catalog.keys)
+    is_answered = labels.answer >= 0
+    may_validate = is_answered | np.array([earlier.get(key) == VAL for key in keys])
+    return split_images(
+        links_of(labels.catalog, workspace.index, items, may_validate, workspace.miniatures),
+        keys=keys,
+        classes=labels.class_ids,
+        is_answered=is_answered,
+        is_wanted=_is_among(items, labels),
+        earlier=earlier,
+        share=share,
+    )
+
+
+def _is_among(items: Sequence[layouts.Item], labels: Labels) -> np.ndarray:
+    return np.isin(np.arange(len(labels.catalog)), [item.row for item in items])
 
 
 def _distinct_keys(keys: list[str]) -> list[str]:
@@ -81,7 +119,7 @@ def _check_split(split: Split, items: Sequence[layouts.Item]) -> None:
         VAL in _exported_sides(split, items),
         "No image can go to validation. That takes a class with given or confirmed labels in two "
         "groups or images, of which one has never been exported for training. Confirm more labels "
-        "in a review.",
+        "in a review, or add afresh=true.",
     )
 
 
@@ -105,18 +143,18 @@ def _write_split(
         "left_out_because": split.reasons[rows].tolist(),
     }
     write_columns(folder / MANIFEST, manifest_columns(labels, rows, ours))
+    shutil.copyfile(Path(__file__).with_name("split_readme.md"), folder / "README.md")
 
 
 def _tell_split(out: Path, items: Sequence[layouts.Item], split: Split) -> None:
     sides = np.array(_exported_sides(split, items))
-    is_answered = np.array([item.source != "guessed" for item in items])
     log.info(
-        "Wrote %s to %s, and %s to %s. Those are %s of the given and confirmed ones.",
+        "Wrote %s to %s, and %s to %s. That is %s of them.",
         counted(int((sides == TRAIN).sum()), "image"),
         out / TRAIN,
         f"{(sides == VAL).sum():,}",
         out / VAL,
-        f"{(sides == VAL).sum() / is_answered.sum():.0%}",
+        f"{(sides == VAL).sum() / (sides != LEFT_OUT).sum():.0%}",
     )
     explanations = {
         GUESS_IN_VAL: "whose label is a guess, and whose group or copy is in validation",
@@ -142,7 +180,7 @@ def _tell_split(out: Path, items: Sequence[layouts.Item], split: Split) -> None:
         if lacking:
             log.warning(
                 "These classes %s: %s. Their folders in %s are empty, so that both sides number "
-                "the classes alike. torchvision's ImageFolder then needs allow_empty=True.",
+                "the classes alike. README.md has the lines that load them.",
                 lack,
                 ", ".join(lacking),
                 side,

@@ -1,6 +1,6 @@
 """The figures of one run. They need no display and no global state."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.optimize import linear_sum_assignment
@@ -20,6 +21,7 @@ LIGHT_BLUE = "#a6c8e4"
 ORANGE = "#e08214"
 MAX_NAMED = 25
 """An axis with more classes names none of them."""
+_SHARE_OF_NEW = "Share of the new classes' images"
 _PALETTE = np.array(colormaps["tab20"](np.r_[0:20:2, 1:20:2]))
 
 
@@ -59,7 +61,7 @@ def prior_bars(
     estimated: Sequence[float] | np.ndarray, true: Sequence[float] | np.ndarray
 ) -> Figure:
     figure = new_figure()
-    axes = add_axes(figure, xlabel="Class, by rank", ylabel="Share of the images")
+    axes = add_axes(figure, xlabel="New class, by rank", ylabel=_SHARE_OF_NEW)
     width = 0.4 if len(true) else 0.8
     shift = 0.2 if len(true) else 0
     show_shares(axes, estimated, true)
@@ -70,12 +72,30 @@ def prior_bars(
     return figure
 
 
+def class_sizes(names: Sequence[str], sizes: np.ndarray, is_new: np.ndarray) -> Figure:
+    """Draw how many unlabelled images each of the largest classes has, known ones too."""
+    shown = slice(MAX_NAMED)
+    rest = f", of the {MAX_NAMED} largest among {len(names)}" if len(names) > MAX_NAMED else ""
+    figure = new_figure(height=max(2, 0.9 + 0.14 * len(names[shown])))
+    axes = add_axes(figure, xlabel=f"Unlabelled images{rest}")
+    places = np.arange(len(names[shown]))
+    for label, color, is_drawn in [("Found", BLUE, is_new[shown]), ("Known", GREY, ~is_new[shown])]:
+        if is_drawn.any():
+            bars = axes.barh(places[is_drawn], sizes[shown][is_drawn], color=color, label=label)
+            axes.bar_label(bars, padding=2, size=7)
+    _name_classes(axes.yaxis, names[shown])
+    axes.set_ylim(len(places) - 0.4, -0.6)
+    axes.margins(x=0.1)
+    axes.legend(frameon=False, loc="lower right", fontsize=8)
+    return figure
+
+
 def prior_by_class(
     names: Sequence[str], true: Sequence[float], estimated: Sequence[float], purity: Sequence[float]
 ) -> Figure:
     """Draw each class's share beside that of its cluster, of which `purity` is of that class."""
     figure = new_figure()
-    axes = add_axes(figure, xlabel="Novel class", ylabel="Share of the images")
+    axes = add_axes(figure, xlabel="Novel class", ylabel=_SHARE_OF_NEW)
     show_shares(axes, estimated, true)
     places = np.arange(len(names))
     own = np.multiply(estimated, purity)
@@ -113,7 +133,7 @@ def _name_classes(axis: Axis, names: Sequence[str]) -> None:
     if len(names) > MAX_NAMED:
         return
     # Figures keep to what the bundled font can draw. The tables have every name in full.
-    labels = [name[:18] if name.isascii() else f"#{row}" for row, name in enumerate(names)]
+    labels = [_drawable(name[:22]) or f"#{row}" for row, name in enumerate(names)]
     is_crowded = isinstance(axis, XAxis) and len(labels) * max(map(len, labels), default=0) > 50
     rotation = 90 if is_crowded else 0
     axis.set_ticks(range(len(labels)), labels, size=8, rotation=rotation, parse_math=False)
@@ -144,6 +164,11 @@ def losses(rows: Sequence[Row]) -> Figure:
         axes.plot(*zip(*points, strict=True), "o" if len(points) == 1 else "-", label=stage)
     axes.legend(frameon=False)
     return figure
+
+
+def _drawable(text: str) -> str | None:
+    font = get_font(findfont(FontProperties()))
+    return text if all(font.get_char_index(ord(each)) for each in text) else None
 
 
 def accuracies(rows: Sequence[Row]) -> Figure | None:
@@ -211,22 +236,30 @@ def embed_in_plane(features: np.ndarray) -> np.ndarray:
     return tsne.fit_transform(features + spread)
 
 
-def draw_map(axes: Axes, points: np.ndarray, groups: np.ndarray) -> None:
-    """Scatter `points` [N, 2], coloured and numbered by group. Group -1 is grey."""
+def draw_map(
+    axes: Axes, points: np.ndarray, groups: np.ndarray, names: Mapping[int, str] | None = None
+) -> None:
+    """Scatter `points` [N, 2], coloured by group, under its name or number. Group -1 is grey."""
     colors = np.where(groups[:, None] < 0, (0.8, 0.8, 0.8, 1), color_of(groups))
     axes.scatter(
         points[:, 0], points[:, 1], c=colors, s=min(30, max(5, 6000 / len(points))), linewidths=0
     )
     outline = withStroke(linewidth=2, foreground="white")
-    style: dict[str, Any] = {"size": 8, "path_effects": [outline], "in_layout": False}
+    style: dict[str, Any] = {
+        "size": 8,
+        "path_effects": [outline],
+        "in_layout": False,
+        "parse_math": False,
+    }
     for group in np.unique(groups[groups >= 0])[:50]:
         x, y = np.median(points[groups == group], axis=0)
         # Beside the middle, since a small group would vanish under its number.
-        axes.annotate(str(group), (x, y), (4, 4), textcoords="offset points", **style)
+        name = _drawable((names or {}).get(group, "")[:14]) or str(group)
+        axes.annotate(name, (x, y), (4, 4), textcoords="offset points", **style)
     axes.set_axis_off()
 
 
-def cluster_map(features: np.ndarray, clusters: np.ndarray) -> Figure:
+def cluster_map(features: np.ndarray, clusters: np.ndarray, names: Mapping[int, str]) -> Figure:
     figure = new_figure(height=3.6)
-    draw_map(figure.add_subplot(), embed_in_plane(features), clusters)
+    draw_map(figure.add_subplot(), embed_in_plane(features), clusters, names)
     return figure

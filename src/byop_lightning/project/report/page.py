@@ -3,18 +3,14 @@
 import io
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache
-from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from byop_lightning.io.own_columns import FOLDER
-from byop_lightning.project.estimates.breakdown import BATCH, Breakdown
 from byop_lightning.project.estimates.check import estimates_of
 from byop_lightning.project.labels import Labels
 from byop_lightning.project.report import figures
@@ -25,17 +21,13 @@ from byop_lightning.project.report.gallery import (
     describe_doubts,
     describe_known,
 )
+from byop_lightning.project.report.grids import count_grids
 from byop_lightning.project.report.results import Results, headline, score_table
 from byop_lightning.project.store.settings import Notes
-from byop_lightning.utils.errors import InputError
 from byop_lightning.utils.storage import write_text
 
 MAP_POINTS = 1000
 SKIPPED_SHOWN = 1000
-MAX_LABELS = 60
-MAX_VALUES = 36
-"""A column with more values gets no grid unasked. One that is asked for shows the largest."""
-MAX_GRIDS = 8
 _FIGURE_TITLES = {
     "prior/by_class": "The prior by matched class",
     "by_class/bars": "Accuracy by class",
@@ -66,15 +58,23 @@ def write_report(
     state = labels.state
     pool = labels.catalog.pool
     overview = {}
-    if results.shares:
+    if results.history and results.shares:
         estimated = sorted(results.shares.values(), reverse=True)
-        overview["Estimated class sizes"] = figures.prior_bars(estimated, results.true_shares)
+        overview["The estimated prior"] = figures.prior_bars(estimated, results.true_shares)
+    sizes = labels.sizes(pool)
+    ranked = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)].tolist()
+    overview["Class sizes"] = figures.class_sizes(
+        names=[labels.names[class_id] for class_id in ranked],
+        sizes=sizes[ranked],
+        is_new=np.array([state.is_cluster(class_id) for class_id in ranked]),
+    )
 
     sample = np.random.default_rng(0).permutation(pool)[:MAP_POINTS]
     numbers = [state.classes[class_id].number for class_id in labels.class_ids[sample].tolist()]
     colours = np.array([-1 if number is None else number for number in numbers])
+    names = {x.number: x.name for x in state.classes.values() if x.name and x.number is not None}
     with ThreadPoolExecutor(1) as beside:  # t-SNE leaves Python free to make the thumbnails.
-        plane = beside.submit(figures.cluster_map, features[sample], colours)
+        plane = beside.submit(figures.cluster_map, features[sample], colours, names)
         clusters = describe_clusters(labels, features, show)
         known = describe_known(labels, show)
         doubts = describe_doubts(labels, show)
@@ -157,71 +157,3 @@ def _template() -> Any:
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     return environment.get_template("report.html")
-
-
-class Grid(NamedTuple):
-    title: str
-    headers: list[list[tuple[str, int]]]
-    """For each field, its values and how many columns each spans."""
-    rows: list[tuple[str, list[tuple[int, float]]]]
-    """Each label with its counts, and how dark each is drawn, from 0 to 1."""
-    is_cut: bool
-
-
-def count_grids(labels: Labels, by: Sequence[str] = ()) -> list[Grid]:
-    """Lay out the counts `by` some fields, and then by each column that has a few values."""
-    breakdown = Breakdown(labels.catalog)
-    times = [_period_of(breakdown, name) for name in breakdown.time_columns]
-    periods = list(filter(None, times))
-    names = [name for name in breakdown.columns.cells if name not in breakdown.time_columns]
-    names.sort(key=lambda name: name in (FOLDER, BATCH))
-    places = [name for name in names if _has_few_values(breakdown, [name])]
-    pairs = [[place, period] for period in periods for place in places if place != BATCH]
-    pairs = [pair for pair in pairs if _has_few_values(breakdown, pair)]
-    first = [list(by)] if by else pairs[:1]
-    singles = [[name] for name in periods[:1] + places + periods[1:] if [name] not in first]
-    return [_grid(labels, breakdown, fields) for fields in (first + singles)[:MAX_GRIDS]]
-
-
-def _has_few_values(breakdown: Breakdown, fields: list[str]) -> bool:
-    mixes = set(zip(*map(breakdown.cells, fields), strict=True))
-    return 1 < sum(map(any, mixes)) <= MAX_VALUES
-
-
-def _period_of(breakdown: Breakdown, name: str) -> str | None:
-    """Choose the period by which a column of times has a few values."""
-    with suppress(InputError):  # Its dates are unclear. Asking for them says why.
-        for period in ("week", "day", "month", "year"):
-            if _has_few_values(breakdown, [f"{name}:{period}"]):
-                return f"{name}:{period}"
-    return None
-
-
-def _grid(labels: Labels, breakdown: Breakdown, fields: list[str]) -> Grid:
-    values, numbers = zip(*map(breakdown.numbered, fields), strict=True)
-    mixes, columns = np.unique(np.column_stack(numbers), axis=0, return_inverse=True)
-    shown = np.sort(np.argsort(-np.bincount(columns), kind="stable")[: MAX_VALUES + 1])
-    is_shown = np.isin(columns, shown)
-    counts = np.zeros((labels.state.num_classes, len(shown)), int)
-    np.add.at(counts, (labels.class_ids[is_shown], np.searchsorted(shown, columns[is_shown])), 1)
-    totals = counts.sum(axis=1)
-    class_ids = np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]
-
-    headers = []
-    for level, names in enumerate(values):
-        runs = groupby(mixes[shown, : level + 1].tolist())
-        headers.append([(names[mix[-1]] or "(empty)", len(list(run))) for mix, run in runs])
-    # The root keeps the small classes of a long tail in sight.
-    shades = np.sqrt(counts / counts.max()).round(2)
-    rows = [
-        (labels.names[x], list(zip(counts[x].tolist(), shades[x].tolist(), strict=True)))
-        for x in class_ids[:MAX_LABELS].tolist()
-    ]
-    titles = [_in_words(field, breakdown) for field in fields]
-    is_cut = len(class_ids) > MAX_LABELS or len(shown) < len(mixes)
-    return Grid(" and ".join(titles), headers, rows, is_cut)
-
-
-def _in_words(field: str, breakdown: Breakdown) -> str:
-    name, _, period = field.rpartition(":")
-    return f"{period} ({name})" if name in breakdown.time_columns else field

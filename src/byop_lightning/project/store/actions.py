@@ -79,8 +79,31 @@ class Move(Change):
     def apply(self, state: State) -> None:
         for key, class_id in self.classes.items():
             state.moved[key] = (class_id, state.action_id)
+            state.kept.pop(key, None)
             if key in state.vouched and state.home(state.vouched[key]) != class_id:
                 del state.vouched[key]
+
+
+@dataclass
+class Divide(Change):
+    """Hold the images that this action moves apart, in the classes `parts`."""
+
+    parts: list[int]
+
+    def apply(self, state: State) -> None:
+        state.splits[state.action_id] = self.parts
+
+
+@dataclass
+class Keep(Change):
+    """Hold images in the classes in which a person has seen them. They remain guesses."""
+
+    classes: dict[str, int]
+    teaches = True
+
+    def apply(self, state: State) -> None:
+        state.kept.update(self.classes)
+        state.said_in.update(dict.fromkeys(self.classes, state.action_id))
 
 
 @dataclass
@@ -97,12 +120,13 @@ class Vouch(Change):
 
 @dataclass
 class Answer(Change):
-    """Give images their classes. The lists are of some of their keys, as in `State`."""
+    """Give images their classes. The other fields are about some of their keys, as in `State`."""
 
     classes: dict[str, int]
     asked: list[str] = field(default_factory=list)
     ticked: list[str] = field(default_factory=list)
     repeated: list[str] = field(default_factory=list)
+    offered: dict[str, list[int]] = field(default_factory=dict)
     teaches = True
 
     def apply(self, state: State) -> None:
@@ -111,9 +135,11 @@ class Answer(Change):
             state.said_in[key] = state.action_id
             state.ticked.discard(key)
             state.repeated.discard(key)
+            state.offered.pop(key, None)
         state.asked.update(self.asked)
         state.ticked.update(self.ticked)
         state.repeated.update(self.repeated)
+        state.offered.update(self.offered)
 
 
 @dataclass
@@ -204,6 +230,7 @@ class ChooseFeatures(Change):
         state.fitted_by = state.action_id
         state.embedded_by = state.action_id
         state.features = self.name
+        state.kept = {}
 
 
 @dataclass

@@ -99,13 +99,16 @@ class Catalog:
         return rows.tolist()
 
     def search(self, text: str) -> np.ndarray:
-        """Return the rows whose id holds `text`, in any letter case."""
+        """Return the rows whose id holds `text`, in any letter case. File names match first."""
 
         def plain(name: str) -> str:
             return normal_name(name).casefold().replace("\\", "/")
 
         wanted = plain(text).strip()
-        return np.flatnonzero([wanted in plain(name) for name in self.ids])
+        rows = np.flatnonzero([wanted in plain(name) for name in self.ids])
+        file_names = [plain(self.ids[row]).rpartition("/")[2] for row in rows]
+        ranks = [(wanted not in name) + (not name.startswith(wanted)) for name in file_names]
+        return rows[np.argsort(ranks, kind="stable")]
 
     def copy(self) -> Self:
         lists: dict[str, Any] = {name: list(getattr(self, name)) for name in _LISTS}

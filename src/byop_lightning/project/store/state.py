@@ -52,11 +52,14 @@ class State:
         asked: The images among those that were suggested questions, or of a random sample.
         ticked: The images among those whose answer is only a tick that was left on.
         repeated: The images among those whose answer was given once more, on a second look.
+        offered: The classes that a question offered for each of the `asked`, in their order.
         vouched: The class of each typical image that was shown when its cluster was named.
         said_in: The action in which each image was last answered or vouched for.
         skipped: The images that are not to be asked about again.
         excluded: Pairs of an image and a class that it is not in.
         moved: The class that a split has put each image in, which is a guess, and that action.
+        splits: The parts of each split, by its action. No image goes from one to another by itself.
+        kept: The class of each image that stayed on a page from which strays were moved.
         apart: Pairs of classes that are not to be proposed for a merge again.
         check: The sample of the check that is under way, or was the last on this pool.
         checked: The numbers of its images that have been answered.
@@ -79,11 +82,14 @@ class State:
     asked: set[str] = field(default_factory=set)
     ticked: set[str] = field(default_factory=set)
     repeated: set[str] = field(default_factory=set)
+    offered: dict[str, list[int]] = field(default_factory=dict)
     vouched: dict[str, int] = field(default_factory=dict)
     said_in: dict[str, int] = field(default_factory=dict)
     skipped: set[str] = field(default_factory=set)
     excluded: set[tuple[str, int]] = field(default_factory=set)
     moved: dict[str, tuple[int, int]] = field(default_factory=dict)
+    splits: dict[int, list[int]] = field(default_factory=dict)
+    kept: dict[str, int] = field(default_factory=dict)
     apart: set[tuple[int, int]] = field(default_factory=set)
     check: Sample | None = None
     checked: set[int] = field(default_factory=set)

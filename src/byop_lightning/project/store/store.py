@@ -281,8 +281,9 @@ def note_asked(keys: Iterable[str]) -> list[Statement]:
     return [("INSERT OR IGNORE INTO asked VALUES (?)", [key]) for key in keys]
 
 
-def note_sides(sides: Mapping[str, str]) -> list[Statement]:
-    return [("INSERT OR IGNORE INTO sides VALUES (?, ?)", entry) for entry in sides.items()]
+def note_sides(sides: Mapping[str, str], replaces: bool = False) -> list[Statement]:
+    forgetting: list[Statement] = [("DELETE FROM sides", [])] if replaces else []
+    return forgetting + [("INSERT OR IGNORE INTO sides VALUES (?, ?)", x) for x in sides.items()]
 
 
 def note_paths(paths: Mapping[int, str]) -> list[Statement]:

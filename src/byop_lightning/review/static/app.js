@@ -1,89 +1,130 @@
-// Choosing the screen, and the keys. An element's data-key is both its hint and its shortcut.
+// Choosing the screen, undoing, and keeping up with the project.
 
+import { showStatus } from "./bars.js";
 import { batch } from "./batch.js";
 import { check } from "./check.js";
-import { alone, isEcho, select, showError } from "./elements.js";
+import { counts, report } from "./counts.js";
+import { go, select, showError } from "./elements.js";
 import { askFilter, showFilter } from "./filter.js";
 import { finish } from "./finish.js";
-import { members } from "./members.js";
+import { controlOf, press } from "./keys.js";
 import { list } from "./list.js";
+import { members } from "./members.js";
 import { merges } from "./merges.js";
 import { overview } from "./overview.js";
 import { questions } from "./questions.js";
-import { act, keepRefreshing, refresh, status } from "./server.js";
+import { interruptDrawing, isBehind, openScreen, redraw, repaint } from "./screen.js";
+import { act, listeners, refreshStatus, status } from "./server.js";
 import { slips } from "./slips.js";
+import { split } from "./split.js";
+import { enqueue, enqueueControl, hooks, isIdle, sleep } from "./tasks.js";
+import { restoreWork, work } from "./work.js";
 
-const SCREENS = { overview, batch, class: members, list, questions, merges, slips, check, finish };
-const TYPING_PAUSE = 900;
-let visits = 0;
-let typingUntil = 0;
+const SCREENS = { overview, batch, class: members, list, questions, merges, slips, check, counts, report, finish, split };
+const PATIENCE = 4000;
+const SILENT = "The review's command does not answer. If you suspended it with Ctrl-Z, type fg in its terminal. This page then goes on.";
+// Undo takes back only what this tab has done or was opened with, and not another tab's surprise.
+let known = null;
+let isCatchingUp = false;
 
-/** Draw the screen that the address names. `question` is an image to ask about again. */
-async function open(question) {
+const hasEnded = () => !select("footer");
+
+async function open() {
   const [name, ...parts] = (location.hash.slice(1) || "overview").split("/");
-  const visit = ++visits;
-  // A slow reply must not draw over the screen that the person has gone on to.
-  const show = (...children) => {
-    if (show.isCurrent()) select("main").replaceChildren(...children.filter(Boolean));
-    return show.isCurrent();
-  };
-  show.isCurrent = () => visit === visits;
   select("dialog").close();
   select("main").replaceChildren();
   showError("");
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
+  for (const link of document.querySelectorAll("nav a")) {
+    link.ariaCurrent = location.hash.startsWith(link.dataset.under ?? link.hash) ? "page" : null;
+  }
   showFilter(name);
-  await refresh(true);
-  await (SCREENS[name] ?? overview)(show, ...(name === "questions" ? [question] : parts));
-}
-
-function press(event) {
-  const { key, target } = event;
-  if (target.matches("input:not([type=checkbox])")) {
-    if (key === "Escape" && !target.closest("dialog")) target.blur();
-    if (key === "Enter" && event.repeat) event.preventDefault();
-    return;
-  }
-  const isUndo = (event.ctrlKey || event.metaKey) && ["z", "y"].includes(key);
-  if ((event.ctrlKey || event.metaKey || event.altKey) && !isUndo) return;
-  const scope = select("dialog[open]") ?? document;
-  const control = [...scope.querySelectorAll("[data-key]:not([hidden])")].find((each) => each.dataset.key === key);
-  // After a letter that means nothing here, the person is probably typing a name into no field.
-  const isTyping = performance.now() < typingUntil && (key.length === 1 || key === "Enter");
-  if (isTyping || (!control && /^\p{L}$/u.test(key))) {
-    if (!isTyping) showError(`The key ${key} does nothing here. Keys are ignored until you stop typing.`);
-    typingUntil = performance.now() + TYPING_PAUSE;
-    return event.preventDefault();
-  }
-  if (key === "Enter" && !event.repeat && target.matches("a, button:not(.tile)")) return;
-  if (!control) return;
-  event.preventDefault();
-  if (!event.repeat) control.click();
+  await refreshStatus();
+  known = status;
+  await openScreen(SCREENS[name] ?? overview, ...parts);
 }
 
 async function step(name) {
-  const [action] = status[name];
+  const [action] = known[name].length ? known[name] : status[name];
   await act(name, { action_id: action.id });
-  await open(name === "undo" ? action.questions[0] : undefined);
+  if (name === "undo" && action.questions.length) work.asking = { row: action.questions[0] };
+  await open();
   select("#last").textContent = `${name === "undo" ? "Undone" : "Redone"}: ${action.summary}`;
 }
 
-async function report({ reason }) {
-  if (reason.isStale) await open();
-  showError(reason.message);
+/** Draw the screen again if the project has changed, unless the person is in the middle of something. */
+async function catchUp() {
+  if (isCatchingUp || hasEnded() || !isIdle() || !isBehind() || select("dialog[open]")) return;
+  isCatchingUp = true;
+  // The next request for the status says what is wrong.
+  const isDrawn = await redraw().then(() => true, () => false);
+  isCatchingUp = false;
+  if (isDrawn) catchUp();
 }
 
-select("#undo").onclick = alone(() => step("undo"));
-select("#redo").onclick = alone(() => step("redo"));
-select("#filter").onclick = alone(() => askFilter());
+/** Ask for the status until the review ends, often while guesses are due, and say if none comes. */
+async function keepUp() {
+  let trouble = "";
+  for (let tick = 0; !hasEnded(); tick++) {
+    await sleep(100);
+    if (hasEnded() || (tick % 10 && !status?.refitting)) continue;
+    const timer = setTimeout(() => showError((trouble = SILENT)), PATIENCE);
+    try {
+      await refreshStatus();
+      if (trouble) showError((trouble = ""));
+      catchUp();
+    } catch (error) {
+      if (!hasEnded() && !select("#error").textContent.startsWith(error.message)) showError((trouble = error.message));
+    }
+    clearTimeout(timer);
+  }
+}
+
+async function start() {
+  await refreshStatus();
+  restoreWork(status.project);
+  const { reopen } = work;
+  await open();
+  if (reopen?.hash === location.hash) await controlOf(reopen.key)?.run();
+}
+
+Object.assign(hooks, {
+  onIdle: catchUp,
+  onIgnored: () => showError("That key came before you could see these images, so it was ignored."),
+  async onError(error) {
+    if (error.isStale) await open().catch(() => {});
+    showError(error.message);
+  },
+});
+Object.assign(listeners, {
+  beforeAction() {
+    interruptDrawing();
+    showError("");
+  },
+  onStatus(isOwn) {
+    if (isOwn) known = status;
+    if (!hasEnded()) showStatus();
+  },
+  onJob() {
+    if (hasEnded()) return;
+    showStatus();
+    repaint();
+  },
+});
+
+go.open = open;
+for (const link of document.querySelectorAll("a[data-key]")) link.run = () => go(link.hash);
+const commands = { "#undo": () => step("undo"), "#redo": () => step("redo"), "#filter": () => askFilter() };
+for (const [query, run] of Object.entries(commands)) {
+  Object.assign(select(query), { run, onclick: () => enqueueControl(() => select(query)) });
+}
+select("#search label").run = () => select("#search input").select();
 select("#search").onsubmit = (event) => {
   event.preventDefault();
   const input = select("#search input");
   input.blur();
-  if (input.value.trim()) location.hash = `#list/search/${encodeURIComponent(input.value.trim())}`;
+  if (input.value.trim()) enqueue(() => go(`#list/search/${encodeURIComponent(input.value.trim())}`));
 };
-addEventListener("click", (event) => isEcho(event) && (event.preventDefault(), event.stopPropagation()), true);
 addEventListener("keydown", press);
-addEventListener("hashchange", () => open());
-addEventListener("unhandledrejection", (event) => (event.preventDefault(), report(event)));
-open().finally(keepRefreshing);
+addEventListener("hashchange", () => enqueue(open));
+enqueue(start);
+keepUp();

@@ -1,14 +1,13 @@
 // The latest batch: which kinds are new in it, and how the others have changed.
 
 import { card, cells, element, hint, link, note, number, percent } from "./elements.js";
-import { look } from "./server.js";
 
-export async function batch(show) {
-  const { headline, drift, new: clusters, counts, totals } = await look("batch");
+export async function batch(visit) {
+  const { headline, drift, new: clusters, counts, totals } = await visit.look("batch");
   const withShare = (count, total) => `${number(count)} (${percent(count / Math.max(1, total))})`;
   const line = ([id, label, latest, earlier]) =>
     cells("td", link(`#class/${id}/latest`, label), withShare(latest, totals[0]), earlier ? withShare(earlier, totals[1]) : "new");
-  show(
+  visit.show(
     element("h1", {}, headline),
     drift && hint(drift),
     clusters.length > 0 && element("h2", {}, "New kinds"),

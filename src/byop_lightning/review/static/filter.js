@@ -1,30 +1,34 @@
 // Showing only the images that have some values in the user's own columns.
 
 import { closeButton, openDialog } from "./dialogs.js";
-import { button, element, note, number, row, select } from "./elements.js";
-import { get } from "./server.js";
+import { button, counted, element, go, hint, note, number, row, select } from "./elements.js";
+import { get, withQuery } from "./server.js";
+import { work } from "./work.js";
 
 const FILTERED_SCREENS = ["overview", "class", "list", "slips"];
-const wanted = new Map(JSON.parse(sessionStorage.getItem("filter") ?? "[]"));
 const shownAs = (value) => value || "(empty)";
 
 /** Add the filter to the path of a screen's view. */
-export function filtered(path) {
-  const query = new URLSearchParams([...wanted].flatMap(([field, value]) => [["field", field], ["value", value]]));
-  return wanted.size ? `${path}${path.includes("?") ? "&" : "?"}${query}` : path;
-}
+export const filtered = (path) => withQuery(path, { field: work.filter.map(([field]) => field), value: work.filter.map(([, value]) => value) });
 
-function redraw() {
-  sessionStorage.setItem("filter", JSON.stringify([...wanted]));
-  dispatchEvent(new HashChangeEvent("hashchange"));
+export const filterKey = () => JSON.stringify(work.filter);
+const without = (field) => work.filter.filter(([each]) => each !== field);
+
+const setFilter = (pairs) => async () => {
+  work.filter = pairs;
+  await go.open();
+};
+
+/** Say that an empty screen is empty because of the filter, if it is. */
+export function hiddenHint(count) {
+  return count ? hint(`The filter hides ${counted(count, "image")} here. `, button("Remove the filter", "Enter", setFilter([]))) : null;
 }
 
 export function showFilter(screen) {
-  const remove = (field) => () => (wanted.delete(field), redraw());
-  const chips = [...wanted].map(([field, value]) => button(`${field}: ${shownAs(value)} ✕`, null, remove(field), { title: "Remove this filter" }));
+  const chips = work.filter.map(([field, value]) => button(`${field}: ${shownAs(value)} ✕`, "Backspace", setFilter(without(field)), { title: "Remove this filter" }));
   const scope = FILTERED_SCREENS.includes(screen) ? "Only these images are shown and counted. A name or a split is for the whole class." : "This screen is about all images.";
   select("#filters").replaceChildren(...chips, note(scope));
-  select("#filters").hidden = !wanted.size;
+  select("#filters").hidden = !work.filter.length;
 }
 
 export async function askFilter(chosen) {
@@ -38,7 +42,7 @@ export async function askFilter(chosen) {
     const found = await get(`values?${new URLSearchParams({ of: field, text })}`).catch((error) => ({ error }));
     if (text !== input.value) return;
     if (found.error) return values.replaceChildren(element("p", { class: "refusal" }, found.error.message));
-    const choose = (value) => () => (wanted.set(field, value), redraw());
+    const choose = (value) => setFilter([...without(field), [field, value]]);
     const more = found.count - found.values.length;
     values.replaceChildren(
       ...found.values.map(([value, size]) => button([shownAs(value), element("span", { class: "note" }, ` ${number(size)}`)], null, choose(value))),
@@ -47,6 +51,7 @@ export async function askFilter(chosen) {
   }
 
   input.oninput = listValues;
+  input.onkeydown = (event) => event.key === "Enter" && !event.isComposing && values.querySelector("button")?.click();
   await listValues();
   openDialog(
     "",

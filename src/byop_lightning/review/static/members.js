@@ -1,67 +1,79 @@
 // One class or cluster: naming it, and accepting its pages.
 
-import { askName, previewSplit } from "./dialogs.js";
-import { JUNK, button, counted, element, hint, link, row } from "./elements.js";
-import { filtered } from "./filter.js";
-import { act, get, look } from "./server.js";
-import { Tiles } from "./tiles.js";
+import { nameButton, previewSplit } from "./dialogs.js";
+import { JUNK, button, counted, element, go, hint, link, row, showError } from "./elements.js";
+import { filtered, filterKey, hiddenHint } from "./filter.js";
+import { redraw } from "./screen.js";
+import { act } from "./server.js";
+import { Tiles, labelLine } from "./tiles.js";
+import { work } from "./work.js";
 
-let isLeastFirst = false;
+const ADVICE = "Untick the images that do not belong, by a click or with the arrows and the space bar. Then accept the page.";
 
 /** `part` is "latest" for the images of the latest batch alone. */
-export async function members(show, id, part = "", showsChecked = false) {
-  const shown = await look(filtered(`classes/${id}${part === "latest" ? "/latest" : ""}`));
-  const typicalFirst = showsChecked ? shown.done : shown.open;
-  const reopen = (checked = showsChecked) => members(show, shown.id, part, checked);
-  const tiles = new Tiles(isLeastFirst ? typicalFirst.toReversed() : typicalFirst, {
-    areTicked: true, draw, onMoved: (rows) => tiles.remove(rows),
-  });
-  const ticked = () => tiles.onPage.filter((image) => !tiles.picked.has(image));
-
-  async function accept() {
-    await act("answer", { rows: ticked(), strays: tiles.pickedOnPage, target: shown.id, ticks: true });
-    tiles.cursor = 0;
-    tiles.remove(tiles.onPage);
+export async function members(visit, id, part = "") {
+  const category = await visit.look(filtered(`classes/${id}${part === "latest" ? "/latest" : ""}`));
+  if (category.is_gone) {
+    await go("#overview");
+    return showError("That cluster is gone, since its making was undone.");
   }
+  visit.category = category;
+  const showsChecked = work.options.checkedOf === location.hash;
+  const key = `${location.hash} ${showsChecked} ${filterKey()}`;
+  if (visit.tiles?.key !== key) visit.tiles = new Tiles(visit, key, { areTicked: true, classId: () => visit.category.id });
+  const { tiles } = visit;
+  const typicalFirst = showsChecked ? category.done : category.open;
+  tiles.follow(work.options.isLeastFirst ? typicalFirst.toReversed() : typicalFirst);
+  if (visit.hasMerged) tiles.fill();
+  visit.hasMerged = false;
+  await tiles.lookUp();
 
-  async function rename(text) {
+  // Another tab may have answered for an image on this page, and a refit may guess another class.
+  const isSettled = (facts) => facts && !facts.is_guess && (!showsChecked || facts.class_id !== category.id);
+  const captionOf = (facts) => [(facts.class_id !== category.id || isSettled(facts)) && labelLine(facts)];
+  const open = () => tiles.state.page.filter((image) => !isSettled(tiles.facts.get(image)));
+
+  async function rename(text, merges) {
     // A name vouches for typical images only, and so for none of a later page.
-    const seen = tiles.page === 0 && !isLeastFirst ? ticked() : [];
-    await act("name", { class_id: shown.id, text, shown: seen });
-    const now = await get(`classes/${shown.id}`);
-    // After a merge the page stays as it is, with its unticks, and is accepted into the other class.
-    Object.assign(shown, { id: now.id, name: now.name, label: now.label });
-    draw();
+    const isTypical = !tiles.state.before.length && !work.options.isLeastFirst;
+    const shown = isTypical ? open().filter((image) => !tiles.picked.includes(image)) : [];
+    await act("name", { class_id: category.id, text, shown, merges });
+    visit.hasMerged = merges;
+    await redraw();
   }
 
-  const acceptButton = button("", "Enter", accept, { class: "main" });
-  tiles.onPick = () => {
-    const strays = tiles.pickedOnPage.length;
-    acceptButton.textContent = strays ? `Accept ${ticked().length}, reject ${strays}` : `Accept all ${ticked().length}`;
+  const change = (options) => async () => {
+    Object.assign(work.options, options);
+    await redraw();
+  };
+  const afresh = (then) => async () => {
+    tiles.restart();
+    await then();
   };
 
-  function draw() {
-    const name = () => askName(`Name ${shown.label}`, "That name exists, so the two will be merged.", rename, shown.name ?? "");
-    const flip = () => ((isLeastFirst = !isLeastFirst), reopen());
-    const facts = ` ${counted(tiles.images.length, "image")} ${part ? "of the latest batch " : ""}${showsChecked ? "checked before" : "to check"}`;
-    const advice = "Untick the images that do not belong, by a click or with the arrows and the space bar. Then accept the page.";
+  visit.repaint = () => {
+    const isJunk = category.id === JUNK;
+    const typingNames = category.name === null && !tiles.picked.length;
+    const facts = ` ${counted(tiles.size, "image")} ${part ? "of the latest batch " : ""}${showsChecked ? "checked before" : "to check"}`;
+    const question = () => ({ title: `Name ${category.label}`, own: category, onName: rename });
+    const { isLeastFirst } = work.options;
     const page = () => [
-      row(element("span", { class: "note grow" }, advice), tiles.pager()),
-      element("div", { class: "row steady" }, acceptButton, tiles.moveButton, shown.id !== JUNK && tiles.junkButton, tiles.tools()),
-      tiles.fill(),
+      row(element("span", { class: "note grow" }, ADVICE), tiles.pager()),
+      element("div", { class: "row steady" },
+        tiles.acceptButton(open(), () => category.id), tiles.moveButtons({ takesTyping: !typingNames, leave: true }), tiles.tools()),
+      tiles.grid(captionOf),
     ];
-    show(
+    const nothing = () => hiddenHint(category.hidden) ?? hint("Nothing is left here. ", link("#overview", "Choose the next one in the overview."));
+    visit.show(
       row(
-        element("h1", {}, shown.label, element("span", { class: "note" }, facts)),
-        shown.id !== JUNK && button(shown.name ? "Rename…" : "Name it…", "n", name, { class: shown.name ? null : "main" }),
-        shown.id !== JUNK && button("Split…", "s", () => previewSplit(shown, reopen)),
-        button(isLeastFirst ? "Show most typical first" : "Show least typical first", "t", flip),
-        button(showsChecked ? "Show unchecked" : "Show checked", "k", () => reopen(!showsChecked)),
+        element("h1", {}, category.label, element("span", { class: "note" }, facts)),
+        !isJunk && nameButton(category.name ? "Rename…" : "Name it…", "n", question, { class: category.name ? null : "main", "data-types": typingNames && "" }),
+        !isJunk && button("Split…", "s", () => previewSplit(category, afresh(redraw))),
+        button(isLeastFirst ? "Show most typical first" : "Show least typical first", "t", afresh(change({ isLeastFirst: !isLeastFirst }))),
+        button(showsChecked ? "Show unchecked" : "Show checked", "k", change({ checkedOf: showsChecked ? null : location.hash })),
       ),
-      ...(tiles.images.length ? page() : [hint("Nothing is left here. ", link("#overview", "Choose the next one in the overview."))]),
+      tiles.size ? page() : nothing(),
     );
-    tiles.focus();
-  }
-
-  draw();
+  };
+  visit.repaint();
 }

@@ -1,9 +1,9 @@
 // All classes and clusters, and what to do next.
 
 import { accuracies } from "./check.js";
-import { JUNK, button, card, counted, element, hint, link, note, row, select } from "./elements.js";
+import { JUNK, button, card, counted, element, go, hint, link, row, select } from "./elements.js";
 import { filtered } from "./filter.js";
-import { look, post, status } from "./server.js";
+import { status } from "./server.js";
 
 function nextStep(nameless, check) {
   const toExport = link("#finish", "Export the result, and finish.");
@@ -28,16 +28,16 @@ function section(title, classes) {
   return classes.length ? [element("h2", {}, `${title} (${classes.length})`), element("div", { class: "cards" }, classes.map(card))] : [];
 }
 
-export async function overview(show) {
-  const { headline, classes, check } = await look(filtered("overview"));
+export async function overview(visit) {
+  const { headline, classes, check } = await visit.look(filtered("overview"));
+  // The cards keep their places while their sizes change.
+  visit.places ??= new Map();
+  for (const each of classes) if (!visit.places.has(each.id)) visit.places.set(each.id, visit.places.size);
+  classes.sort((first, second) => visit.places.get(first.id) - visit.places.get(second.id));
   const nameless = classes.filter((each) => each.name === null);
-  const written = note();
-  const write = async () => {
-    written.textContent = "Writing…";
-    written.textContent = `The report and the tables are in ${(await post("write")).folder}`;
-  };
-  show(
-    row(element("h1", {}, status.run), written, button("Update the report", "w", write)),
+  const first = nameless[0] ?? classes[0];
+  visit.show(
+    row(element("h1", {}, status.run), first && button(`Open ${first.label}`, "Enter", () => go(`#class/${first.id}`))),
     element("p", { id: "headline" }, `${headline}.`),
     check && element("p", { id: "accuracy" }, link("#check", "When the check began"), `, ${accuracies(check)}`),
     select("#filters").hidden && nextStep(nameless, check),

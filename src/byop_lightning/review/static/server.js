@@ -1,15 +1,16 @@
-// Talking to the server, and the bars that show its status.
+// Talking to the server. `status` is the project's head, as it last reported it.
 
-import { counted, noteAction, number, select, showError } from "./elements.js";
+import { sleep } from "./tasks.js";
 
-const PATIENCE = 4000;
 const GONE = "The review's command has stopped. Run it again, and open its new link.";
-const SILENT = "The review's command does not answer. If you suspended it with Ctrl-Z, type fg in its terminal. This page then goes on.";
 
 export let status = null;
-// The last action that this screen knew of when it was drawn, and those that it has taken since.
+/** The latest long work of each kind that this tab has begun. */
+export const jobs = {};
+export const listeners = { onStatus() {}, onJob() {}, beforeAction() {} };
+// The last action that the screen knew of when it was drawn, and those that it has taken since.
 let sight = null;
-let isOver = false;
+let numActions = 0;
 
 async function request(path, options) {
   const response = await fetch(`api/${path}`, options).catch(() => {
@@ -24,71 +25,48 @@ async function request(path, options) {
 
 export const get = (path) => request(path, { cache: "no-store" });
 
-/** Get what a screen shows. Its actions are refused if another tab has changed that since. */
-export async function look(path) {
-  const view = await get(path);
-  sight = { seen: view.seen, own: [] };
-  return view;
-}
-
 export const post = (path, body = {}) =>
   request(path, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
 
+/** Add lists of values to a path, as in `{row: [1, 2]}`. */
+export function withQuery(path, lists) {
+  const pairs = Object.entries(lists).flatMap(([name, values]) => (values ?? []).map((value) => [name, value]));
+  return pairs.length ? `${path}${path.includes("?") ? "&" : "?"}${new URLSearchParams(pairs)}` : path;
+}
+
+export const noteSight = (seen) => (sight = { seen, own: [] });
+
 /** Carry out an action. Once this returns, it is on the disk. */
 export async function act(name, body) {
-  noteAction();
-  show(await post(`do/${name}`, { ...body, ...sight }));
+  numActions += 1;
+  listeners.beforeAction();
+  status = await post(`do/${name}`, { ...body, ...sight });
+  numActions += 1;
   sight?.own.push(...status.undo.map((action) => action.id));
+  listeners.onStatus(true);
 }
 
-/** Refresh the bars. Undo keeps to what this tab last saw, unless `withHistory`. */
-export async function refresh(withHistory) {
+export async function refreshStatus() {
+  const before = numActions;
   const fresh = await get("status");
-  const isOwn = withHistory || fresh.undo[0]?.id === status.undo[0]?.id;
-  show(isOwn ? fresh : { ...fresh, undo: status.undo, redo: status.redo, followed: [] }, withHistory);
-}
-
-/** Ask for the status until the review ends, often while guesses are due, and say if none comes. */
-export async function keepRefreshing() {
-  let trouble = "";
-  for (let tick = 0; !isOver; tick++) {
-    await new Promise((resolve) => setTimeout(resolve, 200));
-    if (isOver || (tick % 10 && !status?.refitting)) continue;
-    const timer = setTimeout(() => showError((trouble = SILENT)), PATIENCE);
-    try {
-      await refresh(!status);
-      if (trouble) showError((trouble = ""));
-    } catch (error) {
-      if (!isOver && !select("#error").textContent.startsWith(error.message)) showError((trouble = error.message));
-    }
-    clearTimeout(timer);
-  }
-}
-
-export async function end() {
-  const { folder } = await post("finish");
-  isOver = true;
-  return folder;
-}
-
-function followedText(followed) {
-  const [[label, count], ...rest] = followed;
-  const others = rest.reduce((sum, [, each]) => sum + each, 0);
-  return `${counted(count, "other image")} became ${label}${others ? `, and ${number(others)} more changed` : ""}`;
-}
-
-function show(fresh, namesAction = true) {
+  if (before !== numActions) return;
   status = fresh;
-  document.title = `Review of ${status.run}`;
-  const confirmed = `${number(status.confirmed)} of ${number(status.size)} confirmed`;
-  select("#progress").textContent = confirmed + (status.refitting ? " · updating…" : "");
-  select("#batch").hidden = status.batches < 2;
-  select("#slips").textContent = status.slips ? `Doubts (${status.slips})` : "Doubts";
-  if (namesAction) select("#last").textContent = status.undo.length ? `Saved: ${status.undo[0].summary}` : "";
-  const hasFollowers = status.followed.length > 0;
-  Object.assign(select("#followed"), { hidden: !hasFollowers, textContent: hasFollowers ? followedText(status.followed) : "" });
-  for (const name of ["undo", "redo"]) {
-    Object.assign(select(`#${name}`), { disabled: !status[name].length, title: status[name][0]?.summary ?? "" });
+  listeners.onStatus(false);
+}
+
+/** Begin long work, and follow it in `jobs` until it has a `result` or an `error`. */
+export async function startJob(name, body) {
+  const job = (jobs[name] = { title: "Starting", seconds: 0 });
+  try {
+    Object.assign(job, await post(`jobs/${name}`, body));
+    while (!job.is_done && jobs[name] === job) {
+      listeners.onJob();
+      await sleep(150);
+      Object.assign(job, await get(`jobs/${name}`));
+    }
+  } catch (error) {
+    Object.assign(job, { is_done: true, error: error.message });
   }
-  if (status.trouble) showError(status.trouble);
+  listeners.onJob();
+  return job;
 }

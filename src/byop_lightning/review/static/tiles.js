@@ -1,121 +1,193 @@
-// Pages of thumbnails, of which some are picked and one has the cursor. Their order never changes.
+// Pages of thumbnails, of which some are picked and one has the cursor.
+//
+// The page in sight changes only by the person's own doing. Those before and after it follow the project.
 
-import { askName, likeButton, showLarge } from "./dialogs.js";
-import { JUNK, alone, button, counted, element, picture } from "./elements.js";
-import { act } from "./server.js";
+import { likeButton, nameButton, showLarge } from "./dialogs.js";
+import { JUNK, answerButton, button, counted, element, fileName, picture, preload, select } from "./elements.js";
+import { act, status, withQuery } from "./server.js";
+import { enqueue } from "./tasks.js";
+import { work } from "./work.js";
 
 const PAGE = 40;
+const blank = () => ({ before: [], page: [], after: [], picked: [], cursor: 0 });
 
 export class Tiles {
   /**
-   * In a class, all tiles begin ticked, and a picked one is unticked. Elsewhere it is the reverse.
-   * `draw` shows the screen again, `captionOf` gives the text below an image, and `onMoved` follows a move.
+   * `key` names the work in hand. With `areTicked`, all tiles begin ticked, and a picked one is unticked.
+   * `classId` gives the class whose page this is, if it is one's.
    */
-  constructor(images, { areTicked, draw, captionOf = () => null, onMoved }) {
-    Object.assign(this, { images, areTicked, draw, captionOf, onMoved, page: 0, cursor: 0, picked: new Set() });
-    this.grid = element("div", { class: `tiles ${areTicked ? "" : "plain"}`, onkeydown: (event) => this.walk(event) });
-    this.onPick = () => {};
-    const move = (target) => this.move(target);
-    this.moveButton = button("", "v", () => askName(`Move ${counted(this.chosen.length, "image")} to`, "That class exists.", move));
-    this.junkButton = button("", "j", () => move(JUNK));
+  constructor(visit, key, { areTicked, classId = () => undefined }) {
+    Object.assign(this, { visit, key, areTicked, classId, facts: new Map() });
+    const stored = work.tiles[key];
+    const isUndone = stored?.undo && status.redo[0]?.id === stored.undo.id;
+    this.state = isUndone ? stored.undo.state : stored ?? blank();
   }
 
-  get onPage() {
-    return this.images.slice(this.page * PAGE, (this.page + 1) * PAGE);
+  get state() {
+    return work.tiles[this.key];
   }
 
-  get pickedOnPage() {
-    return this.onPage.filter((image) => this.picked.has(image));
+  set state(state) {
+    work.tiles[this.key] = state;
   }
 
-  /** The images that a move is about: the picked ones or, without any, the one with the cursor. */
-  get chosen() {
-    return this.pickedOnPage.length ? this.pickedOnPage : [this.onPage[this.cursor]];
+  get size() {
+    return this.state.before.length + this.state.page.length + this.state.after.length;
   }
 
-  async move(target) {
-    const rows = this.chosen;
-    await act("answer", { rows, target });
-    for (const image of rows) this.picked.delete(image);
-    await this.onMoved(rows);
+  get picked() {
+    return this.state.page.filter((image) => this.state.picked.includes(image));
   }
 
-  remove(images) {
-    const gone = new Set(images);
-    this.images = this.images.filter((image) => !gone.has(image));
-    this.page = Math.max(0, Math.min(this.page, Math.ceil(this.images.length / PAGE) - 1));
-    this.draw();
+  get framed() {
+    return this.state.page[this.state.cursor];
+  }
+
+  /** Take in the images that belong here now, in their order. */
+  follow(images) {
+    const state = this.state;
+    const belongs = new Set(images);
+    const isInSight = this.hasBegun;
+    this.hasBegun = true;
+    if (!isInSight && !state.picked.length && !state.before.length) Object.assign(state, { page: [], after: [] });
+    for (const part of isInSight ? ["before", "after"] : ["before", "page", "after", "picked"]) {
+      state[part] = state[part].filter((image) => belongs.has(image));
+    }
+    const listed = new Set([...state.before, ...state.page, ...state.after]);
+    state.after = state.after.concat(images.filter((image) => !listed.has(image)));
+    if (!isInSight || !state.page.length) this.fill();
+  }
+
+  /** Begin again from the first page, with the next `follow`. Unticks stay. */
+  restart() {
+    this.state = { ...blank(), picked: this.state.picked };
+  }
+
+  fill() {
+    const state = this.state;
+    state.page = state.page.concat(state.after.splice(0, PAGE - state.page.length));
+    if (!state.page.length) state.page = state.before.splice(-PAGE);
+  }
+
+  /** Learn how the images of this page and the next are labelled now. */
+  async lookUp() {
+    const next = this.state.after.slice(0, PAGE);
+    const { images } = await this.visit.look(withQuery("images", { row: [...this.state.page, ...next] }));
+    for (const image of images) this.facts.set(image.row, image);
+    preload(next);
+  }
+
+  /** Take an action about `images`. Those that `leave` go at once, and come back if it is refused. */
+  async act(name, body, { images, leave }) {
+    const before = structuredClone({ ...this.state, undo: undefined });
+    const state = this.state;
+    state.picked = state.picked.filter((image) => !images.includes(image));
+    if (leave) state.page = state.page.filter((image) => !images.includes(image));
+    if (!state.page.length) state.cursor = 0;
+    if (!state.page.length) this.fill();
+    this.visit.repaint();
+    try {
+      await act(name, body);
+      state.undo = { id: status.undo[0].id, state: before };
+    } catch (error) {
+      this.state = before;
+      this.visit.repaint();
+      throw error;
+    }
+  }
+
+  /** Accept the ticked ones among `images` under the class that `classOf` gives, and reject the others. */
+  acceptButton(images, classOf) {
+    const pairs = (isPicked) => images.filter((image) => this.picked.includes(image) === isPicked).map((image) => [image, classOf(image)]);
+    const [ticked, unticked] = [pairs(false), pairs(true)];
+    const text = unticked.length ? `Accept ${ticked.length}, reject ${unticked.length}` : `Accept all ${ticked.length}`;
+    const accept = () => this.act("accept", { ticked, unticked }, { images: this.state.page, leave: true });
+    return answerButton(text, "Enter", accept, { class: "main", disabled: !images.length });
+  }
+
+  /** Make the buttons that move the picked images or, without any, the framed one. */
+  moveButtons({ takesTyping, leave }) {
+    const images = this.picked.length ? this.picked : [this.framed];
+    const classId = this.classId();
+    const stayed = this.state.page.filter((image) => !images.includes(image));
+    const seen = classId === undefined ? {} : { class_id: classId, stayed };
+    const move = (target) => this.act("answer", { rows: images, target, ...seen }, { images, leave });
+    const which = this.picked.length ? `the ${images.length} ${this.areTicked ? "unticked" : "ticked"}` : "the framed one";
+    const question = () => ({ title: `Move ${counted(images.length, "image")} to`, onName: move });
+    return [
+      nameButton(`Move ${which}…`, "v", question, { "data-types": takesTyping && "" }),
+      classId !== JUNK && answerButton(`Mark ${which} as junk`, "0", () => move(JUNK)),
+    ];
   }
 
   toggle(images) {
-    const picks = images.some((image) => !this.picked.has(image));
-    for (const image of images) picks ? this.picked.add(image) : this.picked.delete(image);
-    this.mark();
-  }
-
-  walk(event) {
-    const columns = getComputedStyle(this.grid).gridTemplateColumns.split(" ").length;
-    const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns }[event.key];
-    if (!step) return;
-    event.preventDefault();
-    this.grid.children[this.cursor + step]?.focus();
-  }
-
-  mark() {
-    const images = this.onPage;
-    this.grid.childNodes.forEach((tile, place) => {
-      tile.ariaChecked = String(this.picked.has(images[place]) !== this.areTicked);
-      tile.classList.toggle("cursor", place === this.cursor);
-    });
-    const count = this.pickedOnPage.length;
-    const which = count ? `the ${count} ${this.areTicked ? "unticked" : "ticked"}` : "the framed one";
-    this.moveButton.textContent = `Move ${which}…`;
-    this.junkButton.textContent = `Mark ${which} as junk`;
-    this.onPick();
+    const state = this.state;
+    const picks = images.some((image) => !state.picked.includes(image));
+    state.picked = state.picked.filter((image) => !images.includes(image)).concat(picks ? images : []);
+    this.visit.repaint();
   }
 
   pager() {
-    const pages = Math.ceil(this.images.length / PAGE);
-    const turn = (step) => () => {
-      this.page += step;
-      this.cursor = 0;
-      this.draw();
+    const state = this.state;
+    const turn = (from, to) => async () => {
+      const isForward = from === "after";
+      state[to] = isForward ? state[to].concat(state.page) : state.page.concat(state[to]);
+      state.page = isForward ? state[from].splice(0, PAGE) : state[from].splice(-PAGE);
+      state.cursor = 0;
+      this.visit.repaint();
+      await this.lookUp();
+      this.visit.repaint();
     };
+    const place = Math.ceil(state.before.length / PAGE) + 1;
     return [
-      button("Back", "b", turn(-1), { disabled: this.page === 0 }),
-      `Page ${this.page + 1} of ${pages}`,
-      button("Forward", "f", turn(1), { disabled: this.page + 1 === pages }),
+      button("Back", "b", turn("before", "after"), { disabled: !state.before.length }),
+      `Page ${place} of ${place + Math.ceil(state.after.length / PAGE)}`,
+      button("Forward", "f", turn("after", "before"), { disabled: !state.after.length }),
     ];
   }
 
   tools() {
-    const framed = () => this.onPage[this.cursor];
     return [
-      button("See it large", "l", () => showLarge(framed()), { title: "Or by a right click" }),
-      likeButton(framed),
-      button("All or none", "a", () => this.toggle(this.onPage)),
+      button("See it large", "l", () => showLarge(this.framed), { title: "Or by a right click" }),
+      likeButton(() => this.framed),
+      button("All or none", "a", () => this.toggle(this.state.page)),
     ];
   }
 
-  /** Fill the grid with the current page. */
-  fill() {
-    const tile = (image, place) =>
-      element("button", {
-        class: "tile", role: "checkbox", "data-image": image,
-        onclick: () => ((this.cursor = place), this.toggle([image])),
-        onfocus: () => ((this.cursor = place), this.mark()),
-        oncontextmenu: alone(() => showLarge(image)),
-      }, picture(image), this.captionOf(image));
-    this.grid.replaceChildren(...this.onPage.map(tile));
-    this.cursor = Math.max(0, Math.min(this.cursor, this.grid.children.length - 1));
-    this.mark();
-    return this.grid;
+  /** Draw the page. `captionOf` gives the lines on an image, from its facts. */
+  grid(captionOf) {
+    const state = this.state;
+    state.cursor = Math.max(0, Math.min(state.cursor, state.page.length - 1));
+    const tile = (image, place) => {
+      const facts = this.facts.get(image);
+      const lines = facts ? captionOf(facts).filter(Boolean) : [];
+      const frame = () => (this.state.cursor = place);
+      return element("button", {
+        class: place === state.cursor ? "tile cursor" : "tile", role: "checkbox", "data-image": image, title: facts?.name,
+        "aria-checked": String(state.picked.includes(image) !== this.areTicked), tabindex: place === state.cursor ? 0 : -1,
+        onclick: () => (frame(), this.toggle([image])),
+        oncontextmenu: (event) => (event.preventDefault(), enqueue(() => showLarge(image))),
+      }, picture(image), lines.length > 0 && element("span", { class: "caption" }, lines));
+    };
+    const subject = state.page.join();
+    return element("div", { class: this.areTicked ? "tiles" : "tiles plain", "data-subject": subject }, state.page.map(tile));
   }
 
-  /** Give the keys to the cursor's tile, also once a dialog that is still open has closed. */
-  focus() {
-    const focus = () => this.grid.children[this.cursor]?.focus({ preventScroll: true });
-    focus();
-    document.querySelector("dialog[open]")?.addEventListener("close", focus, { once: true });
+  /** Move the cursor by an arrow, or pick its image by the space bar. */
+  walk(event) {
+    const columns = getComputedStyle(select(".tiles")).gridTemplateColumns.split(" ").length;
+    const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns, " ": 0 }[event.key];
+    if (step === undefined || (step === 0 && event.target.matches("a, input, button:not(.tile)"))) return;
+    event.preventDefault();
+    if (this.state.page[this.state.cursor + step] !== undefined) this.state.cursor += step;
+    if (step === 0) this.toggle([this.framed]);
+    this.visit.repaint();
+    select(".tile.cursor").focus();
   }
 }
+
+export function labelLine({ label, is_guess: isGuess }) {
+  return element("span", { class: isGuess ? "note" : "said" }, isGuess ? `${label}?` : label);
+}
+
+export const nameLine = ({ name }) => element("span", { class: "note" }, fileName(name));
