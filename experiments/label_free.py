@@ -12,7 +12,7 @@ import numpy as np
 
 from byop_lightning.cli.main import main
 from byop_lightning.sweeps.summary import find_runs
-from byop_lightning.utils.storage import write_json
+from experiments.pools.accuracy import write_records
 from experiments.record import RESULTS
 
 RESULT_FILE = RESULTS / "label_free.json"
@@ -75,4 +75,4 @@ def run(name: str, pools: Path, overrides: list[str]) -> list[dict]:
 if __name__ == "__main__":
     names = (*DESIGNED_ON, *HELD_OUT)
     runs = [each for name in names for each in run(name, Path(sys.argv[1]), sys.argv[2:])]
-    write_json(RESULT_FILE, runs)
+    write_records(RESULT_FILE, runs)

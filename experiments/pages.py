@@ -13,6 +13,7 @@ from experiments.tables import (
     adaptive,
     equations,
     features,
+    label_free,
     laptop,
     leaderboard,
     methods,
@@ -37,6 +38,7 @@ TABLES: dict[str, Callable[..., str]] = {
     "exact_adjustment": equations.adjustment,
     "paper": methods.paper,
     "sweep": methods.sweep,
+    "label_free": label_free.picks,
     "rules": rules.comparison,
     "counts": rules.counts,
     "pools": pools.comparison,
@@ -51,6 +53,7 @@ TABLES: dict[str, Callable[..., str]] = {
     "next_week": next_week.outcomes,
     "review": review.accuracy,
     "review_actions": review.actions,
+    "review_strays": review.strays,
     "batches": review.batches,
     "pool_checks": pools.checks,
 }

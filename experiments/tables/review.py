@@ -56,11 +56,30 @@ def actions() -> str:
             len(lost) - 1,
             max(each["most_taken_along"] for each in records),
             f"{found} of {sum(each['slips'] for each in slipping)}",
+            "{} of {}".format(
+                *(sum(x[key] for x in slipping) for key in ("found_to_second", "to_second"))
+            ),
             f"{100 * error:.1f}",
         ]
         rows.append([title, *cells])
     headers = ["Moves", "Mean gain", "Lose 2 at most", "Worst loss", "Most relabelled by junk"]
-    return table(["Pool, labels", *headers, "Slips found", "Calibration error"], rows)
+    return table(
+        ["Pool, labels", *headers, "Slips found", "Of those to key 2", "Calibration error"], rows
+    )
+
+
+def strays() -> str:
+    rows = []
+    for title, records in _by_split():
+        cells = []
+        for key in ("strays, seen", "strays, alone"):
+            total = {name: sum(each[key][name] for each in records) for name in records[0][key]}
+            cells += [total["lost_on_page"], f"{total['gained'] / total['strays']:.2f}"]
+        rows.append([title, sum(each["strays, seen"]["strays"] for each in records), *cells])
+    headers = ["Lost on the page", "Mean gain"]
+    return table(
+        ["Pool, labels", "Strays", *headers, *(f"{x}, without `seen`" for x in headers)], rows
+    )
 
 
 def batches() -> str:

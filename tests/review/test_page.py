@@ -21,6 +21,7 @@ from byop_lightning.project.store.state import JUNK
 from byop_lightning.project.workspace import Workspace
 from byop_lightning.review.server import make_app, serve
 from byop_lightning.review.session import Session
+from byop_lightning.utils.logs import tracked
 
 pytestmark = pytest.mark.xdist_group("page")
 # The classes' ids: the known classes, and then the clusters by size.
@@ -74,15 +75,27 @@ def visit(browser, session):
 def press(page, *keys):
     for key in keys:
         if key == getattr(page, "last_key", None):
-            page.wait_for_timeout(310)  # Any sooner, the page would take it for a slip.
+            page.wait_for_timeout(210)  # Any sooner, the page would take it for a bounce.
         page.last_key = key
         page.keyboard.press(key)
-        page.wait_for_selector("body:not([aria-busy])")
+        settle(page)
+
+
+def settle(page):
+    page.wait_for_selector("body:not([aria-busy])")
 
 
 def type_name(page, name):
-    page.get_by_role("combobox").fill(name)
+    """Type as a person does, whether the box is open or not."""
+    page.keyboard.type(name)
     press(page, "Enter")
+    page.last_key = None
+
+
+def freeze(page):
+    """Keep a tab from hearing of other tabs' actions, as in the moment before it next asks."""
+    reply = page.request.get(page.url.partition("#")[0] + "api/status").json()
+    page.route("**/api/status", lambda route: route.fulfill(json=reply))
 
 
 def tiles(page):
@@ -110,7 +123,8 @@ def test_the_overview_leads_to_naming_and_a_name_stays_text(visit):
     press(page, "o")
     expect(page.locator(".hint")).to_contain_text("2 clusters to name")
     expect(page.locator(".card b", has_text=name)).to_have_count(1)
-    press(page, "w")
+    press(page, "i")
+    expect(page.frame_locator("iframe").locator(".name")).to_have_text(name)
     assert labels_in("run/assignments.csv", "name")["blue"] == {name}
     assert "onerror=alert(1)&gt;" in Path("run/report.html").read_text()
 
@@ -146,7 +160,7 @@ def test_images_are_moved_junked_and_seen_large(visit):
     press(page, "v")
     type_name(page, "=RED <b>")
     page.locator(".tile").first.click()
-    press(page, "j")
+    press(page, "0")
     assert stored().answer[rows[:4]].tolist() == [JUNK, -1, RED, RED]
     press(page, "z")
     assert stored().answer[rows[0]] == -1
@@ -157,7 +171,7 @@ def test_images_are_moved_junked_and_seen_large(visit):
 def test_a_merge_is_split_again_after_a_preview(visit):
     page = visit(f"class/{DARK}")
     press(page, "n")
-    type_name(page, "cluster 1")
+    type_name(page, "cluster_001")
     expect(page.locator("main h1")).to_contain_text("cluster_001")
     page.locator(".tile").first.click()
     press(page, "Enter")
@@ -177,7 +191,7 @@ def test_a_merge_is_split_again_after_a_preview(visit):
 def test_proposed_pairs_are_merged_or_kept_apart(visit):
     page = visit("merges")
     pairs = []
-    for key in "s21":
+    for key in ".21":
         links = page.locator(".sides a").evaluate_all("all => all.map(each => each.hash)")
         pairs.append([int(each.rpartition("/")[2]) for each in links])
         press(page, key)
@@ -189,7 +203,7 @@ def test_proposed_pairs_are_merged_or_kept_apart(visit):
 def test_a_question_is_answered_by_one_key(visit, session):
     page = visit("questions")
     rows = []
-    for key in "1jsxn":
+    for key in "10.-n":
         rows.append(shown(page))
         best = session.workspace.labels.class_ids[rows[0]]
         press(page, key)
@@ -222,7 +236,7 @@ def test_a_check_is_blind_and_gives_the_accuracy(visit, session):
         wrong += not is_red
     press(page, "Escape", "r")
     expect(page.locator("#accuracy")).to_contain_text(f"Accuracy: {1 - wrong / 8:.1%}")
-    expect(page.locator("table")).to_contain_text("=red <b>")
+    expect(page.locator("#shares")).to_contain_text("=red <b>")
     press(page, "b")
     expect(page.locator("main")).to_contain_text("Choose its size first")
     press(page, "o")
@@ -298,14 +312,13 @@ def test_a_double_click_or_a_key_twice_acts_once(visit):
     expect(page.get_by_text("Accept all 10")).to_be_visible()
     press(page, "q")
     page.wait_for_selector(".large")
-    page.keyboard.press("1")
-    page.wait_for_selector("body:not([aria-busy])")
-    page.keyboard.press("1")
-    page.wait_for_selector("body:not([aria-busy])")
+    page.keyboard.type("11")
+    settle(page)
+    expect(page.locator("#error")).to_contain_text("was ignored")
     assert stored().is_confirmed.sum() == 41
 
 
-@pytest.mark.parametrize("key", ["1", "s"])
+@pytest.mark.parametrize("key", ["1", "."])
 def test_undo_shows_the_question_again_and_says_what_it_undid(visit, key):
     page = visit("questions")
     page.wait_for_selector(".large")
@@ -313,7 +326,7 @@ def test_undo_shows_the_question_again_and_says_what_it_undid(visit, key):
     row = shown(page)
     press(page, key, "z")
     assert (shown(page), stored().is_confirmed.sum()) == (row, 1)
-    expect(page.locator("#last")).to_contain_text("Undone: " + ("Skip" if key == "s" else "Mark"))
+    expect(page.locator("#last")).to_contain_text("Undone: " + ("Skip" if key == "." else "Mark"))
 
 
 def test_the_image_that_a_button_acts_on_is_framed(visit):
@@ -326,14 +339,13 @@ def test_the_image_that_a_button_acts_on_is_framed(visit):
     assert stored().is_confirmed.nonzero()[0].tolist() == [framed]
 
 
-def test_names_complete_and_a_refused_one_is_kept(visit):
+def test_names_complete_only_when_picked_and_a_refused_one_is_kept(visit):
     page = visit(f"class/{YELLOW}")
     rows = tiles(page)
     press(page, "v")
+    page.keyboard.type("gr")
+    press(page, "Tab", "Enter", "v")
     type_name(page, "gr")
-    press(page, "v")
-    page.get_by_role("combobox").fill("gr")
-    press(page, "ArrowDown", "Enter")
     press(page, "v")
     type_name(page, "=red")
     labels = stored()
@@ -348,10 +360,10 @@ def test_names_complete_and_a_refused_one_is_kept(visit):
     expect(page.get_by_role("combobox")).to_have_value("nan")
 
 
-def test_a_name_that_is_typed_into_no_field_does_nothing(visit):
-    page = visit(f"class/{YELLOW}")
-    page.keyboard.type("ejas\n")
-    expect(page.locator("#error")).to_contain_text("does nothing here")
+def test_a_word_that_has_no_box_does_nothing(visit):
+    page = visit("merges")
+    page.keyboard.type("quince 1.2\n")
+    expect(page.locator("#error")).to_contain_text("nothing to name here")
     page.get_by_text("Overview").click()
     expect(page.locator("#error")).to_be_hidden()
     assert num_actions() == 0
@@ -391,7 +403,7 @@ def test_a_slip_is_shown_to_confirm_or_to_change(visit, project):
     page = visit("slips")
     assert shown(page) == row
     press(page, "2")
-    expect(page.locator(".hint")).to_contain_text("No label is contradicted")
+    expect(page.locator(".hint")).to_contain_text("No further label stands out")
     assert stored().answer[row] == BLUE
 
 
@@ -399,7 +411,7 @@ def test_images_are_found_by_name_and_by_likeness(visit):
     page = visit("overview")
     press(page, "/")
     page.keyboard.type("DARK_a105\n")
-    expect(page.locator(".tile")).to_have_count(1)
+    expect(page.locator(".tile")).to_contain_text(["dark_a105.png"])
     press(page, "r")
     expect(page.locator(".tile")).to_have_count(40)
     expect(page.locator(".tile").nth(19)).to_contain_text("cluster_002?")
@@ -421,6 +433,7 @@ def test_the_latest_batch_has_its_own_view(visit):
 @pytest.mark.parametrize("gesture", ["accept", "rename"])
 def test_a_stale_tab_is_told_and_reverses_nothing(visit, gesture):
     page = visit(f"class/{YELLOW}")
+    freeze(page)
     other = Project.open("run")
     if gesture == "accept":
         other.answer({workspace_of(other).labels.catalog.ids[tiles(page)[0]]: "sun"})
@@ -457,11 +470,17 @@ def test_a_finished_review_offers_the_export_and_ends(browser, project):
     stale = page.request.get(link.replace(link.split("/")[3], "earlier") + "api/status")
     assert "Open the one that the command printed" in stale.json()["error"]
 
+    tab = browser.new_page()
+    tab.goto(link.replace(link.split("/")[3], "earlier"))
+    assert tab.locator("body").inner_text().startswith("This link is not")
+    tab.close()
+
     page.get_by_text("Export the result").click()
     page.wait_for_selector("#written", state="attached")
     press(page, "1")
+    expect(page.locator("#written")).to_contain_text("export-1")
     assert len(list(Path("run/exports/export-1/blue").iterdir())) == 50
-    press(page, "x")
+    press(page, "End")
     expect(page.locator("main")).to_contain_text("The review has ended")
     output = process.communicate()[0]
     assert process.returncode == 0, output
@@ -492,13 +511,239 @@ def test_a_filter_holds_on_every_screen_until_it_is_removed(project, squares, vi
     press(page, "Escape")
     page.reload()
     expect(page.locator(".tile")).to_have_count(10)
+    press(page, "/")
+    type_name(page, Path(ids[21]).name)
+    expect(page.locator("main")).to_contain_text("The filter hides 1 image here")
+    page.go_back()
     page.locator("#filters button").click()
     expect(page.locator(".tile")).to_have_count(40)
 
 
-def test_the_export_screen_writes_a_split_and_says_what_to_expect(visit):
+def test_a_split_says_what_it_lacks_and_takes_the_answers_right_there(visit):
     page = visit("finish")
     expect(page.locator("#outlook")).to_contain_text("On new images like these, expect")
     press(page, "5")
+    expect(page.locator("#plan")).to_contain_text("val lacks 3 classes")
+    page.wait_for_selector(".tile .caption")
+    press(page, "Enter")
+    expect(page.locator("#plan")).to_have_text(
+        re.compile(r"which is (1[89]|20)%. val takes no guesses.$")
+    )
+    num_val = int(re.search(r"val gets (\d+)", page.locator("#plan").inner_text())[1])
+    press(page, "1")
     expect(page.locator("#written")).to_contain_text("export-1")
-    assert len(list(Path("run/exports/export-1/val").glob("*/*"))) == 4
+    folders = list(Path("run/exports/export-1/val").iterdir())
+    assert all(any(folder.iterdir()) for folder in folders)
+    assert (len(folders), len(list(Path("run/exports/export-1/val").glob("*/*")))) == (5, num_val)
+
+
+def test_a_long_export_shows_its_progress_while_the_page_goes_on(visit, monkeypatch):
+    may_end = threading.Event()
+
+    def export(self, out, *_, **__):
+        for step in tracked(range(3), "Converting", 3, "layer"):
+            if step == 2:
+                may_end.wait(30)
+        return out
+
+    monkeypatch.setattr(Project, "export", export)
+    page = visit("finish")
+    press(page, "6")
+    expect(page.locator("main")).to_contain_text("Converting: 2 of 3")
+    press(page, "q")
+    page.wait_for_selector(".large")
+    press(page, "1")
+    assert stored().is_confirmed.sum() == 1
+    expect(page.locator("#progress")).to_contain_text("Converting")
+    may_end.set()
+    press(page, "p")
+    expect(page.locator("#written")).to_contain_text("export-1")
+
+
+def test_the_images_that_stayed_on_a_page_do_not_follow_its_strays(visit):
+    page = visit(f"class/{YELLOW}")
+    rows = tiles(page)
+    for place in range(12):
+        page.locator(".tile").nth(place).click()
+    type_name(page, "lemon")
+    assert tiles(page) == rows[12:]
+    table = Project.open("run").table()
+    assert table.loc[rows[12:], ["label", "source"]].drop_duplicates().values.tolist() == [
+        ["cluster_001", "guessed"]
+    ]
+
+
+def test_a_typo_and_letter_case_are_corrected_and_an_empty_class_is_gone(visit):
+    page = visit(f"class/{YELLOW}")
+    type_name(page, "Tomatoe")
+    for name in ("Tomato", "tomato"):
+        press(page, "n")
+        type_name(page, name)
+        assert stored().names[YELLOW] == name
+    type_name(page, "kiwii")
+    press(page, "w")
+    type_name(page, "kiwi")
+    expect(page.locator(".tile")).to_have_text(["kiwi"])
+    page.keyboard.type("kiw")
+    expect(page.locator("#options li")).to_have_text(["kiwi"])
+
+
+def test_no_merge_happens_unless_it_was_said(visit):
+    page = visit(f"class/{DARK}")
+    type_name(page, "cluster_00")
+    expect(page.locator(".refusal")).to_contain_text("No cluster is called cluster_00")
+    freeze(page)
+    Project.open("run").name("cluster_001", "sun")
+    page.get_by_role("combobox").fill("sun")
+    press(page, "Enter")
+    expect(page.locator(".refusal")).to_contain_text("sun exists already")
+    assert stored().state.merged == {}
+
+
+def test_a_merge_is_announced_and_shows_the_merged_class(visit):
+    page = visit(f"class/{DARK}")
+    own = tiles(page)
+    page.keyboard.type("cluster_000")
+    expect(page.locator("dialog")).to_contain_text(
+        "merges cluster_002 into cluster_000, which has 50"
+    )
+    press(page, "Enter")
+    expect(page.locator("main h1")).to_have_text("cluster_000 70 images to check")
+    assert tiles(page)[:20] == own
+    press(page, "Enter")
+    expect(page.locator(".tile")).to_have_count(30)
+
+
+def test_work_in_hand_survives_a_detour_a_reload_and_an_undo(visit):
+    page = visit(f"class/{BLUE}")
+    unticked = page.locator(".tile[aria-checked=false]")
+    press(page, "f", "Space", "ArrowRight", "Space")
+    rows = tiles(page)
+    press(page, "r")
+    page.go_back()
+    expect(unticked).to_have_count(2)
+    page.keyboard.type("half a na")
+    page.reload()
+    expect(page.get_by_role("combobox")).to_have_value("half a na")
+    press(page, "Escape", "Enter", "z")
+    expect(unticked).to_have_count(2)
+    assert tiles(page) == rows
+
+
+def test_undoing_the_split_that_made_a_cluster_leads_to_the_overview(visit):
+    Project.open("run").split("cluster_000")
+    page = visit(f"class/{DARK + 1}")
+    press(page, "z")
+    expect(page.locator(".card")).to_have_count(5)
+
+
+def test_rejected_images_that_become_junk_are_said_and_found(visit):
+    other = Project.open("run")
+    image = ids_of(other, "dark")[0]
+    for label in ("cluster_000", "cluster_001", "grün", "=red <b>"):
+        other.reject({image: label})
+    page = visit(f"class/{DARK}")
+    page.locator(f".tile[title='{image}']").click()
+    press(page, "Enter")
+    expect(page.locator("#followed")).to_contain_text("1 rejected image fit no class")
+    press(page, "g")
+    expect(page.locator(".tile").first).to_have_text("(junk)?")
+
+
+def test_cards_follow_a_name_in_their_places_and_no_answer_removes_it(visit, session):
+    page = visit("questions")
+    page.wait_for_selector(".choice")
+    row = shown(page)
+    labels = page.locator(".choice b").all_inner_texts()
+    other = Project.open("run")
+    typical = other.members(labels[0])[0]
+    session.workspace.note_questions([session.workspace.labels.catalog.row_of_id[typical]])
+    other.answer({typical: "lemon"})
+    expect(page.locator(".choice b").first).to_have_text("lemon")
+    assert (shown(page), page.locator(".choice b").all_inner_texts()[1:]) == (row, labels[1:])
+    size = other.table()["label"].eq("lemon").sum()
+    other.answer({other.members("lemon")[1]: labels[0]})
+    assert other.table()["label"].eq("lemon").sum() == size > 10
+
+
+@pytest.mark.parametrize("word", ["juice", "salad", "zucchini", "ORANGE", "llama", "c1"])
+def test_a_typed_word_goes_to_the_name_box_and_fires_no_shortcut(visit, word):
+    Project.open("run").name("cluster_000", "sky")
+    page = visit("questions")
+    page.wait_for_selector(".large")
+    row = shown(page)
+    page.keyboard.type(word, delay=60)
+    expect(page.get_by_role("combobox")).to_have_value(word)
+    press(page, "Enter")
+    assert (num_actions(), stored().names[stored().answer[row]]) == (2, word)
+
+
+def test_quick_keys_and_caps_lock_lose_nothing(visit):
+    page = visit("questions")
+    page.wait_for_selector(".large")
+    page.keyboard.type("1heron\ncrow\n")
+    settle(page)
+    assert {"heron", "crow"} < set(stored().names.values())
+    page.keyboard.type("ZZZ", delay=100)
+    settle(page)
+    assert num_actions() == 0
+
+
+def test_an_input_method_keeps_its_arrows_and_its_enter(visit):
+    page = visit(f"class/{YELLOW}")
+    page.locator("body").dispatch_event("keydown", {"key": "Process"})
+    box = page.get_by_role("combobox")
+    expect(box).to_be_focused()
+    devtools = page.context.new_cdp_session(page)
+    devtools.send("Input.imeSetComposition", {"text": "g", "selectionStart": 1, "selectionEnd": 1})
+    box.dispatch_event("keydown", {"key": "ArrowDown", "isComposing": True})
+    expect(page.locator("#options [aria-selected=true]")).to_have_count(0)
+    devtools.send("Input.insertText", {"text": "鳥"})
+    press(page, "Enter")
+    assert stored().names[YELLOW] == "鳥"
+
+
+def test_a_zoomed_image_begins_at_its_middle_and_pans(visit):
+    page = visit(f"class/{YELLOW}")
+    press(page, "l")
+    expect(page.locator("dialog img")).to_have_js_property("naturalWidth", 16)
+    press(page, "l")
+    frame = page.locator(".frame")
+    top, room = frame.evaluate("x => [x.scrollTop, x.scrollHeight - x.clientHeight]")
+    assert room > 0
+    assert top == pytest.approx(room / 2, abs=1)
+    page.mouse.move(600, 300)
+    page.mouse.down()
+    page.mouse.move(600, 200)
+    page.mouse.up()
+    assert frame.evaluate("x => x.scrollTop") == pytest.approx(top + 100, abs=2)
+    assert (
+        page.get_by_text("Zoom").evaluate("x => getComputedStyle(x, '::after').textTransform")
+        == "capitalize"
+    )
+
+
+def test_own_answers_are_listed_and_corrected(visit):
+    other = Project.open("run")
+    images = ids_of(other, "dark")[:3]
+    for image, label in zip(images, ["crow", "auk", "jay"], strict=True):
+        other.answer({image: label})
+    page = visit("list/answers/newest")
+    expect(page.locator(".tile")).to_have_text(["jay", "auk", "crow"])
+    press(page, "t")
+    expect(page.locator(".tile")).to_have_text(["auk", "crow", "jay"])
+    type_name(page, "crow")
+    expect(page.locator(".tile")).to_have_text(["crow", "crow", "jay"])
+
+
+def test_the_counts_and_the_checks_before_a_batch_are_a_click_away(visit):
+    other = Project.open("run")
+    other.check({image: kind_of(image) for image in other.start_check(5)})
+    Path("week2").mkdir()
+    write_batch(Path("week2"), {"white": 20}, batch="b")
+    other.add("week2/features.npz")
+    page = visit("overview")
+    page.locator("nav").get_by_text("Check").click()
+    expect(page.locator("#checks")).to_contain_text("5 of 5")
+    page.locator("nav").get_by_text("Counts").click()
+    expect(page.locator(".grid tr").last.locator("th")).to_have_text(["All", "135", "40", "175"])
