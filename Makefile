@@ -69,6 +69,7 @@ bench-pools: $(READY)  ## Accuracy, a simulated review, checks and refits, on th
 	$(BIN)/python -m experiments.benchmarks.store $(POOLS)
 	$(BIN)/python -m experiments.pools.checks $(POOLS)
 	$(BIN)/python -m experiments.pools.weights $(POOLS)
+	$(BIN)/python -m experiments.pools.slips $(POOLS)
 	$(BIN)/python -m experiments.pools.refits $(POOLS)
 	$(BIN)/python -m experiments.pages
 

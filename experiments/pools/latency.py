@@ -7,13 +7,16 @@ import shutil
 import statistics
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
+import numpy as np
+from playwright.sync_api import sync_playwright
 from tabulate import tabulate
 
 from byop_lightning import Project
-from byop_lightning.review.server import make_app
+from byop_lightning.review.server import make_app, serve
 from byop_lightning.review.session import Session
 from byop_lightning.utils.hardware import choose_device, describe
 from experiments.pools.large import large_split
@@ -21,6 +24,17 @@ from experiments.pools.person import Person
 from experiments.pools.review import RUNS
 
 REPEATS = 3
+KEYS = 12
+PACE_MS = 700
+_TIME_NEXT_KEY = """() => {
+  const subject = () => document.querySelector("[data-subject]")?.dataset.subject;
+  const before = subject();
+  window.timing = new Promise((resolve) => addEventListener("keydown", ({ timeStamp }) => {
+    const afterFrame = () => setTimeout(() => resolve(performance.now() - timeStamp));
+    const look = () => (subject() === before ? requestAnimationFrame(look) : afterFrame());
+    requestAnimationFrame(look);
+  }, { once: true }));
+}"""
 
 
 def on_the_page(project: Project, truth: dict[str, str]) -> list[tuple[float, float]]:
@@ -30,7 +44,7 @@ def on_the_page(project: Project, truth: dict[str, str]) -> list[tuple[float, fl
     times = []
     for _ in range(REPEATS):
         session.refit()
-        question = client.get("/token/api/question").get_json()
+        question = client.get("/token/api/question").get_json()["questions"][0]
         body = {"row": question["row"], "target": truth[question["name"]]}
         start = time.perf_counter()
         assert client.post("/token/api/do/reply", json=body).status_code == 200
@@ -38,6 +52,31 @@ def on_the_page(project: Project, truth: dict[str, str]) -> list[tuple[float, fl
         session.workspace.current_labels()
         times.append((acknowledged - start, time.perf_counter() - start))
     return times
+
+
+def in_a_browser(project: Project) -> tuple[float, float]:
+    """Time a key until the next frame is drawn with its effect: for a question, and for a page."""
+    session = Session(project)
+    session.start()
+    server, link = serve(session, 0)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    largest = np.bincount(session.workspace.labels.class_ids).argmax()
+    medians = []
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        for screen, key in [("questions", "1"), (f"class/{largest}", "Enter")]:
+            page.goto(f"{link}#{screen}")
+            times = []
+            for _ in range(KEYS):
+                page.wait_for_timeout(PACE_MS)
+                page.wait_for_selector("[data-subject]")
+                page.evaluate(_TIME_NEXT_KEY)
+                page.keyboard.press(key)
+                times.append(page.evaluate("window.timing") / 1000)
+            medians.append(statistics.median(times))
+    server.shutdown()
+    session.stop()
+    return medians[0], medians[1]
 
 
 def from_python(project: Project, truth: dict[str, str]) -> list[float]:
@@ -56,10 +95,18 @@ def main(folder: Path, size: int) -> None:
         project = Project.open(shutil.copytree(run, Path(scratch, "run")))
         answering = from_python(project, truth)
         replies, refits = zip(*on_the_page(project, truth), strict=True)
-    seconds = [statistics.median(each) for each in (replies, refits, answering)]
+        on_screen = in_a_browser(project)
+    seconds = [*on_screen, *map(statistics.median, (replies, refits, answering))]
     print(describe(choose_device()), end="\n\n")
-    headers = ["Images", "The page's reply, s", "New labels, s", "`Project.answer`, s"]
-    print(tabulate([[size, *seconds]], headers, "github", floatfmt=".2f", intfmt=","))
+    headers = [
+        "Images",
+        "Next question, s",
+        "Next page, s",
+        "The server's reply, s",
+        "New labels, s",
+        "`Project.answer`, s",
+    ]
+    print(tabulate([[size, *seconds]], headers, "github", floatfmt=".3f", intfmt=","))
 
 
 if __name__ == "__main__":

@@ -148,6 +148,12 @@ def test_a_page_is_accepted_by_keyboard_and_the_next_is_not_reshuffled(visit):
     assert len(tiles(page)) == 40 - 1
 
 
+def test_a_whole_page_is_in_sight_on_a_small_screen(visit):
+    page = visit(f"class/{BLUE}")
+    last = page.locator(".tile").nth(39).bounding_box()
+    assert last["y"] + last["height"] <= page.locator("footer").bounding_box()["y"]
+
+
 def test_images_are_moved_junked_and_seen_large(visit):
     page = visit(f"class/{YELLOW}")
     rows = tiles(page)
@@ -480,7 +486,7 @@ def test_a_finished_review_offers_the_export_and_ends(browser, project):
     press(page, "1")
     expect(page.locator("#written")).to_contain_text("export-1")
     assert len(list(Path("run/exports/export-1/blue").iterdir())) == 50
-    press(page, "End")
+    press(page, "x")
     expect(page.locator("main")).to_contain_text("The review has ended")
     output = process.communicate()[0]
     assert process.returncode == 0, output
@@ -719,7 +725,7 @@ def test_a_zoomed_image_begins_at_its_middle_and_pans(visit):
     assert frame.evaluate("x => x.scrollTop") == pytest.approx(top + 100, abs=2)
     assert (
         page.get_by_text("Zoom").evaluate("x => getComputedStyle(x, '::after').textTransform")
-        == "capitalize"
+        == "uppercase"
     )
 
 

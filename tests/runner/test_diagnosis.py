@@ -61,7 +61,7 @@ def test_a_collapsed_prior_is_named():
 def test_two_classes_in_one_cluster_are_named_though_the_sizes_are_right():
     causes, top = causes_in_report(*blobs(merged=True), "experiment=uno")
     assert causes == [CAUSES[2]]
-    assert "% of 6 and " in top
+    assert '% of "6" and ' in top
     assert read_metrics("run")["prior/tv"] == 0
     purities = {row["class"]: row["purity"] for row in read_rows("run/scores_by_class.csv")}
     assert float(purities["7"]) < 0.6 < float(purities["4"])

@@ -106,7 +106,7 @@ class Diagnosis:
         sentences = []
         for cluster in np.argsort(-losses, kind="stable")[: np.count_nonzero(losses)]:
             parts = [
-                f"{shares[row, cluster]:.0%} of {self.data.novel_names[row]}"
+                f'{shares[row, cluster]:.0%} of "{self.data.novel_names[row]}"'
                 for row in np.flatnonzero(merged[:, cluster])
             ]
             sentences.append(

@@ -52,7 +52,7 @@ export async function finish(visit) {
       element("table", { class: "formats" }, formats.map((each) => cells("td", ...each))),
       exportState(),
       progress(jobs.outlook) ?? element("p", { id: "outlook" }, jobs.outlook.result),
-      row(button("End the review", "End", stop, { class: "main" }), note("This brings the report up to date, and stops the command.")),
+      row(button("End the review", "x", stop, { class: "main" }), note("This brings the report up to date, and stops the command.")),
     );
   };
   visit.repaint();
