@@ -14,5 +14,6 @@ data:
   label_column: null
   group_column: null
   group_pattern: null
+  date_format: null
   encoding: utf-8
   images: null

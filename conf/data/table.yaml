@@ -17,5 +17,6 @@ data:
   label_column: null
   group_column: null
   group_pattern: null
+  date_format: null
   encoding: utf-8
   side: ${oc.select:backbone.side,64}

@@ -22,6 +22,7 @@ _ARGUMENTS = {
     "data.label_column": "label_column",
     "data.group_column": "group_column",
     "data.group_pattern": "group_pattern",
+    "data.date_format": "date_format",
     "data.encoding": "encoding",
 }
 """The argument of `Project.add` that each key stands for."""
@@ -35,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         usage="%(prog)s run=RUN_DIR images=DIR|TABLE|FEATURES [labeled=DIR] [labels=TABLE]\n"
         "       [truth=TABLE] [model.name=DIR] [accelerator=cpu] [cache_dir=DIR] [trust=PACKAGE]\n"
         "       [data.path_column=NAME] [data.label_column=NAME] [data.encoding=NAME]\n"
-        "       [data.group_column=NAME] [data.group_pattern=REGEX]",
+        "       [data.group_column=NAME] [data.group_pattern=REGEX] [data.date_format=FORM]",
         description=__doc__,
     )
 

@@ -30,7 +30,13 @@ PATH_KEYS = {
     "previous",
 }
 # Nor do the names of a table's columns, or a regular expression.
-TEXT_KEYS = {"data.path_column", "data.label_column", "data.group_column", "data.group_pattern"}
+TEXT_KEYS = {
+    "data.path_column",
+    "data.label_column",
+    "data.group_column",
+    "data.group_pattern",
+    "data.date_format",
+}
 _SAME_AS = {
     "max_epochs": "epochs",
     "check_val_every_n_epoch": "validate_every",

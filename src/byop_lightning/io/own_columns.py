@@ -53,12 +53,14 @@ class OwnColumns:
         size: How many rows there are.
         types: `TEXT` or `TIME`, for the columns whose file has said so.
         grouped_by: The columns that together name each row's burst or patient.
+        date_format: The form of their dates, such as `%d/%m/%Y`, if the user has named one.
     """
 
     size: int
     cells: dict[str, list[str]] = field(default_factory=dict)
     types: dict[str, str] = field(default_factory=dict)
     grouped_by: list[str] = field(default_factory=list)
+    date_format: str | None = None
 
     def take(self, rows: Sequence[Any] | Any) -> Self:
         """Return these rows. A row of None is an empty one."""
@@ -101,6 +103,7 @@ class OwnColumns:
                 num_different += bool(cell and ours[row] and cell != ours[row])
                 ours[row] = (cell or ours[row]) if replaces else (ours[row] or cell)
         self.grouped_by = [our_names[name] for name in other.grouped_by] or self.grouped_by
+        self.date_format = other.date_format or self.date_format
         return num_different
 
     def groups(self) -> list[str]:

@@ -23,6 +23,7 @@ from byop_lightning.io.tables.columns import NO_COLUMN, TableSettings
 from byop_lightning.io.tables.entries import Entry, read_entries
 from byop_lightning.io.tables.joining import check_distinct, describe_own, join_table
 from byop_lightning.io.tables.locating import Finder
+from byop_lightning.io.times import check_dates
 from byop_lightning.io.walking import PassedOver, existing_folder, find_images
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.labels import label_values
@@ -42,6 +43,8 @@ class Reader:
         is_for_predict: Whether the images alone are wanted, in their order and with no labels.
         group_column: The table's column of groups.
         group_pattern: A regular expression that finds an image's group in its path.
+        date_format: The form of the table's dates, in the codes of `strftime`.
+        earlier_date_format: That of the project's earlier tables, which this one need not fit.
     """
 
     cache_dir: str | Path | None = None
@@ -49,6 +52,8 @@ class Reader:
     is_for_predict: bool = False
     group_column: str | int | None = None
     group_pattern: str | None = None
+    date_format: str | None = None
+    earlier_date_format: str | None = None
     passed_over: PassedOver = field(default_factory=PassedOver, init=False)
 
     def read(self) -> Listing:
@@ -66,6 +71,9 @@ class Reader:
             return listing
         listing = listing.labeled_first()
         listing.passed_over = self.passed_over
+        if listing.columns.cells or self.date_format:
+            listing.columns.date_format = self.earlier_date_format
+            check_dates(listing.columns, self.date_format)
         hidden = unpacking_folder(self.cache_dir)
         add_folders(listing.columns, listing.images, roots=self._roots(), hidden=hidden)
         listing.labels = [printable(label) for label in listing.labels]

@@ -20,6 +20,7 @@ ADDED_KEYS: dict[str, Any] = {
     "data.label_column": None,
     "data.group_column": None,
     "data.group_pattern": None,
+    "data.date_format": None,
     "data.encoding": "utf-8",
     "data.holdout_base": None,
     "trainer": {"_target_": "lightning.pytorch.Trainer"},

@@ -386,7 +386,7 @@ class Project:
             accelerator: `auto`, `cpu`, `cuda` or `mps`. By default `cpu` if the run said so.
             cache_dir: Where features are cached. By default the run's own, if this machine has it.
             **table_options: `path_column`, `label_column` and `encoding`, for the tables. And
-                `group_column` or `group_pattern`, which by default are the project's own.
+                `group_column`, `group_pattern` or `date_format`, by default the project's own.
         """
         from byop_lightning.io.sources import read_source, source_of
         from byop_lightning.project.batches.adding import add_listing
@@ -400,6 +400,7 @@ class Project:
                 "cache_dir": embedder.cache_dir,
                 "needs_pool": False,
                 "not_labels": list(workspace.labels.catalog.columns.cells),
+                "earlier_date_format": workspace.labels.catalog.columns.date_format,
             }
             listing = read_source(kind, arguments | table_options | {"truth": truth}, defaults)
             count = add_listing(workspace, listing, embedder, table_options)

@@ -11,8 +11,9 @@ import numpy as np
 JUNK_LABEL = "(junk)"
 CLUSTER_LABEL = re.compile(r"cluster[ _]?(\d+)", re.IGNORECASE)
 """The ways in which a person may type a cluster's label."""
-MISSING_TEXTS = frozenset({"", "-1", "-1.0", "nan", "NaN", "None", "<NA>"})
-"""What None, NaN and -1 become when NumPy or pandas turn them into text."""
+SPREADSHEET_ERRORS = ("#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!")
+MISSING_TEXTS = frozenset({"", "-1", "-1.0", "nan", "NaN", "None", "<NA>", *SPREADSHEET_ERRORS})
+"""What None, NaN and -1 become as text in NumPy or pandas, and what a failed formula leaves."""
 
 
 def is_missing(label: Any) -> bool:

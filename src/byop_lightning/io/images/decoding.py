@@ -6,7 +6,7 @@ import logging
 import re
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -85,19 +85,24 @@ def as_picture(
 
 
 def time_of_capture(path: Path) -> str:
-    """Return the camera's time, as `2026-03-31 18:05:00`, or an empty string if it gave none."""
+    """Return the camera's time, as `2026-03-31 18:05:00`, or an empty string if it gave none.
+
+    EXIF's plain `DateTime` is that of the last edit, and does not count.
+    """
     try:
         with _opened(path) as image:
             exif = Image.Image.getexif(image)  # PNG's own method would decode all pixels.
             camera = exif.get_ifd(ExifTags.IFD.Exif)
-            stamp = (
-                camera.get(ExifTags.Base.DateTimeOriginal)
-                or camera.get(ExifTags.Base.DateTimeDigitized)
-                or exif.get(ExifTags.Base.DateTime)
-            )
-            return str(datetime(*map(int, re.findall(r"\d+", stamp or "")[:6])))  # type: ignore[arg-type]
-    except UnreadableImage:  # A blank or all-zero time stamp ends up here too.
+    except UnreadableImage:
         return ""
+    for tag in (ExifTags.Base.DateTimeOriginal, ExifTags.Base.DateTimeDigitized):
+        stamp = camera.get(tag, "")
+        text = stamp.decode(errors="replace") if isinstance(stamp, bytes) else str(stamp)
+        with suppress(ValueError):  # A camera without a clock writes blanks or zeros.
+            year, month, day, hour, *rest = map(int, re.findall(r"\d+", text)[:6])
+            # Some phones count the hours from 1 to 24, and so call a day's first hour 24.
+            return str(datetime(year, month, day, 0 if hour == 24 else hour, *rest))  # type: ignore[arg-type]
+    return ""
 
 
 def deep_type(path: Path) -> str | None:

@@ -153,7 +153,7 @@ def read_parquet(
             for column in source.schema
             if column.max_repetition_level == 0
             and column.path not in left_out
-            and not column.path.endswith("bytes")
+            and not (column.path.endswith("bytes") and column.physical_type == "BYTE_ARRAY")
         ]
         table = source.read(names).flatten()
         class_names = _class_names(source.schema_arrow.metadata or {})
@@ -161,7 +161,8 @@ def read_parquet(
     columns = {}
     text_columns = set()
     for name, column in zip(table.column_names, table.columns, strict=True):
-        if pyarrow.types.is_unsigned_integer(column.type) and not column.null_count:
+        is_unsigned = pyarrow.types.is_unsigned_integer(column.type) and not column.null_count
+        if is_unsigned or pyarrow.types.is_floating(column.type):
             cells = texts_of(name, column.to_numpy())
         else:
             cells = [_text(value) for value in column.to_pylist()]
@@ -177,6 +178,8 @@ def texts_of(name: str, values: np.ndarray) -> list[str]:
     is_labels = plain(name) in LABEL_NAMES
     if values.dtype.kind == "M":  # In nanoseconds, a time would become a number.
         values = values.astype("datetime64[us]")
+    if values.dtype in (np.float16, np.float32):  # By way of their digits, 0.1 stays 0.1.
+        values = values.astype(str).astype(float)
     return [_text(value) for value in (label_values(values) if is_labels else values.tolist())]
 
 

@@ -42,6 +42,7 @@ log = logging.getLogger(__name__)
 # Markdown's fences and rules, and the row of types in EcoTaxa's tables.
 _DECORATION = re.compile(r"(```|~~~)\w*|[-: |]*---[-: |]*|(\[[tf]\])+")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *WORKBOOK_SUFFIXES)
+ECOTAXA_STATUS = "object_annotation_status"
 _SOURCES = {"given", "confirmed", "guessed", ""}
 
 
@@ -129,7 +130,20 @@ class Table:
                     "%d rows of %s have %s, which means no label.", count, self.file.name, word
                 )
         labels = ["" if is_missing(label) else label for label in labels]
-        return self._without_guesses(labels)
+        return self._only_validated(self._without_guesses(labels))
+
+    def _only_validated(self, labels: list[str]) -> list[str]:
+        """In a table of EcoTaxa's, drop the labels that are predicted or dubious."""
+        place = self.find(ECOTAXA_STATUS)
+        if place is None:
+            return labels
+        statuses = self.frame[place].str.casefold()
+        kept = np.where(statuses.isin(["validated", "v"]), np.array(labels, object), "").tolist()
+        num_dropped = kept.count("") - labels.count("")
+        if num_dropped:
+            message = "%d labels of %s are not validated, and do not count."
+            log.info(message, num_dropped, self.file.name)
+        return kept
 
     def _ticked(self, line: int, places: Sequence[int]) -> str:
         """Read the label of a row that has a column for each class, with a 1 in its own."""

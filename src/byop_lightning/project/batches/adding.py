@@ -5,7 +5,10 @@ Axes: N images of the project, M new ones, D features.
 
 import json
 import logging
+import os
+import re
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -36,8 +39,12 @@ from byop_lightning.utils.text import counted
 
 log = logging.getLogger(__name__)
 
+BATCH_MARK = re.compile(r" \(batch \d+\)$")
+"""The ending of an id that an earlier image had taken."""
 SAME_FEATURE = 0.999
 """Two rows of one id, whose features have this cosine, are one image that was embedded twice."""
+SAME_PICTURE = 0.9995
+"""A file whose bytes have changed still holds its picture if its feature has this cosine."""
 
 
 def add_listing(
@@ -53,16 +60,16 @@ def add_listing(
         options: What the user told the reader. A way to find groups there becomes the project's.
         renames: Whether the earlier images in it take the ids and the files that they have there.
     """
-    labels = workspace.current_labels()
+    workspace.current_labels()
     draft = workspace.draft()
-    arrivals = sort_arrivals(listing, labels.catalog, workspace.features, embedder)
+    files = workspace.files
+    arrivals = sort_arrivals(listing, files, workspace.features, embedder)
     count = len(arrivals.new)
     log.info(
         "%s new, and %s in the project already.",
         f"{counted(count, 'image')} {'is' if count == 1 else 'are'}",
         f"{len(arrivals.known):,}",
     )
-    files = workspace.files
     grouping = {name: options.get(name) for name in workspace.settings.grouping}
     settings = _configure(draft, workspace.settings, embedder, grouping)
     catalog = _corrected(files, arrivals, grouping["group_pattern"], renames)
@@ -94,6 +101,7 @@ class Arrivals:
     Attributes:
         known: The images that it has.
         known_rows: Their rows in the project.
+        known_keys: A hash of each one's content now.
         new: The others, without any that could not be read.
         keys: A hash of each new image's content.
         features: The new images' features at unit length, [M, D].
@@ -101,19 +109,21 @@ class Arrivals:
 
     known: Listing
     known_rows: list[int]
+    known_keys: list[str]
     new: Listing
     keys: list[str]
     features: np.ndarray
 
 
 def sort_arrivals(
-    listing: Listing, catalog: Catalog, features: np.ndarray, embedder: Embedder
+    listing: Listing, files: ImageFiles, features: np.ndarray, embedder: Embedder
 ) -> Arrivals:
-    """Find the images of `listing` that are new to `catalog`, and embed only those.
+    """Find the images of `listing` that are not among a project's `files`, and embed only those.
 
     Args:
-        features: Those of the catalogue's images, at unit length, [N, D].
+        features: Those of the project's images, at unit length, [N, D].
     """
+    catalog = files.catalog
     if listing.features is not None:
         embedder.check_given(listing.features, features.shape[1])
     keys = keys_of(listing, known={})
@@ -140,10 +150,15 @@ def sort_arrivals(
         new = listing.take(positions)
         if readable:
             new_features = unit_rows(embedder.features(inputs[readable]))
+            saved_again = _rows_saved_again(new, new_features, files, features, rows.values())
+            rows |= {positions[place]: row for place, row in saved_again.items()}
+            new_features = np.delete(new_features, list(saved_again), axis=0)
+            positions = [position for position in positions if position not in rows]
     return Arrivals(
         known=listing.take(list(rows)),
         known_rows=list(rows.values()),
-        new=new,
+        known_keys=[keys[position] for position in rows],
+        new=listing.take(positions),
         keys=[keys[position] for position in positions],
         features=new_features,
     )
@@ -157,8 +172,9 @@ def _rows_by_content(listing: Listing, keys: list[str], catalog: Catalog) -> dic
     """
     has_groups = any(catalog.groups)
     free_rows = defaultdict(list)
-    for row, key in enumerate(catalog.keys):
-        free_rows[key].append(row)
+    for row in range(len(catalog)):
+        for key in catalog.hashes_of(row):
+            free_rows[key].append(row)
     rows = {}
     for needs_same_name in (True, False):
         for position, key in enumerate(keys):
@@ -168,8 +184,33 @@ def _rows_by_content(listing: Listing, keys: list[str], catalog: Catalog) -> dic
                 is_elsewhere = has_groups and group not in ("", catalog.groups[row])
                 if Path(catalog.ids[row]).name == name or not (needs_same_name or is_elsewhere):
                     rows[position] = row
-                    free_rows[key].remove(row)
+                    for each in catalog.hashes_of(row):
+                        free_rows[each].remove(row)
                     break
+    return rows
+
+
+def _rows_saved_again(
+    new: Listing,
+    new_features: np.ndarray,
+    files: ImageFiles,
+    features: np.ndarray,
+    taken: Collection[int],
+) -> dict[int, int]:
+    """Map positions in `new` to rows whose file they are, with other bytes and the same picture."""
+    catalog = files.catalog
+    rows_by_name = defaultdict(list)
+    for row in sorted(set(range(len(catalog))) - set(taken)):
+        rows_by_name[os.path.basename(catalog.paths[row] or "")].append(row)  # noqa: PTH119
+    rows = {}
+    for position, image in enumerate(new.images):
+        candidates = rows_by_name[image.name] if isinstance(image, Path) else []
+        for row in candidates:
+            is_same = new_features[position] @ features[row] > SAME_PICTURE
+            if is_same and image in files.places(row):
+                rows[position] = row
+                candidates.remove(row)
+                break
     return rows
 
 
@@ -218,6 +259,9 @@ def _corrected(
     _update_columns(catalog, known, arrivals.known_rows)
     other_ids = set(catalog.ids) - {catalog.ids[row] for row in arrivals.known_rows}
     for position, row in enumerate(arrivals.known_rows):
+        key = arrivals.known_keys[position]
+        if isinstance(known.images[position], Path) and key not in before.hashes_of(row):
+            catalog.saved_as[row] = key
         catalog.truth[row] = known.truth[position] or catalog.truth[row]
         if not before.groups[row] or known.ids[position] == before.ids[row]:
             catalog.listed_groups[row] = known.groups[position] or before.listed_groups[row]
@@ -241,7 +285,8 @@ def _update_columns(catalog: Catalog, known: Listing, rows: list[int]) -> None:
     # A folder is named from wherever the batch starts, so another name for it is no correction.
     listed.cells.pop(FOLDER, None)
     listed.grouped_by = []
-    same = [place for place, row in enumerate(rows) if catalog.ids[row] == known.ids[place]]
+    ids = [BATCH_MARK.sub("", catalog.ids[row]) for row in rows]
+    same = [place for place, name in enumerate(known.ids) if ids[place] == name]
     same_rows = [rows[place] for place in same]
     num_corrected = catalog.columns.fill(same_rows, listed.take(same), replaces=True)
     if num_corrected:
@@ -257,13 +302,14 @@ def _update_columns(catalog: Catalog, known: Listing, rows: list[int]) -> None:
 def _note_edits(draft: Draft, after: Catalog) -> None:
     """Add how the catalogue `after` differs from the project's to the `draft`."""
     before = draft.labels.catalog
-    facts = {name: getattr(after, name) for name in ("ids", "truth", "listed_groups")}
+    facts = {name: getattr(after, name) for name in ("ids", "truth", "listed_groups", "saved_as")}
     pairs = [(values, getattr(before, name)) for name, values in facts.items()]
     blank = [""] * len(before)
     pairs += [(x, before.columns.cells.get(name, blank)) for name, x in after.columns.cells.items()]
     differing = [(new, old) for new, old in pairs if new != old]
     rows = [row for row in range(len(before)) if any(x[row] != old[row] for x, old in differing)]
-    if rows or after.columns.grouped_by != before.columns.grouped_by:
+    has_new_format = after.columns.date_format != before.columns.date_format
+    if rows or has_new_format or after.columns.grouped_by != before.columns.grouped_by:
         edit = EditImages(
             numbers=before.numbers[rows].tolist(),
             columns=vars(after.columns.take(rows)),
@@ -272,6 +318,8 @@ def _note_edits(draft: Draft, after: Catalog) -> None:
         draft.changes.append(edit)
     if rows:
         draft.summary = f"Correct the columns of {counted(len(rows), 'image')}"
+    elif has_new_format:
+        draft.summary = f"Read dates as {after.columns.date_format}"
 
 
 def _given_class(draft: Draft, name: str, given: dict[str, int]) -> int:

@@ -78,7 +78,7 @@ class ImageFiles:
             return next(self.places(row), None) or pixels[row]
         error: UnreadableImage = MissingImage("it has no file")
         for file in self.places(row):
-            if content_key(file) == self.catalog.keys[row]:
+            if content_key(file) in self.catalog.hashes_of(row):
                 return file
             error = ChangedImage("its file now holds another image")
         raise error
@@ -111,11 +111,12 @@ def find_by_content(catalog: Catalog, place: Path, cache_dir: str | None) -> dic
             files_by_key[content_key(file)].append(file)
 
     found = {}
-    for row, (key, path) in enumerate(zip(catalog.keys, catalog.paths, strict=True)):
-        if key in files_by_key:
+    for row, path in enumerate(catalog.paths):
+        copies = [file for key in sorted(catalog.hashes_of(row)) for file in files_by_key[key]]
+        if copies:
             # Exact copies are told apart by their names.
             name = Path(path or "").name
-            found[row] = max(files_by_key[key], key=lambda file: file.name == name)
+            found[row] = max(copies, key=lambda file: file.name == name)
     require(
         found,
         f"None of the project's images is among the {counted(len(files), 'image')} in {place}. "

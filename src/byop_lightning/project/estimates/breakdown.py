@@ -1,29 +1,22 @@
 """Dividing a project's images by the user's own columns, and by the weeks or months of those."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from datetime import date, datetime, timedelta
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from byop_lightning.io.own_columns import CAPTURED, FOLDER, ISO_TIME, TEXT, OwnColumns
+from byop_lightning.io.own_columns import CAPTURED, FOLDER, TEXT, OwnColumns
 from byop_lightning.project.store.catalog import Catalog
 from byop_lightning.utils.errors import InputError, require
 
 BATCH = "batch"
-PERIODS: dict[str, Callable[[datetime], str]] = {
-    "hour": lambda time: f"{time.hour:02d}",
-    "day": lambda time: time.date().isoformat(),
-    "week": lambda time: _monday_of(time.date()).isoformat(),
-    "month": lambda time: f"{time.year}-{time.month:02d}",
-    "year": lambda time: str(time.year),
-}
+PERIODS = {"hour": "%H", "day": "%Y-%m-%d", "week": "%Y-%m-%d", "month": "%Y-%m", "year": "%Y"}
 """What names each period. A week goes by its Monday, and an hour is that of any day."""
+ECOTAXA_DATE = "object_date"
+"""When an object was sampled. EcoTaxa's other dates are those of its processing."""
 _LEVEL = re.compile(rf"{FOLDER}:([1-9])")
-_TYPED_TIME = re.compile(r"(\d{1,4})([-./:])(\d\d?)\2(\d{1,4})(?:[ T,]+(.*))?")
 
 
 class Breakdown:
@@ -36,16 +29,19 @@ class Breakdown:
     def __init__(self, catalog: Catalog) -> None:
         self.columns = catalog.columns.copy()
         self.columns.cells[BATCH] = list(map(str, catalog.batch.tolist()))
-        self._times: dict[str, dict[str, datetime]] = {}
+        self._periods: dict[str, list[str]] = {}
 
     @cached_property
     def time_columns(self) -> list[str]:
-        """The columns whose every value looks like a date."""
-        return [
-            name
-            for name, cells in self.columns.cells.items()
-            if any(cells) and all(_looks_like_time(cell) for cell in set(cells) - {""})
-        ]
+        """The columns that are meant to hold dates."""
+        from byop_lightning.io.times import holds_dates
+
+        return [name for name in self.columns.cells if holds_dates(self.columns, name)]
+
+    def is_temporal(self, field: str) -> bool:
+        """Whether a field's values follow each other in time."""
+        period = field.rpartition(":")[2].casefold()
+        return period in (BATCH, *PERIODS) or self.columns.find(field) in self.time_columns
 
     def column_for(self, field: str) -> OwnColumns:
         """Return one column, under the name `field`."""
@@ -55,7 +51,7 @@ class Breakdown:
             kind = self.columns.types.get(name)
         else:
             level = _LEVEL.fullmatch(field)
-            cells = self._level(int(level[1])) if level else self._periods(field)
+            cells = self._level(int(level[1])) if level else self._period_cells(field)
             kind = TEXT
         return OwnColumns(
             size=len(cells), cells={field: cells}, types={field: kind} if kind else {}
@@ -82,7 +78,13 @@ class Breakdown:
         names = (cell.lstrip("/").split("/") for cell in self.cells(FOLDER))
         return ["".join(parts[number - 1 : number]) for parts in names]
 
-    def _periods(self, field: str) -> list[str]:
+    def _period_cells(self, field: str) -> list[str]:
+        if field not in self._periods:
+            self._periods[field] = periods_of(self.columns, *self.period_in(field))
+        return self._periods[field]
+
+    def period_in(self, field: str) -> tuple[str, str]:
+        """Return the column and the period that a field such as `date:week` or `week` means."""
         typed_name, _, period = field.rpartition(":")
         name = self.columns.find(typed_name) if typed_name else None
         if period.casefold() not in PERIODS or (typed_name and not name):
@@ -90,20 +92,15 @@ class Breakdown:
                 f"There is no column {field}. Choose from {', '.join(self.columns.cells)}. A "
                 f"column of times also has {', '.join(PERIODS)}, as in captured:week."
             )
-        name = name or self._only_time_column(period)
-        cells = self.columns.cells[name]
-        if name not in self._times:
-            self._times[name] = _read_times(name, set(cells) - {""})
-        name_of = PERIODS[period.casefold()]
-        names = {cell: name_of(time) for cell, time in self._times[name].items()}
-        return [names.get(cell, "") for cell in cells]
+        return name or self._only_time_column(period), period.casefold()
 
     def _only_time_column(self, period: str) -> str:
         """Return the column that a bare `period` means. The user's own comes before the files'."""
         names = [name for name in self.time_columns if name != CAPTURED] or self.time_columns
+        names = [name for name in names if name.casefold() == ECOTAXA_DATE] or names
         require(
             names,
-            f"There is no {period}, as no column holds only dates, and no image says when it was "
+            f"There is no {period}, as no column holds dates, and no image says when it was "
             "taken. Add a table with a column of dates such as 2026-03-31, or count by batch.",
         )
         require(
@@ -120,8 +117,21 @@ def fields_in(by: str | Sequence[str], catalog: Catalog) -> list[str]:
     return list(dict.fromkeys(str(field).strip() for field in by))
 
 
-def _monday_of(day: date) -> date:
-    return day - timedelta(days=day.weekday())
+def periods_of(columns: OwnColumns, name: str, period: str) -> list[str]:
+    """Name the `period` of each cell of the column `name`, or leave it empty."""
+    import pandas as pd
+
+    from byop_lightning.io.times import clocks_of, read_times
+
+    if period == "hour":
+        times = pd.Timestamp(0) + clocks_of(columns, name)
+        require(times.count(), f"{name} has no time of day. For the camera's, use captured:hour.")
+    else:
+        times = read_times(columns, name).days.reindex(columns.cells[name])
+    if period == "week":
+        times -= pd.to_timedelta(times.dt.weekday, unit="D")
+    places, distinct = pd.factorize(times.dt.floor("h"))
+    return np.array([*distinct.strftime(PERIODS[period]), ""], object)[places].tolist()
 
 
 def _in_natural_order(cell: str) -> tuple[Any, ...]:
@@ -130,45 +140,3 @@ def _in_natural_order(cell: str) -> tuple[Any, ...]:
         return (0, float(cell), cell)
     padded = re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), cell.casefold())
     return (1 if cell else 2, padded, cell)
-
-
-def _looks_like_time(cell: str) -> bool:
-    match = _TYPED_TIME.fullmatch(cell)
-    is_typed_date = bool(match and (4 in (len(match[1]), len(match[4])) or match[2] == "/"))
-    return is_typed_date or bool(ISO_TIME.fullmatch(cell))
-
-
-def _read_times(name: str, cells: set[str]) -> dict[str, datetime]:
-    """Read the distinct `cells` of the column `name`, unless 03/04 could be either month."""
-    from dateutil import parser
-
-    def read(cell: str, is_day_first: bool) -> datetime:
-        match = _TYPED_TIME.fullmatch(cell)
-        if not (match and _looks_like_time(cell)):
-            raise ValueError(cell)
-        first, mark, second, third, clock = match.groups()
-        if len(first) == 4:
-            year, month, day = first, second, third
-        elif is_day_first or mark == ".":
-            day, month, year = first, second, third
-        else:
-            month, day, year = first, second, third
-        midnight = datetime(int(year) + 2000 * (len(year) < 4), int(month), int(day))
-        return parser.parse(clock, default=midnight, ignoretz=True) if clock else midnight
-
-    readings = []
-    for is_day_first in (True, False):
-        with suppress(ValueError, OverflowError):
-            readings.append({cell: read(cell, is_day_first) for cell in cells})
-    cure = "Write its dates as 2026-03-31, and add the table again."
-    odd = min(
-        (cell for cell in cells if not _looks_like_time(cell)), default=min(cells, default="")
-    )
-    require(readings, f"The column {name} does not hold dates of one form, such as {odd}. {cure}")
-    unclear = [cell for cell in cells if readings[0][cell] != readings[-1][cell]]
-    require(
-        not unclear,
-        f"In the column {name}, {min(unclear, default='')} may have the day or the month first. "
-        f"{cure}",
-    )
-    return readings[0]

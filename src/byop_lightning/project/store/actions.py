@@ -239,7 +239,8 @@ class EditImages(Change):
 
     Attributes:
         columns: The fields of an `OwnColumns`, with a row for each of the `numbers`.
-        facts: Such a column for any of the catalogue's `ids`, `truth` and `listed_groups`.
+        facts: Such a column for any of the catalogue's `ids`, `truth`, `listed_groups` and
+            `saved_as`.
     """
 
     numbers: list[int]

@@ -10,7 +10,7 @@ Axes: N images.
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -21,7 +21,7 @@ from byop_lightning.io.own_columns import OwnColumns
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.text import normal_name
 
-_LISTS = ("ids", "keys", "paths", "truth", "listed_groups")
+_LISTS = ("ids", "keys", "paths", "truth", "listed_groups", "saved_as")
 _ARRAYS = ("numbers", "given", "batch")
 
 
@@ -36,6 +36,8 @@ class Catalog:
         given: The class of the label that it came with, or -1, [N].
         batch: The number of its batch, from 1, [N].
         listed_groups: The burst or patient that it came with, or an empty string.
+        saved_as: The hash of its file, if that was saved again with the same picture, as when its
+            time was corrected. Otherwise an empty string.
         columns: The user's own columns, and the file's folder and time of capture.
     """
 
@@ -47,7 +49,11 @@ class Catalog:
     given: np.ndarray
     batch: np.ndarray
     listed_groups: list[str]
+    saved_as: list[str] = field(default_factory=list)
     columns: OwnColumns
+
+    def __post_init__(self) -> None:
+        self.saved_as = self.saved_as or [""] * len(self)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -78,6 +84,10 @@ class Catalog:
         if len(self.row_of_key) == len(self):
             return np.arange(len(self))
         return np.fromiter(map(self.row_of_key.__getitem__, self.keys), int, count=len(self))
+
+    def hashes_of(self, row: int) -> set[str]:
+        """Return the hashes that a file with a row's image may have."""
+        return {self.keys[row], self.saved_as[row]} - {""}
 
     def column_of(self, by_key: Mapping[str, int]) -> np.ndarray:
         """Give each row the value of its key, or -1, [N]."""
@@ -132,7 +142,7 @@ class Catalog:
     @classmethod
     def of_json(cls, record: dict[str, Any], first_number: int) -> Self:
         return cls(
-            **{name: record[name] for name in _LISTS},
+            **{name: record[name] for name in _LISTS if name in record},
             numbers=first_number + np.arange(len(record["ids"])),
             given=np.array(record["given"], int),
             batch=np.array(record["batch"], int),

@@ -43,6 +43,9 @@ async function readTyped() {
   field.setRangeText(word, field.selectionStart, field.selectionEnd, "end");
   field.dispatchEvent(new Event("input"));
   if (afterEnter.length) field.form?.requestSubmit();
+  // What follows Enter belongs to the next screen.
+  typed = afterEnter.join("\n");
+  if (typed) enqueue(readTyped);
 }
 
 function type(event, character) {

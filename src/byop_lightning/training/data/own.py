@@ -106,6 +106,7 @@ class TableDataModule(OwnDataModule):
         label_column: A name or a number. `"ant,bee"` takes columns of 0 and 1 for classes.
         group_column: The column that names each image's burst or patient.
         group_pattern: A regular expression that finds that in the image's path.
+        date_format: The form of the dates in your columns, such as `%d/%m/%Y`.
         encoding: The encoding of a text file.
         cache_dir: Where images that lie within a Parquet file are unpacked.
         **kwargs: The `side` in pixels to which images are resized, `batch_size` and `seed`.
@@ -122,6 +123,7 @@ class TableDataModule(OwnDataModule):
         label_column: str | int | None = None,
         group_column: str | int | None = None,
         group_pattern: str | None = None,
+        date_format: str | None = None,
         encoding: str = "utf-8",
         cache_dir: str | Path | None = None,
         **kwargs: Any,
@@ -135,6 +137,7 @@ class TableDataModule(OwnDataModule):
             label_column=label_column,
             group_column=group_column,
             group_pattern=group_pattern,
+            date_format=date_format,
             encoding=encoding,
             cache_dir=cache_dir,
         )
@@ -179,6 +182,7 @@ class FeatureDataModule(OwnDataModule):
         label_column: The tables' column of labels, where its name is not a usual one.
         group_column: The column that names each image's burst or patient.
         group_pattern: A regular expression that finds that in the image's path.
+        date_format: The form of the dates in your columns, such as `%d/%m/%Y`.
         encoding: The encoding of a table that is text.
         cache_dir: Where images that lie within a Parquet file are unpacked.
         **kwargs: `batch_size` and `seed`.
@@ -195,6 +199,7 @@ class FeatureDataModule(OwnDataModule):
         label_column: str | int | None = None,
         group_column: str | int | None = None,
         group_pattern: str | None = None,
+        date_format: str | None = None,
         encoding: str = "utf-8",
         cache_dir: str | Path | None = None,
         **kwargs: Any,
@@ -208,6 +213,7 @@ class FeatureDataModule(OwnDataModule):
             label_column=label_column,
             group_column=group_column,
             group_pattern=group_pattern,
+            date_format=date_format,
             encoding=encoding,
             cache_dir=cache_dir,
         )
