@@ -209,7 +209,7 @@ def test_a_column_becomes_numbers_only_if_that_loses_nothing(cells, values):
 def months_of(*cells):
     columns = OwnColumns(size=len(cells), cells={"when": list(cells)})
     catalog = SimpleNamespace(columns=columns, batch=np.ones(len(cells), int))
-    return Breakdown(catalog).cells("month")
+    return Breakdown.of(catalog).cells("month")
 
 
 @pytest.mark.parametrize(

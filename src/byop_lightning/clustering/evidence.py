@@ -71,6 +71,8 @@ class Beliefs(NamedTuple):
     confidence: np.ndarray
     strength: np.ndarray
     """The share of its confidence with which each row holds on to its label."""
+    batches: np.ndarray
+    """Each row's batch. A label spreads to no batch before the first that shows it."""
 
     def heirs(self, answers: np.ndarray, is_nameless: np.ndarray) -> np.ndarray:
         """Return for each label the one that takes it over, or itself, [L].
@@ -97,4 +99,13 @@ class Beliefs(NamedTuple):
         """Put the `heirs` [L] in place of the labels, and loosen the beliefs that this changes."""
         labels = heirs[self.labels]
         strength = np.where(labels != self.labels, NAMED_STRENGTH, self.strength)
-        return Beliefs(labels=labels, confidence=self.confidence, strength=strength)
+        return self._replace(labels=labels, strength=strength)
+
+    def first_batches(self, evidence: Evidence) -> np.ndarray:
+        """Return the first batch with a belief in each label or evidence of it, or 0, [L]."""
+        firsts = np.zeros(evidence.num_labels, int)
+        for batch in np.unique(self.batches)[::-1]:
+            is_in = self.batches == batch
+            shown = np.r_[self.labels[is_in], evidence.labels[is_in]]
+            firsts[shown[shown >= 0]] = batch
+        return firsts

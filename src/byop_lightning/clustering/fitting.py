@@ -218,6 +218,7 @@ def revise(
             labels=np.where(first.is_junk, junk, numbering[first.labels]),
             confidence=np.where(first.is_junk, BELIEF_IN_JUNK, first.confidence),
             strength=np.ones(len(answers)),
+            batches=np.ones(len(answers), int),
         )
         all_labels = np.arange(junk + 1)
         is_cluster = (all_labels > answers.max()) & (all_labels < junk)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.preprocessing import normalize
 
+from byop_lightning.clustering.chances import adapted_to_batches, held_out_chances
 from byop_lightning.clustering.confidence import (
     Calibration,
     best_and_lead,
@@ -30,6 +31,8 @@ NEIGHBORS = 30
 CHOICES = 5
 BALANCE = 0.3
 """Scores are divided by a label's anchors to this power, so that small classes can grow."""
+TOO_EARLY = -1
+"""The score of a label in the batches before the first that shows it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +52,7 @@ class LearnerSettings:
         junk_similarity: Two marks resemble each other at this share of their similarity to their
             own neighbours.
         reach: The share of a lone correction that each of its nearest points takes over.
+        min_questions_per_class: With fewer answered questions, no second opinion is asked for.
     """
 
     smoothing_neighbors: int = 10
@@ -62,6 +66,7 @@ class LearnerSettings:
     min_marks_to_generalize: int = 6
     junk_similarity: float = 0.5
     reach: tuple[float, ...] = (0.2, 0.15, 0.12, 0.1)
+    min_questions_per_class: float = 0.25
 
 
 class Inference(NamedTuple):
@@ -265,7 +270,8 @@ class Learner:
         count = min(evidence.num_labels, max(CHOICES, int(highest) + 1))
         is_absorbed = np.isin(anchors, self.inverse_index[evidence.is_absorbed])
         is_absorbed &= ~np.isin(anchors, self.inverse_index[evidence.is_fresh])
-        key = digest(anchors, labels, noise, believed, strengths, is_absorbed, count)
+        first_batches = beliefs.first_batches(evidence)[:count] if beliefs else np.zeros(count)
+        key = digest(anchors, labels, noise, believed, strengths, is_absorbed, count, first_batches)
         latest = self._latest
         if latest and latest[0] == key:
             return latest[1].widened(evidence.num_labels)
@@ -278,6 +284,8 @@ class Learner:
             noise=noise,
             sharpness=gamma,
         )
+        if beliefs:
+            spread.change[beliefs.batches[self.firsts, None] < first_batches] = TOO_EARLY
         members = believed.copy()
         members[anchors] = labels
         broad = _Broad(
@@ -296,8 +304,46 @@ class Learner:
         _, lead = best_and_lead(seen.clip(0, 1))
         broad.doubt = (1 - lead) ** self.settings.doubt_power
         broad.choices = _best(self._ranks(broad, slice(None), broad.scores))
+        if beliefs:
+            self._second_opinion(broad, taught, kinds, beliefs, evidence.junk)
         self._latest = (key, broad)
         return broad.widened(evidence.num_labels)
+
+    def _second_opinion(
+        self, broad: _Broad, taught: np.ndarray, kinds: np.ndarray, beliefs: Beliefs, junk: int
+    ) -> None:
+        """Let a discriminant of all labels, under each batch's prior, overrule some guesses.
+
+        It rests on the guesses too, so its say grows with the questions that have been answered.
+        """
+        is_anchor = np.isin(np.arange(len(taught)), broad.anchors)
+        labels = np.where(is_anchor, taught, broad.choices[:, 0])
+        points = np.flatnonzero(labels != junk)
+        used, classes = np.unique(labels[points], return_inverse=True)
+        num_asked = (is_anchor & (kinds == Kind.ASKED))[points].sum()
+        if len(used) < 2 or num_asked < self.settings.min_questions_per_class * len(used):
+            return
+        is_answered = (is_anchor & (kinds > Kind.VOUCHED))[points]
+        batches = beliefs.batches[self.firsts[points]]
+        chances = held_out_chances(
+            self.points[points],
+            classes,
+            confidence=beliefs.confidence[self.firsts[points]],
+            is_answered=is_answered,
+            is_seen=is_anchor[points],
+        )
+        chances[broad.scores[np.ix_(points, used)] == TOO_EARLY] = 0
+        answers = np.where(is_answered, classes, -1)
+        chances = adapted_to_batches(chances, batches, labels=classes, answers=answers)
+        min_odds = 1 + (len(used) / num_asked) ** 2
+        is_overruled = chances.max(axis=1) > min_odds * chances[np.arange(len(points)), classes]
+        is_overruled &= ~is_anchor[points]
+        changed = points[is_overruled]
+        likelier = used[chances[is_overruled].argmax(axis=1)]
+        # The new label leads by little, so its confidence is low.
+        tops = _balanced(broad.scores[changed], broad.sizes).max(axis=1).clip(0.05)
+        broad.scores[changed, likelier] = 1.05 * tops * broad.sizes[likelier].clip(1) ** BALANCE
+        broad.choices[changed] = _best(self._ranks(broad, changed, broad.scores[changed]))
 
     def _ranks(self, broad: _Broad, points: np.ndarray | slice, scores: np.ndarray) -> np.ndarray:
         """Turn the `scores` [M, L] of some `points` into numbers that order their labels."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from byop_lightning.project.answers import steps
-from byop_lightning.project.estimates.breakdown import fields_in
+from byop_lightning.project.estimates.breakdown import Breakdown, fields_in
 from byop_lightning.project.estimates.check import Interval, estimates_of
 from byop_lightning.project.export import tables
 from byop_lightning.project.export.dataset import Request, export_dataset
@@ -81,17 +81,25 @@ class Project:
 
     @classmethod
     def open(
-        cls, folder: str | Path, *, images: str | Path | None = None, trust: str | None = None
+        cls,
+        folder: str | Path,
+        *,
+        at: str | None = None,
+        images: str | Path | None = None,
+        trust: str | None = None,
     ) -> Self:
         """Open the run in `folder`, of this release or of an earlier one.
 
         Args:
+            at: The name of a `snapshot`. The project is then as it was, and read-only.
             images: A folder in which to find the images by their content, if they have moved.
             trust: Packages of your own, separated by commas, whose classes the run may name.
         """
         run = RunFolder(absolute(folder))
         config = run.check_finished()
         workspace = Workspace.open(run, trust)
+        if at is not None:
+            workspace = workspace.at_snapshot(normal_name(str(at)).strip())
         if images is not None:
             workspace.find_images(absolute(images))
         if workspace.store.database.is_saved:
@@ -112,22 +120,37 @@ class Project:
         frame = tables.data_frame(tables.label_columns(labels), labels.catalog.columns)
         return frame.astype({"cluster": "Int64"})
 
-    def counts(self, by: str | Sequence[str] | None = None) -> "pd.DataFrame":
+    def counts(
+        self,
+        by: str | Sequence[str] | None = None,
+        *,
+        effort: str | None = None,
+        samples: str | Path | None = None,
+        taxa: str | Path | Mapping[str, str] | None = None,
+        since: str | None = None,
+    ) -> "pd.DataFrame":
         """Return each label's unlabelled images, in all and by batch, as in `counts.csv`.
 
         Args:
-            by: Columns of `table()`, or periods such as `week`. With them, there is a row for each
-                mix of a label and their values. It counts all `images`, the labelled ones too, and
-                says how many of them are `guessed`.
+            by: Columns of `table()`, or periods such as `week`. With them, each label has a row for
+                each mix of their values. It tallies all `images`, says how many are `guessed`, and
+                gives an `estimate` of the true count. Its 95% interval from `low` to `high` is
+                empty until a check covers the guesses. The other arguments need `by`.
+            effort: A column by which the counts are divided, as `rate`, `rate_low` and `rate_high`.
+            samples: A table with a row for each sample. Its effort is summed, and a sample without
+                images counts as zeros.
+            taxa: The coarser taxon under which to count each label, or a table of those.
+            since: A snapshot. It adds the columns `images_then`, `estimate_then` and `change`.
         """
         import pandas as pd
 
-        labels = self._workspace.current_labels()
+        from byop_lightning.project.export.counts import Query, count_table
+
         if by is None:
-            return pd.DataFrame(tables.counts_columns(labels))
-        fields = fields_in(by, labels.catalog)
-        frame = tables.data_frame(*tables.counts_by(labels, fields))
-        return frame[["label", *fields, "images", "guessed"]]
+            require(not (effort or samples or taxa or since), "That needs by, as in by=site,week.")
+            return pd.DataFrame(tables.counts_columns(self._workspace.current_labels()))
+        query = Query(by=by, effort=effort, samples=samples, taxa=taxa, since=since)
+        return count_table(self._workspace, query).frame()
 
     def scores(self) -> dict[str, float]:
         """Score the labels as they are now against the run's `data.truth`, if it had one."""
@@ -326,27 +349,35 @@ class Project:
 
     # Checking
 
-    def start_check(self, size: int = 300) -> list[str]:
-        """Draw a random sample of the unlabelled images, to be labelled blindly with `check`."""
+    def start_check(self, size: int = 300, where: Mapping[str, Any] | None = None) -> list[str]:
+        """Draw a random sample of the unlabelled images, to be labelled blindly with `check`.
+
+        Args:
+            where: Limits it to the images with these values, as in `{"site": "north"}`. Any day
+                stands for its `week`.
+        """
         with self._acting() as draft:
-            steps.start_check(draft, size)
+            steps.start_check(draft, size, where)
         labels = self._workspace.labels
-        assert labels.state.check
-        return self._ids_of(labels.catalog.rows_of(labels.state.check.numbers))
+        sample, _ = labels.state.checks[-1]
+        return self._ids_of(labels.catalog.rows_of(sample.numbers))
 
     def check(self, answers: Mapping[Any, Any] | None = None) -> CheckResult | None:
-        """Give the true classes of images of the sample, and return what it says so far.
+        """Give the true classes of images of a sample, and return what it says so far.
 
-        The accuracy is that of the labels as they stood when the check began. Its interval is
-        wider until the whole sample is answered, to allow for looking. The result is None until
-        the check has an answer.
+        The result is about the images that the sample was drawn from, as they were labelled then.
+        Its intervals are wider until the whole sample is answered, to allow for looking. Without
+        `answers` it is that of the latest check, and None until that has an answer.
         """
+        numbers = []
         if answers is not None and len(answers):
             with self._acting() as draft:
-                steps.check(draft, self._by_row(answers))
+                truths = self._by_row(answers)
+                steps.check(draft, truths)
+                numbers = draft.labels.catalog.numbers[list(truths)].tolist()
         self._workspace.sync()
         labels = self._workspace.labels
-        estimates = estimates_of(labels)
+        estimates = estimates_of(labels, labels.state.check_with(numbers) or 0)
         if estimates is None:
             return None
         return CheckResult(
@@ -409,6 +440,8 @@ class Project:
             return Added(num_images=0, new_classes=[])
         now = workspace.labels
         log.info("\n%s", batch_text(now))
+        if workspace.bursts.notice:
+            log.info("%s", workspace.bursts.notice)
         if workspace.drift():
             log.warning("%s", workspace.drift())
         return Added(num_images=count, new_classes=[now.names[each] for each in now.new_clusters])
@@ -448,6 +481,18 @@ class Project:
 
     # Writing
 
+    def snapshot(self, name: str) -> None:
+        """Name the project as it is now, so that `open(at=name)` gives the same tables for good."""
+        name = normal_name(str(name)).strip()
+        require(name and name.isprintable(), "A snapshot needs a name, on one line.")
+        with self._workspace.changing():
+            self._workspace.take_snapshot(name)
+
+    def snapshots(self) -> list[str]:
+        """List the names of the snapshots, from the first."""
+        self._workspace.sync()
+        return list(self._workspace.store.snapshots)
+
     def export(
         self,
         out: str | Path,
@@ -459,6 +504,12 @@ class Project:
         split: float | None = None,
         afresh: bool = False,
         by: str | Sequence[str] | None = None,
+        effort: str | None = None,
+        samples: str | Path | None = None,
+        taxa: str | Path | Mapping[str, str] | None = None,
+        since: str | None = None,
+        size: int | None = None,
+        where: Mapping[str, Any] | None = None,
         model: str | Path | None = None,
     ) -> Path:
         """Write the images with their labels, their counts or a classifier, and return `out`.
@@ -467,14 +518,18 @@ class Project:
 
         Args:
             out: A path that does not exist yet.
-            format: `folders`, `csv`, `counts`, `fiftyone`, `label_studio` or `model`.
+            format: `folders`, `csv`, `counts`, `fiftyone`, `label_studio`, `ecotaxa` or `model`.
+                Or `questions` or `check`, a table to fill in and to give to `read_answers`.
             guessed: Whether to include the images whose label nobody has given or confirmed.
             links: Whether to link the images, in place of copying them.
             skip_missing: Whether to leave out images whose file is gone, in place of refusing.
             split: With it, the folders lie in `train` and `val`. It is the share of each class that
                 goes to `val`, as far as its given and confirmed images reach. See `plan_split`.
             afresh: Whether to forget the sides of earlier splits, which images otherwise keep.
-            by: The columns by which `counts` are divided.
+            by: As in `counts`, and so are `effort`, `samples` and `taxa`.
+            since: A snapshot. `counts` then say what has changed, and `csv` gains `label_then`.
+            size: The number of `questions`, 50 by default, or the size of a `check`, 300.
+            where: As in `start_check`. Without it and `size`, an unfinished check goes on.
             model: Where the pretrained model is now, if it has moved.
         """
         request = Request(
@@ -486,9 +541,17 @@ class Project:
             split=split,
             afresh=afresh,
             by=by,
+            effort=effort,
+            samples=samples,
+            taxa=taxa,
+            since=since,
+            size=size,
+            where=where,
         )
         request.check()
         require(model is None or format == "model", "model.name goes with format=model.")
+        from byop_lightning.project.export.sheets import export_ecotaxa, write_sheet
+
         remove_drafts(request.out.parent)
         workspace = self._workspace
         if format == "model":
@@ -499,8 +562,14 @@ class Project:
             from byop_lightning.project.export.split import export_split
 
             export_split(workspace, request)
+        elif format in ("questions", "check"):
+            images = self._sample_for(request) if format == "check" else self.suggest(size or 50)
+            require(images, "Every image has its answer, so there is nothing to ask.")
+            write_sheet(workspace, self._rows_of(images), request.out, is_blind=format == "check")
+        elif format == "ecotaxa":
+            export_ecotaxa(workspace.current_labels(), workspace.files, request)
         else:
-            export_dataset(workspace.current_labels(), workspace.files, request)
+            export_dataset(workspace, request)
         return request.out
 
     def plan_split(
@@ -525,8 +594,8 @@ class Project:
         workspace = self._workspace
         with workspace.changing():
             fields = fields_in(by, workspace.labels.catalog)
-            if fields:
-                self.counts(fields)  # Refuse a wrong name before any file is touched.
+            for field in fields:  # Refuse a wrong name before any file is touched.
+                Breakdown.of(workspace.labels.catalog).cells(field)
             update_files(workspace, with_report=True, by=fields)
         return workspace.folder.path / "report.html"
 
@@ -547,6 +616,15 @@ class Project:
                 if num_junk:
                     images = counted(num_junk, "rejected image")
                     log.warning("No other class fits %s, so the label is (junk).", images)
+
+    def _sample_for(self, request: Request) -> list[str]:
+        """Return what the latest check still lacks or else, and if asked to, a new sample."""
+        labels = self._workspace.current_labels()
+        for sample, checked in labels.state.checks[-1:]:
+            lacking = [number for number in sample.numbers if number not in checked]
+            if lacking and not (request.size or request.where):
+                return self._ids_of(labels.catalog.rows_of(lacking))
+        return self.start_check(request.size or 300, request.where)
 
     def _show_restored_state(self) -> None:
         if not self._workspace.labels.is_current:

@@ -26,12 +26,13 @@ from byop_lightning.project.store.database import Database, Statement, set_fact
 from byop_lightning.project.store.guesses import Guesses
 from byop_lightning.project.store.settings import Settings
 from byop_lightning.project.store.state import JUNK
-from byop_lightning.project.store.store import Fit, Store, note_asked, note_paths
+from byop_lightning.project.store.store import Arrays, Fit, Store, note_asked, note_paths
 from byop_lightning.utils.errors import InputError, require
 
 if TYPE_CHECKING:
     from byop_lightning.clustering.index import NeighborIndex
     from byop_lightning.project.answers import learning
+    from byop_lightning.project.estimates.bursts import Bursts
     from byop_lightning.project.estimates.forecast import Forecaster
 else:
     # Learning imports scikit-learn, which would take longer than the rest of opening a project.
@@ -84,6 +85,17 @@ class Workspace:
         from byop_lightning.migrations.projects import import_project
 
         return cls(folder, import_project(folder, trust), trust=trust, is_held=is_held)
+
+    def at_snapshot(self, name: str) -> Self:
+        """Return the project as it was when the snapshot `name` was taken. It takes no change."""
+        self.sync()
+        snapshots = self.store.snapshots
+        require(
+            name in snapshots,
+            f"There is no snapshot {name}. The project has {', '.join(snapshots) or 'none'}.",
+        )
+        store = Store(self.store.database, pinned=snapshots[name])
+        return type(self)(self.folder, store, trust=self.trust, is_held=self.is_held)
 
     def sync(self) -> None:
         """Take in what another process, or another object, has changed since."""
@@ -211,6 +223,39 @@ class Workspace:
         return self._keep("drift", labels.state.fitted_by, lambda: drift_of(labels, self.features))
 
     @property
+    def bursts(self) -> "Bursts":
+        """The images that belong together: by their groups, their names, their times, as copies."""
+        from byop_lightning.project.estimates.bursts import bursts_of
+
+        return self._keep(
+            "bursts", self.labels.action.id, lambda: bursts_of(self.labels, self.index)
+        )
+
+    def chances(self) -> Arrays:
+        """Return what estimated counts rest on: the `chances` [N, C], and the `bursts` [N]."""
+        from byop_lightning.project.estimates.counts import chances_of
+
+        labels = self.current_labels()
+        if labels.action.id in self.store.snapshots.values():
+            return self.store.chances(labels.action.id)
+
+        def work_out() -> Arrays:
+            chances = chances_of(self.index, labels, self.settings.open_pool)
+            return {"chances": chances, "bursts": self.bursts.numbers}
+
+        return self._keep("chances", labels.action.id, work_out)
+
+    def take_snapshot(self, name: str) -> None:
+        """Name the project's present state, within `changing`."""
+        require(
+            self.store.snapshots.get(name, self.history.head.id) == self.history.head.id,
+            f"The snapshot {name} exists, and is never replaced. Choose another name.",
+        )
+        chances = self.chances()
+        self._save()
+        self.store.add_snapshot(name, chances)
+
+    @property
     def asks_heads(self) -> bool:
         """Whether trained heads predict, which ends with a person's answers or a later batch."""
         state = self.labels.state
@@ -236,6 +281,7 @@ class Workspace:
     @contextmanager
     def changing(self, seconds: float = LOCK_SECONDS) -> Iterator[None]:
         """Hold the folder against other processes, with their changes taken in."""
+        require(not self.store.pinned, "A snapshot is read-only. Open the project without at=.")
         self.sync()
         with nullcontext() if self.is_held else self.folder.locked(seconds):
             self.sync()
@@ -298,7 +344,7 @@ class Workspace:
     def note_questions(self, rows: Sequence[int]) -> None:
         """Remember that `rows` were suggested. Their answers then teach alike by every route."""
         keys = {self.labels.catalog.keys[row] for row in rows} - self.store.asked()
-        if keys:
+        if keys and not self.store.pinned:
             # Only the first change to an older project needs the folder to itself.
             lock = nullcontext() if self.store.database.is_saved else self.changing()
             with suppress(InputError), lock:  # A read-only folder takes no answers either.

@@ -1,11 +1,14 @@
 """The routes of long work: exports, the plan of a split, the outlook and the report."""
 
+import io
 import itertools
 from pathlib import Path
 
 from flask import Blueprint, Response, send_file
 
+from byop_lightning.project.estimates.breakdown import BATCH
 from byop_lightning.project.project import Project, workspace_of
+from byop_lightning.project.report.gallery import data_uri
 from byop_lightning.review.acting import sent_arguments
 from byop_lightning.review.session import Session
 from byop_lightning.review.views import View
@@ -16,6 +19,7 @@ VALIDATION_SHARE = 0.2
 _SUFFIXES = {
     "folders": "",
     "fiftyone": "",
+    "ecotaxa": "",
     "csv": ".csv",
     "counts": ".csv",
     "label_studio": ".json",
@@ -72,6 +76,20 @@ def export_routes(session: Session) -> Blueprint:
             "Estimating the accuracy on new images",
             lambda project: workspace_of(project).forecaster().describe(),
         )
+
+    @routes.post("/api/jobs/trends")
+    def draw_trends() -> View:
+        fields = list(map(str, sent_arguments().get("by") or [BATCH]))
+
+        def draw(project: Project) -> View:
+            from byop_lightning.project.report.trends import trends_of
+
+            figure, caption = trends_of(workspace_of(project), fields)
+            buffer = io.BytesIO()
+            figure.savefig(buffer, format="png")
+            return {"picture": data_uri(buffer, "image/png"), "caption": caption}
+
+        return session.start_job("trends", "Estimating the counts", draw)
 
     @routes.post("/api/jobs/report")
     def write_report() -> View:

@@ -46,7 +46,8 @@ def followed(workspace: Workspace, where: Where = None) -> View:
 
 def checked(workspace: Workspace, where: Where = None) -> View:
     labels = workspace.labels
-    rows = labels.catalog.rows_of(list(answers_in(labels, labels.state.checked)))
+    numbers = [number for _, answered in labels.state.checks[-1:] for number in answered]
+    rows = labels.catalog.rows_of(list(answers_in(labels, numbers)))
     return _listed(workspace, _by_class(labels, rows), where)
 
 

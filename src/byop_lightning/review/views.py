@@ -81,7 +81,7 @@ def status(session: Session) -> View:
 
 def fields(workspace: Workspace) -> View:
     """List what the images can be filtered by."""
-    breakdown = Breakdown(workspace.labels.catalog)
+    breakdown = Breakdown.of(workspace.labels.catalog)
     names = []
     for name in breakdown.columns.cells:
         names.append(name)
@@ -96,7 +96,7 @@ def fields(workspace: Workspace) -> View:
 
 def values(workspace: Workspace, field: str, text: str) -> View:
     """List the values of a `field` that hold `text`, with their numbers of images."""
-    cells, numbers = Breakdown(workspace.labels.catalog).numbered(field)
+    cells, numbers = Breakdown.of(workspace.labels.catalog).numbered(field)
     sizes = zip(cells, np.bincount(numbers).tolist(), strict=True)
     wanted = normal_name(text).casefold().strip()
     found = [(cell, size) for cell, size in sizes if wanted in cell.casefold()]
@@ -107,7 +107,7 @@ def values(workspace: Workspace, field: str, text: str) -> View:
 def passing(workspace: Workspace, rows: Any, where: Where) -> np.ndarray:
     """Keep those of the `rows` that pass the filter."""
     rows = np.array(rows, int)
-    return rows[Breakdown(workspace.labels.catalog).matching(where)[rows]] if where else rows
+    return rows[Breakdown.of(workspace.labels.catalog).matching(where)[rows]] if where else rows
 
 
 def overview(workspace: Workspace, where: Where = None) -> View:
@@ -270,8 +270,8 @@ def check(workspace: Workspace) -> View:
     labels = workspace.labels
     state = labels.state
     estimates = estimates_of(labels)
-    numbers = state.check.numbers if state.check else []
-    answers = answers_in(labels, state.checked)
+    numbers = state.checks[-1][0].numbers if state.checks else []
+    answers = answers_in(labels, state.checks[-1][1] if state.checks else [])
     shares = [
         {"label": labels.names[class_id], "counted": estimates.counted[class_id], "share": share}
         for class_id, share in (estimates.shares.items() if estimates else ())
@@ -294,7 +294,7 @@ def numbers_of(labels: Labels, rows: Any) -> list[int]:
 
 
 def _figures(estimates: Estimates | None) -> View | None:
-    names = ("size", "planned", "num_batches", "accuracy", "of_guesses", "of_latest_batch")
+    names = ("size", "planned", "num_batches", "scope", "accuracy", "of_guesses", "of_latest_batch")
     return {name: getattr(estimates, name) for name in names} if estimates else None
 
 

@@ -135,6 +135,7 @@ def _tell_result(workspace: Workspace, results: Results) -> None:
         parts += filter(None, [batch_text(labels), workspace.drift()])
     elif not results.has_true_scores:
         parts.append(f"{headline(labels)}.\n\n{sizes_text(labels)}")
+    parts += filter(None, [workspace.bursts.notice] if workspace.settings.marks_doubts else [])
     doubts = doubts_text(labels) if workspace.settings.marks_doubts else ""
     log.info("\n%s\n\n%s", "\n\n".join(parts), doubts + workspace.folder.review_hint)
     log.info("Report: %s", workspace.folder.path / "report.html")

@@ -10,10 +10,12 @@ from byop_lightning.utils.storage import write_text
 from byop_lightning.utils.text import as_text
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_csv(
+    path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]], delimiter: str = ","
+) -> None:
     """Write `rows` below a `header`. None becomes an empty cell."""
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
+    writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
     writer.writerow(map(as_text, header))
     columns = map(_guarded, zip(*rows, strict=True))
     writer.writerows(zip(*columns, strict=True))

@@ -81,7 +81,9 @@ def beliefs_of(labels: Labels, evidence: Evidence) -> tuple[Beliefs, np.ndarray]
     strength[is_following] = FOLLOWING_STRENGTH
     strength[is_named] = NAMED_STRENGTH
     confidence = np.where(moved >= 0, MOVED_CONFIDENCE, belief)
-    beliefs = Beliefs(labels=class_ids, confidence=confidence, strength=strength)
+    beliefs = Beliefs(
+        labels=class_ids, confidence=confidence, strength=strength, batches=labels.catalog.batch
+    )
     heirs = beliefs.heirs(np.where(may_name, answers, -1), is_nameless)
     return beliefs.handed_to(heirs), heirs
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from byop_lightning.io.own_columns import REVISION
 from byop_lightning.io.tables.table import read_table
 from byop_lightning.project.answers.steps import Draft
-from byop_lightning.project.store.actions import Answer, Name, changes_in
+from byop_lightning.project.store.actions import Answer, Check, Name, changes_in
 from byop_lightning.project.store.catalog import Catalog
 from byop_lightning.project.store.state import State
 from byop_lightning.project.store.store import Store
@@ -33,6 +33,7 @@ class Row(NamedTuple):
     label: str
     written_as: str | None
     """The label when the table was written. It is None in a table of the user's own."""
+    shows_guess: bool
     source: str
     confidence: float | None
     then: State | None
@@ -50,7 +51,11 @@ def read_answers(draft: Draft, file: Path, encoding: str) -> None:
             raise InputError(f"Line {row.line} of {file}: {error}") from error
 
     answers = {key: class_id for key, (class_id, _) in reading.answers.items()}
-    draft.add_answers(answers, reading.rejections)
+    checked = _checked_numbers(draft, rows, reading)
+    draft.add_answers(answers, reading.rejections, asked=list(answers) if checked else [])
+    if checked:
+        draft.changes.append(Check(checked))
+        log.info("%s count for the check.", counted(len(checked), "answer"))
     count = len(answers) + len(reading.rejections)
     draft.summary = f"Read {count:,} answers from {file.name}"
     log.info("Read %d answers from %s.", count, file)
@@ -63,6 +68,21 @@ def read_answers(draft: Draft, file: Path, encoding: str) -> None:
             counted(len(reading.clashes), "line"),
             ", ".join(map(str, reading.clashes)),
         )
+
+
+def _checked_numbers(draft: Draft, rows: list[Row], reading: "_Reading") -> list[int]:
+    """Return the images that a table newly answers, if it is a check's sample with no guesses."""
+    if any(row.written_as or row.shows_guess for row in rows):
+        return []
+    catalog = draft.labels.catalog
+    listed = {row.key for row in rows}
+    typed = {x.key for x in rows if not is_missing(x.label) and x.line not in reading.clashes}
+    for sample, checked in draft.state.checks[::-1]:
+        keys = [catalog.keys[row] for row in catalog.rows_of(sample.numbers)]
+        if listed <= set(keys):
+            pairs = zip(sample.numbers, keys, strict=True)
+            return [number for number, key in pairs if key in typed and number not in checked]
+    return []
 
 
 class _Reading:
@@ -90,7 +110,7 @@ class _Reading:
         is_untouched = row.label == row.written_as
         if is_untouched and (row.source != "confirmed" or self._was_confirmed(row)):
             return
-        if row.written_as is None and is_missing(row.label):
+        if not row.written_as and is_missing(row.label):
             return
         written = self._written_class(row)
         now = self.state.answer_of(row.key)
@@ -108,7 +128,9 @@ class _Reading:
         if class_id == now:
             return
         is_rejected_since = is_untouched and (row.key, class_id) in self._rejected
-        if row.written_as is not None and (is_answered_since or is_rejected_since):
+        # A check's blind answer is meant to test an earlier one.
+        is_blind = not (row.written_as or row.shows_guess)
+        if not is_blind and (is_answered_since or is_rejected_since):
             self.clashes.append(row.line)
             return
         first_class, first_line = self.answers.setdefault(row.key, (class_id, row.line))
@@ -234,6 +256,7 @@ def read_rows(store: Store, catalog: Catalog, file: Path, encoding: str) -> Iter
             key=key,
             label=label,
             written_as=written_as if is_ours else None,
+            shows_guess="guess" in table.names,
             source=source.casefold() if is_ours else "",
             confidence=_number_in(confidence.replace(",", ".")),
             then=written_in(revision)[0],

@@ -4,10 +4,12 @@ import math
 import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from byop_lightning.project.answers.beliefs import heirs_of
+from byop_lightning.project.estimates.breakdown import Breakdown, in_words
 from byop_lightning.project.labels import Labels
 from byop_lightning.project.store import actions
 from byop_lightning.project.store.actions import Answer, changes_in
@@ -178,7 +180,7 @@ def answer(
         ticked=list(answers) if are_ticks else [],
     )
 
-    def in_words(count: int, classes: set[int], prefix: str) -> str:
+    def described(count: int, classes: set[int], prefix: str) -> str:
         what = (
             draft.label_of(*classes) if len(classes) == 1 else counted(len(classes), "class", "es")
         )
@@ -186,7 +188,7 @@ def answer(
 
     parts = [(accepted, answers, ""), (rejected, rejections, "not ")]
     words = [
-        in_words(len(rows), set(said.values()), prefix) for rows, said, prefix in parts if rows
+        described(len(rows), set(said.values()), prefix) for rows, said, prefix in parts if rows
     ]
     draft.summary = f"Mark {', and '.join(words)}"
 
@@ -285,30 +287,46 @@ def split(draft: Draft, class_id: int, parts: Sequence[Sequence[int]]) -> None:
     draft.summary = f"Split {draft.label_of(class_id)} in {len(parts)}"
 
 
-def start_check(draft: Draft, size: int) -> None:
-    """Draw a random sample of the pool, and note how it is labelled before any of it is seen."""
+def start_check(draft: Draft, size: int, where: Mapping[str, Any] | None = None) -> None:
+    """Draw a random sample of the pool, and note how it is labelled before any of it is seen.
+
+    Args:
+        where: The cell that an image must have in each of some fields.
+    """
     require(
         0 < size <= MAX_CHECK_SIZE, f"A check takes 1 to {MAX_CHECK_SIZE:,} images, not {size}."
     )
     labels = draft.labels
+    numbers = labels.catalog.numbers
     pool = labels.catalog.pool
+    cells = None
+    if where:
+        breakdown = Breakdown.of(labels.catalog)
+        cells = {
+            str(field): breakdown.cell_for(str(field), value) for field, value in where.items()
+        }
+        pool = pool[breakdown.matching(cells)[pool]]
+        require(len(pool), f"No unlabelled image has {in_words(cells)}.")
     rows = np.random.default_rng().permutation(pool)[:size]
     sample = Sample(
-        numbers=labels.catalog.numbers[rows].tolist(),
+        numbers=numbers[rows].tolist(),
         guesses=labels.class_ids[rows].tolist(),
         sizes=np.bincount(labels.class_ids[pool]).tolist(),
-        guessed=labels.catalog.numbers[rows[labels.answer[rows] < 0]].tolist(),
+        guessed=numbers[rows[labels.answer[rows] < 0]].tolist(),
         num_guessed=int((labels.answer[pool] < 0).sum()),
+        where=cells,
+        population=numbers[pool].tolist() if cells else None,
     )
     draft.changes.append(actions.StartCheck(sample))
     draft.summary = f"Start a check of {counted(len(rows), 'image')}"
+    if cells:
+        draft.summary += f" with {in_words(cells)}"
 
 
 def check(draft: Draft, truths: Mapping[int, Target]) -> None:
-    """Give the true class of some rows of the check's sample."""
+    """Give the true class of some rows of a check's sample."""
     numbers = draft.labels.catalog.numbers[list(truths)].tolist()
-    sample = draft.state.check.numbers if draft.state.check else []
-    require(set(numbers) <= set(sample), "An image is not of the current check.")
+    require(draft.state.check_with(numbers) is not None, "These images are not all of one check.")
     answer(draft, accepted=truths, rejected={}, are_questions=True)
     draft.changes.append(actions.Check(numbers))
     draft.summary = f"Check{draft.summary.removeprefix('Mark')}"

@@ -24,7 +24,7 @@ from byop_lightning.project.answers.steps import Draft
 from byop_lightning.project.batches.embedder import Embedder
 from byop_lightning.project.batches.files import ImageFiles
 from byop_lightning.project.batches.first import catalog_of, junk_answers, keys_of, paths_of
-from byop_lightning.project.batches.guessing import Settled, first_guesses
+from byop_lightning.project.batches.guessing import Settled, first_guesses, under_batch_prior
 from byop_lightning.project.store.actions import AddImages, Configure, EditImages
 from byop_lightning.project.store.catalog import Catalog
 from byop_lightning.project.store.guesses import Guesses
@@ -207,7 +207,7 @@ def _rows_saved_again(
         candidates = rows_by_name[image.name] if isinstance(image, Path) else []
         for row in candidates:
             is_same = new_features[position] @ features[row] > SAME_PICTURE
-            if is_same and image in files.places(row):
+            if is_same and image in list(files.places(row)):
                 rows[position] = row
                 candidates.remove(row)
                 break
@@ -392,7 +392,9 @@ def _next_batch(
     )
     whole = replace(earlier, catalog=catalog)
     guesses, index = first_guesses(draft, whole, features, settled, settings)
+    guesses = under_batch_prior(guesses, index, earlier, catalog, settings.open_pool)
     believed, belief = earlier.beliefs
     # The earlier images' guesses hold the answers already, which must not count twice.
     guesses = replace(guesses, believed=believed, belief=belief)
-    return guesses, Fit(images=images, read_features=lambda: arrivals.features, index=index)
+    fit = Fit(images=images, read_features=lambda: arrivals.features, index=index.arrays())
+    return guesses, fit

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from byop_lightning.clustering.index import NeighborIndex
 from byop_lightning.clustering.inputs import unit_rows
 from byop_lightning.embedding.choosing import FeatureChoice, compare, describe_choice
 from byop_lightning.embedding.encoders import FeatureEncoder
@@ -129,9 +128,9 @@ class Rechooser:
         fitted = labels.after(workspace.store.next_action(draft.summary, draft.changes))
         fitted = fitted.with_guesses(guesses)
         if len(fitted.excluded):  # The fit knows of no rejection.
-            guesses = learning.refit(NeighborIndex.from_arrays(features, index), fitted)
+            guesses = learning.refit(index, fitted)
         settings = replace(workspace.store.settings, model=self.embedder.settings_now().model)
-        fit = Fit(images=None, read_features=lambda: embedded, index=index)
+        fit = Fit(images=None, read_features=lambda: embedded, index=index.arrays())
         workspace.do(draft, guesses, fit=fit, also=describe(settings, workspace.store.notes))
 
     def _settled_classes(self) -> np.ndarray:

@@ -3,18 +3,22 @@
 Axes: N images, D features.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from byop_lightning.clustering.chances import adapted_to_batches, held_out_chances
 from byop_lightning.clustering.estimator import ClassDiscovery
+from byop_lightning.clustering.index import NeighborIndex
 from byop_lightning.project.answers import learning
+from byop_lightning.project.answers.beliefs import evidence_of
 from byop_lightning.project.answers.steps import Draft
 from byop_lightning.project.labels import Labels
+from byop_lightning.project.store.catalog import Catalog
 from byop_lightning.project.store.guesses import Guesses
 from byop_lightning.project.store.settings import Settings
 from byop_lightning.project.store.state import JUNK
-from byop_lightning.project.store.store import Arrays
 
 DOUBT_POWER = 0.3
 """A new guess's confidence is multiplied by its class's mean confidence to this power."""
@@ -31,7 +35,7 @@ class Settled(NamedTuple):
 
 def first_guesses(
     draft: Draft, labels: Labels, features: np.ndarray, settled: Settled, settings: Settings
-) -> tuple[Guesses, Arrays]:
+) -> tuple[Guesses, NeighborIndex]:
     """Let each open row join a class or start a cluster. Return the guesses, and their index.
 
     Args:
@@ -65,7 +69,56 @@ def first_guesses(
         suspects=np.array(index.suspects(learning.given_classes(labels)), int).reshape(-1, 2),
         slips=labels.guesses.slips,
     )
-    return guesses, index.arrays()
+    return guesses, index
+
+
+def under_batch_prior(
+    guesses: Guesses, index: NeighborIndex, earlier: Labels, catalog: Catalog, open_pool: bool
+) -> Guesses:
+    """Bootstrap the prior of the latest batch, and guess its images again under that prior.
+
+    Args:
+        guesses: The first guesses of all images in the `catalog`.
+        earlier: The labels before the batch.
+    """
+    num_new = len(catalog) - len(earlier.catalog)
+    is_open = (catalog.batch > earlier.latest_batch) & (catalog.given < 0)
+    is_answered = np.r_[earlier.answer >= 0, catalog.given[-num_new:] >= 0]
+    is_seen = is_answered | np.r_[evidence_of(earlier).labels >= 0, np.zeros(num_new, bool)]
+    may_be_joined = open_pool | np.isin(guesses.best, guesses.best[is_open])
+    rows = np.flatnonzero((guesses.best != JUNK) & may_be_joined)
+    class_ids, classes = np.unique(guesses.best[rows], return_inverse=True)
+    if len(class_ids) < 2:
+        return guesses
+    chances = held_out_chances(
+        index.learner.points[index.learner.inverse_index[rows]],
+        classes,
+        confidence=guesses.confidence[rows],
+        is_answered=is_answered[rows],
+        is_seen=is_seen[rows],
+    )
+    answers = np.where(is_answered[rows], classes, -1)
+    chances = adapted_to_batches(chances, catalog.batch[rows], labels=classes, answers=answers)
+
+    # Copies share a label, and so keep it.
+    has_copy = np.bincount(guesses.originals)[guesses.originals] > 1
+    is_changed = (is_open & ~has_copy)[rows] & (chances.argmax(axis=1) != classes)
+    changed = rows[is_changed]
+    best, runner_up, confidence = map(
+        np.copy, (guesses.best, guesses.runner_up, guesses.confidence)
+    )
+    best[changed] = class_ids[chances[is_changed].argmax(axis=1)]
+    runner_up[changed] = best[changed]
+    confidence[changed] = np.minimum(confidence[changed], chances[is_changed].max(axis=1))
+    nothing = np.zeros(0, int)
+    return replace(
+        guesses,
+        best=best,
+        runner_up=runner_up,
+        confidence=confidence,
+        believed=nothing,
+        belief=nothing,
+    )
 
 
 def _trust(settled: Settled, class_ids: np.ndarray) -> np.ndarray:

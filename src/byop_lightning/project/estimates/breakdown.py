@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,16 +21,21 @@ _LEVEL = re.compile(rf"{FOLDER}:([1-9])")
 
 
 class Breakdown:
-    """Gives the values by which a `catalog`'s images can be counted and filtered.
+    """Gives the values by which the rows of some `columns` can be counted and filtered.
 
     A field is a column, `batch`, a period of a column of times such as `date:week`, or one level of
     the folders such as `folder:1`.
     """
 
-    def __init__(self, catalog: Catalog) -> None:
-        self.columns = catalog.columns.copy()
-        self.columns.cells[BATCH] = list(map(str, catalog.batch.tolist()))
+    def __init__(self, columns: OwnColumns) -> None:
+        self.columns = columns
         self._periods: dict[str, list[str]] = {}
+
+    @classmethod
+    def of(cls, catalog: Catalog) -> Self:
+        columns = catalog.columns.copy()
+        columns.cells[BATCH] = list(map(str, catalog.batch.tolist()))
+        return cls(columns)
 
     @cached_property
     def time_columns(self) -> list[str]:
@@ -74,6 +80,19 @@ class Breakdown:
             is_match &= [cell == value for cell in self.cells(field)]
         return is_match
 
+    def cell_for(self, field: str, value: Any) -> str:
+        """Return the cell of a field that a typed `value` means. Any day stands for its period."""
+        cells = self.numbered(field)[0]
+        texts = [str(value).strip()]
+        if not self.columns.find(field) and not _LEVEL.fullmatch(field):
+            typed = OwnColumns(size=1, cells={field: texts}, date_format=self.columns.date_format)
+            with suppress(InputError):
+                texts = [*texts, *periods_of(typed, field, self.period_in(field)[1])]
+        found = [cell for cell in cells if cell in texts]
+        found += [cell for cell in cells if comparable(cell) in map(comparable, texts)]
+        require(found, f"No image has {field}={value}. There is {', '.join(cells[:20])}.")
+        return found[0]
+
     def _level(self, number: int) -> list[str]:
         names = (cell.lstrip("/").split("/") for cell in self.cells(FOLDER))
         return ["".join(parts[number - 1 : number]) for parts in names]
@@ -115,6 +134,15 @@ def fields_in(by: str | Sequence[str], catalog: Catalog) -> list[str]:
     if isinstance(by, str):
         by = [by] if catalog.columns.find(by) else by.strip("[]").split(",")
     return list(dict.fromkeys(str(field).strip() for field in by))
+
+
+def in_words(cells: Mapping[str, str]) -> str:
+    return ",".join(f"{field}={cell}" for field, cell in cells.items())
+
+
+def comparable(cell: str) -> str:
+    """Spell a cell so that `North` equals `north`, and a spreadsheet's 7 equals `007` and `7.0`."""
+    return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", cell).casefold().removesuffix(" 00:00:00")
 
 
 def periods_of(columns: OwnColumns, name: str, period: str) -> list[str]:

@@ -4,11 +4,13 @@ Axes: C classes by their id, S images of the sample.
 """
 
 import math
+from collections.abc import Collection, Iterator
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
+from byop_lightning.project.estimates.breakdown import in_words
 from byop_lightning.project.labels import Labels
 from byop_lightning.project.store.state import Sample
 
@@ -33,15 +35,28 @@ class Estimates(NamedTuple):
     planned: int
     """How many the sample has."""
     num_batches: int
+    where: str
+    """The cells that it was limited to, or an empty string."""
+    scope: str
+    """The images that it stands for, in words, or an empty string for today's whole pool."""
     accuracy: Interval
     of_guesses: Interval | None
     """The accuracy of the labels that nobody had confirmed."""
     of_latest_batch: Interval | None
     """That of the latest batch, if there were several."""
     shares: dict[int, Interval]
-    """Each class's share of the pool, for those that have images."""
+    """Each class's share of the population, for those that have images."""
     counted: np.ndarray
     """Each class's share by the labels of that time, [C]."""
+
+
+class GuessesChecked(NamedTuple):
+    population: np.ndarray
+    """The rows that the check stands for."""
+    num_answers: int
+    num_guesses: int
+    """How many of the answered images had a guess when it began."""
+    num_wrong: int
 
 
 def accuracy_of(is_right: np.ndarray, population: int, is_finished: bool = True) -> Interval:
@@ -89,7 +104,7 @@ def shares_of(sizes: np.ndarray, guesses: np.ndarray, truths: np.ndarray) -> dic
     }
 
 
-def answers_in(labels: Labels, checked: set[int]) -> dict[int, int]:
+def answers_in(labels: Labels, checked: Collection[int]) -> dict[int, int]:
     """Return the answers that the `checked` images have now, by their numbers.
 
     So a correction of an answer corrects the check too.
@@ -100,19 +115,41 @@ def answers_in(labels: Labels, checked: set[int]) -> dict[int, int]:
     return {x: answers[key] for x, key in zip(numbers, keys, strict=True) if key in answers}
 
 
-def estimates_of(labels: Labels) -> Estimates | None:
-    """Judge the latest check on this pool, if it has an answer."""
-    state = labels.state
-    return _estimates(labels, state.check, state.checked) if state.check else None
+def population_of(labels: Labels, sample: Sample) -> np.ndarray:
+    """Return the rows that a `sample` was drawn from."""
+    if sample.population is None:
+        return labels.catalog.pool[: sum(sample.sizes)]
+    return np.array(labels.catalog.rows_of(sample.population))
+
+
+def estimates_of(labels: Labels, place: int = -1) -> Estimates | None:
+    """Judge a check, by default the latest, if it has an answer."""
+    checks = labels.state.checks
+    return _estimates(labels, *checks[place]) if checks else None
 
 
 def all_estimates(labels: Labels) -> list[Estimates]:
     """Judge every check that has an answer, from the first to the latest."""
-    earlier = [_estimates(labels, *check) for check in labels.state.earlier_checks]
-    return [each for each in [*earlier, estimates_of(labels)] if each]
+    return list(filter(None, (_estimates(labels, *check) for check in labels.state.checks)))
 
 
-def _estimates(labels: Labels, sample: Sample, checked: set[int]) -> Estimates | None:
+def guesses_checked(labels: Labels) -> Iterator[GuessesChecked]:
+    """Say for each check how many of its guesses were wrong, under the classes' names of today."""
+    for sample, checked in labels.state.checks:
+        answers = answers_in(labels, checked)
+        guess_of = dict(zip(sample.numbers, sample.guesses, strict=True))
+        guessed = sorted(answers.keys() & sample.guessed)
+        pairs = np.array([(guess_of[number], answers[number]) for number in guessed], int)
+        guesses, truths = labels.state.homes(pairs.reshape(-1, 2)).T
+        yield GuessesChecked(
+            population=population_of(labels, sample),
+            num_answers=len(answers),
+            num_guesses=len(guessed),
+            num_wrong=int((guesses != truths).sum()),
+        )
+
+
+def _estimates(labels: Labels, sample: Sample, checked: Collection[int]) -> Estimates | None:
     state = labels.state
     answers = answers_in(labels, checked)
     if not answers:
@@ -132,16 +169,21 @@ def _estimates(labels: Labels, sample: Sample, checked: set[int]) -> Estimates |
 
     is_right = guesses == [as_it_was(class_id) for class_id in answers.values()]
     is_finished = len(answers) == len(sample.numbers)
-    batches = labels.catalog.batch[labels.catalog.pool[: sizes.sum()]]
+    batches = labels.catalog.batch[population_of(labels, sample)]
+    where = in_words(sample.where or {})
+    span = "batch 1" if batches.max() == 1 else f"batches 1 to {batches.max()}"
+    is_whole = len(batches) == len(labels.catalog.pool)
 
     def part(is_in: np.ndarray, population: int) -> Interval | None:
         return accuracy_of(is_right[is_in], population, is_finished) if is_in.any() else None
 
-    is_latest = (labels.catalog.batch[rows] == batches.max()) & (batches.max() > 1)
+    is_latest = (labels.catalog.batch[rows] == batches.max()) & (batches.max() > batches.min())
     return Estimates(
         size=len(answers),
         planned=len(sample.numbers),
         num_batches=int(batches.max()),
+        where=where,
+        scope=where or ("" if is_whole else span),
         accuracy=accuracy_of(is_right, int(sizes.sum()), is_finished),
         of_guesses=part(np.isin(list(answers), sample.guessed), sample.num_guessed),
         of_latest_batch=part(is_latest, int((batches == batches.max()).sum())),

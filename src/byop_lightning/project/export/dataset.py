@@ -5,8 +5,8 @@ import logging
 import os
 import shlex
 import shutil
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from datetime import datetime
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,14 +15,11 @@ from typing import Any
 import numpy as np
 
 from byop_lightning.io.images.decoding import ImageSource, UnreadableImage
-from byop_lightning.io.own_columns import FOLDER
+from byop_lightning.io.own_columns import FOLDER, renamed_beside
 from byop_lightning.project.batches.files import ChangedImage, ImageFiles
-from byop_lightning.project.estimates.breakdown import fields_in
 from byop_lightning.project.export import layouts
 from byop_lightning.project.export.tables import (
     Columns,
-    as_written,
-    counts_by,
     counts_columns,
     dataset_columns,
     manifest_columns,
@@ -30,6 +27,7 @@ from byop_lightning.project.export.tables import (
 )
 from byop_lightning.project.labels import Labels
 from byop_lightning.project.store.state import JUNK
+from byop_lightning.project.workspace import Workspace
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.logs import tracked
 from byop_lightning.utils.ownership import EXPORT, Ledger, run_that_owns
@@ -38,7 +36,8 @@ from byop_lightning.utils.text import counted, known_folder
 
 log = logging.getLogger(__name__)
 
-FORMATS = ("folders", "csv", "counts", "fiftyone", "label_studio", "model")
+SHEETS = ("questions", "check")
+FORMATS = ("folders", "csv", "counts", "fiftyone", "label_studio", "ecotaxa", "model", *SHEETS)
 MAX_NAMED = 20
 
 
@@ -54,6 +53,19 @@ class Request:
     split: float | None = None
     afresh: bool = False
     by: str | Sequence[str] | None = None
+    effort: str | None = None
+    samples: str | Path | None = None
+    taxa: str | Path | Mapping[str, str] | None = None
+    since: str | None = None
+    size: int | None = None
+    where: Mapping[str, Any] | None = None
+
+    @property
+    def is_one_file(self) -> bool:
+        """Whether `out` is a file. EcoTaxa's table goes with its images or without them."""
+        if self.format == "ecotaxa":
+            return self.out.suffix.lower() in (".tsv", ".csv", ".txt", ".zip", ".xlsx")
+        return self.format not in ("folders", "fiftyone", "model")
 
     @property
     def manifest(self) -> Path:
@@ -67,13 +79,27 @@ class Request:
         require(kind in FORMATS, f"format must be {', '.join(FORMATS)}, not {kind}.")
         fits = {
             "links=true": not self.links or kind in ("folders", "fiftyone"),
-            "guessed=false": self.guessed or kind not in ("counts", "model"),
+            "guessed=false": self.guessed or kind not in ("counts", "model", *SHEETS),
             "split": self.split is None or kind == "folders",
             "afresh=true": not self.afresh or self.split is not None,
             "by": self.by is None or kind == "counts",
+            "since": self.since is None or kind in ("counts", "csv"),
+            "size": self.size is None or kind in SHEETS,
+            "where": self.where is None or kind == "check",
         }
         for option, is_fitting in fits.items():
             require(is_fitting, f"{option} has no meaning with format={kind}.")
+        for option in ("effort", "samples", "taxa", *(["since"] if kind == "counts" else [])):
+            require(
+                self.by or getattr(self, option) is None,
+                f"{option} goes with format=counts and by, as in by=site,week.",
+            )
+        require(self.size is None or self.size > 0, f"size must be 1 or more, not {self.size}.")
+        require(
+            kind != "ecotaxa" or not self.is_one_file or out.match("ecotaxa*.tsv"),
+            f"EcoTaxa imports only tables named ecotaxa*.tsv, such as ecotaxa_{out.stem}.tsv. Give "
+            "that as out, or a folder for the table with its images.",
+        )
         require(
             self.split is None or 0 < self.split < 1,
             f"split is the share for validation, such as 0.2, and cannot be {self.split}.",
@@ -82,25 +108,31 @@ class Request:
             kind != "model" or all(map(find_spec, ["onnx", "onnxruntime", "onnxscript"])),
             'format=model needs the extra "onnx": pip install ".[onnx]"',
         )
-        makes_folder = kind in ("folders", "fiftyone", "model")
-        is_empty = makes_folder and not out.is_symlink() and out.is_dir() and not any(out.iterdir())
+        is_folder = not self.is_one_file and not out.is_symlink() and out.is_dir()
+        is_empty = is_folder and not any(out.iterdir())
         require(is_empty or not os.path.lexists(out), f"{out} exists. Choose another out.")
         require(not run_that_owns(out), f"{out} belongs to a run. Choose another out.")
         check_writable(out.parent, "out")
 
 
-def export_dataset(labels: Labels, files: ImageFiles, request: Request) -> None:
+def export_dataset(workspace: Workspace, request: Request) -> None:
     """Write a table, or the images with their labels. The `request` has passed its check."""
     out = request.out
+    labels = workspace.current_labels()
+    files = workspace.files
     if request.format == "counts":
-        write_columns(out, _counts(labels, request.by))
+        write_columns(out, _counts(workspace, request))
         log.info("Wrote the counts to %s", out)
         return
     if request.format == "csv":
         rows = np.flatnonzero(request.guessed | (labels.answer >= 0))
         _, changed, _ = _look_at_files(files, rows)
         kept = np.setdiff1d(rows, changed).tolist()
-        write_columns(out, dataset_columns(labels, kept))
+        columns = dataset_columns(labels, kept)
+        if request.since:
+            then = {"label_then": _labels_then(workspace, request.since, kept)}
+            columns = renamed_beside(then, columns) | then
+        write_columns(out, columns)
         log.info("Wrote %s to %s", counted(len(kept), "image"), out)
         return
     items = items_for(labels, files, request.guessed, request.skip_missing)
@@ -122,11 +154,32 @@ def items_for(
     return items
 
 
-def _counts(labels: Labels, by: str | Sequence[str] | None) -> Columns:
-    if by is None:
-        return counts_columns(labels)
-    ours, own = counts_by(labels, fields_in(by, labels.catalog))
-    return {"label": ours["label"]} | as_written(own) | ours
+def _counts(workspace: Workspace, request: Request) -> Columns:
+    from byop_lightning.project.export.counts import Query, count_table
+
+    if request.by is None:
+        return counts_columns(workspace.labels)
+    query = Query(**{each.name: getattr(request, each.name) for each in fields(Query)})
+    return count_table(workspace, query).for_csv()
+
+
+def _labels_then(workspace: Workspace, snapshot: str, rows: list[int]) -> list[str]:
+    """Return each row's label in a `snapshot`, or an empty string if the image came later."""
+    labels = workspace.labels
+    then = workspace.at_snapshot(snapshot).labels
+    before = dict(zip(then.catalog.numbers.tolist(), then.class_ids.tolist(), strict=True))
+    class_ids = [before.get(number, -1) for number in labels.catalog.numbers[rows].tolist()]
+    is_changed = [
+        class_id >= 0 and labels.state.home(class_id) != now
+        for class_id, now in zip(class_ids, labels.class_ids[rows], strict=True)
+    ]
+    log.info(
+        "Since %s, %s changed class, and %s came.",
+        snapshot,
+        counted(sum(is_changed), "image"),
+        f"{class_ids.count(-1):,}",
+    )
+    return [then.names.get(class_id, "") for class_id in class_ids]
 
 
 def _write_folders(labels: Labels, items: list[layouts.Item], request: Request) -> None:

@@ -198,6 +198,7 @@ def _choose_for_validation(
 def links_of(
     catalog: Catalog,
     index: NeighborIndex,
+    bursts: np.ndarray,
     items: Sequence[Item],
     may_validate: np.ndarray,
     miniatures: dict[str, np.ndarray],
@@ -205,13 +206,14 @@ def links_of(
     """Link groups, copies and near-copies.
 
     Args:
+        bursts: A number that each image shares with its burst, named or not, [N].
         items: The images that are to be exported.
         may_validate: The images that are or may come to be on the validation side, [N]. Every leak
             has one of them at an end, so only their near-copies are searched for exactly.
         miniatures: Those made so far, by their images' keys. New ones are added.
     """
     contents = np.unique(catalog.keys, return_inverse=True)[1]
-    sets = [number_groups(catalog.groups, len(catalog)), contents, index.originals]
+    sets = [number_groups(catalog.groups, len(catalog)), bursts, contents, index.originals]
     lacking = [item for item in items if catalog.keys[item.row] not in miniatures]
     for item in tracked(lacking, "Comparing", len(lacking), "image"):
         miniatures[catalog.keys[item.row]] = _miniature_of(item)

@@ -65,6 +65,8 @@ def export_split(workspace: Workspace, request: Request) -> None:
     if request.afresh and earlier:
         log.warning("A model that was trained on an earlier split must not be scored on this val.")
     _tell_split(request.out, items, split)
+    if workspace.bursts.notice:
+        log.info("%s", workspace.bursts.notice)
     plan = plan_of(labels, split, _is_among(items, labels), request.split)
     if plan.to_confirm:
         log.warning(
@@ -85,7 +87,14 @@ def _split_of(
     is_answered = labels.answer >= 0
     may_validate = is_answered | np.array([earlier.get(key) == VAL for key in keys])
     return split_images(
-        links_of(labels.catalog, workspace.index, items, may_validate, workspace.miniatures),
+        links_of(
+            labels.catalog,
+            workspace.index,
+            workspace.bursts.found,
+            items,
+            may_validate,
+            workspace.miniatures,
+        ),
         keys=keys,
         classes=labels.class_ids,
         is_answered=is_answered,

@@ -12,11 +12,9 @@ import numpy as np
 
 from byop_lightning.io.own_columns import REVISION, OwnColumns, is_number, renamed_beside
 from byop_lightning.io.tables.writing import write_csv
-from byop_lightning.project.estimates.breakdown import Breakdown
 from byop_lightning.project.estimates.check import all_estimates, estimates_of
 from byop_lightning.project.labels import Labels
 from byop_lightning.project.store.state import JUNK, State
-from byop_lightning.utils.errors import require
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,8 +41,8 @@ class Assignment(NamedTuple):
     """`guessed`, or `confirmed` by a person."""
 
 
-def write_columns(path: Path, columns: Columns) -> None:
-    write_csv(path, list(columns), zip(*columns.values(), strict=True))
+def write_columns(path: Path, columns: Columns, delimiter: str = ",") -> None:
+    write_csv(path, list(columns), zip(*columns.values(), strict=True), delimiter)
 
 
 def dataset_columns(labels: Labels, rows: Sequence[int] | None = None) -> Columns:
@@ -105,7 +103,7 @@ def counts_columns(labels: Labels) -> Columns:
     pool = labels.catalog.pool
     totals = labels.sizes(pool)
     estimates = estimates_of(labels)
-    shares = estimates.shares if estimates else {}
+    shares = estimates.shares if estimates and not estimates.scope else {}
     by_size = np.argsort(-totals, kind="stable").tolist()
     class_ids = [class_id for class_id in by_size if totals[class_id] or class_id in shares]
 
@@ -119,36 +117,6 @@ def counts_columns(labels: Labels) -> Columns:
     for place, name in enumerate(["true_share", "low", "high"]):
         columns[name] = [round(shares[x][place], 4) if x in shares else None for x in class_ids]
     return columns
-
-
-def counts_by(labels: Labels, fields: Sequence[str]) -> tuple[Columns, OwnColumns]:
-    """Count all images by their label and by some `fields`, in a row for each mix that occurs.
-
-    Returns:
-        The columns `label`, `images` and `guessed`, and those of the fields.
-    """
-    require(fields, "by needs at least one column, as in by=site,week.")
-    for name in ("images", "guessed"):
-        require(
-            name not in fields,
-            f"The counts have a column {name} already. Write it as {name.title()}.",
-        )
-    breakdown = Breakdown(labels.catalog)
-    by_size = np.argsort(-labels.sizes(np.arange(len(labels.catalog))), kind="stable")
-    numbers = [breakdown.numbered(field)[1] for field in fields]
-    mixes = np.column_stack([np.argsort(by_size)[labels.class_ids], *numbers])
-    _, firsts, inverse_index = np.unique(mixes, axis=0, return_index=True, return_inverse=True)
-    ours: Columns = {
-        "label": [labels.names[class_id] for class_id in labels.class_ids[firsts].tolist()],
-        "images": np.bincount(inverse_index).tolist(),
-        "guessed": np.bincount(inverse_index, labels.answer < 0).astype(int).tolist(),
-    }
-    own = OwnColumns(size=len(firsts))
-    for field in fields:
-        column = breakdown.column_for(field).take(firsts)
-        own.cells |= column.cells
-        own.types |= column.types
-    return ours, own
 
 
 def checks_columns(labels: Labels) -> Columns:
@@ -168,7 +136,7 @@ def checks_columns(labels: Labels) -> Columns:
     for name, intervals in figures.items():
         for place, ending in enumerate(["", "_low", "_high"]):
             columns[name + ending] = [each and round(each[place], 4) for each in intervals]
-    return columns
+    return columns | {"where": [check.where for check in checks]}
 
 
 def anchors_of(ids: Sequence[str], class_ids: np.ndarray, confidence: np.ndarray) -> dict[int, str]:

@@ -132,11 +132,10 @@ def accuracy_by_class(
 def _name_classes(axis: Axis, names: Sequence[str]) -> None:
     if len(names) > MAX_NAMED:
         return
-    # Figures keep to what the bundled font can draw. The tables have every name in full.
-    labels = [_drawable(name[:22]) or f"#{row}" for row, name in enumerate(names)]
+    labels = [plain_text(name, 22) or f"#{row}" for row, name in enumerate(names)]
     is_crowded = isinstance(axis, XAxis) and len(labels) * max(map(len, labels), default=0) > 50
     rotation = 90 if is_crowded else 0
-    axis.set_ticks(range(len(labels)), labels, size=8, rotation=rotation, parse_math=False)
+    axis.set_ticks(range(len(labels)), labels, size=8, rotation=rotation)
 
 
 def prior_over_time(rows: Sequence[Row]) -> Figure:
@@ -166,9 +165,11 @@ def losses(rows: Sequence[Row]) -> Figure:
     return figure
 
 
-def _drawable(text: str) -> str | None:
+def plain_text(text: str, length: int) -> str | None:
+    """Shorten a user's text for a figure, or return None if the bundled font cannot draw it."""
     font = get_font(findfont(FontProperties()))
-    return text if all(font.get_char_index(ord(each)) for each in text) else None
+    is_drawable = all(font.get_char_index(ord(each)) for each in text[:length])
+    return text[:length].replace("$", r"\$") if is_drawable else None
 
 
 def accuracies(rows: Sequence[Row]) -> Figure | None:
@@ -254,7 +255,7 @@ def draw_map(
     for group in np.unique(groups[groups >= 0])[:50]:
         x, y = np.median(points[groups == group], axis=0)
         # Beside the middle, since a small group would vanish under its number.
-        name = _drawable((names or {}).get(group, "")[:14]) or str(group)
+        name = plain_text((names or {}).get(group, ""), 14) or str(group)
         axes.annotate(name, (x, y), (4, 4), textcoords="offset points", **style)
     axes.set_axis_off()
 

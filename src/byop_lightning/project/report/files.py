@@ -113,17 +113,23 @@ def write_again(folder: Path, writers: Writers) -> bool:
 def _write_report(workspace: Workspace, results: Results, by: Sequence[str], path: Path) -> None:
     from byop_lightning.project.report import page
     from byop_lightning.project.report.gallery import Thumbnails
+    from byop_lightning.project.report.grids import count_grids
+    from byop_lightning.project.report.trends import trends_of
 
     model = workspace.settings.model
     has_classes = (results.labels.class_ids != JUNK).any()
     has_outlook = workspace.history.holds_work and has_classes and not workspace.asks_heads
+    grids = count_grids(results.labels, by)
+    # Before any review, the labels are clusters, whose trends nobody would publish.
+    has_trends = grids and (by or workspace.history.holds_work)
     page.write_report(
         path,
         results,
         features=workspace.features,
         show=Thumbnails(workspace.files, Framing(*model.framing) if model else None),
         notes=_current_notes(workspace),
-        by=by,
+        grids=grids,
+        trends=trends_of(workspace, grids[0].fields) if has_trends else None,
         outlook=workspace.forecaster().describe() if has_outlook else None,
         drift=workspace.drift(),
     )

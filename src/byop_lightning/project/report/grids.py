@@ -20,6 +20,7 @@ MAX_GRIDS = 8
 
 class Grid(NamedTuple):
     title: str
+    fields: list[str]
     headers: list[list[tuple[str, int]]]
     """For each field, its values and how many columns each spans."""
     rows: list[tuple[str, list[tuple[int, float]], int]]
@@ -31,7 +32,7 @@ class Grid(NamedTuple):
 
 def count_grids(labels: Labels, by: Sequence[str] = ()) -> list[Grid]:
     """Lay out the counts `by` some fields, and then by each column that has a few values."""
-    breakdown = Breakdown(labels.catalog)
+    breakdown = Breakdown.of(labels.catalog)
     times = [_period_of(breakdown, name) for name in breakdown.time_columns]
     periods = list(filter(None, times))
     names = [name for name in breakdown.columns.cells if name not in breakdown.time_columns]
@@ -46,7 +47,7 @@ def count_grids(labels: Labels, by: Sequence[str] = ()) -> list[Grid]:
 
 def count_grid(labels: Labels, fields: list[str]) -> Grid:
     """Lay out the counts by some `fields`, or else by batch."""
-    return _grid(labels, Breakdown(labels.catalog), fields or [BATCH])
+    return _grid(labels, Breakdown.of(labels.catalog), fields or [BATCH])
 
 
 def _has_few_values(breakdown: Breakdown, fields: list[str]) -> bool:
@@ -90,7 +91,12 @@ def _grid(labels: Labels, breakdown: Breakdown, fields: list[str]) -> Grid:
     titles = [_in_words(field, breakdown) for field in fields]
     is_cut = len(class_ids) > MAX_LABELS or len(shown) < len(mixes)
     return Grid(
-        " and ".join(titles), headers, rows, [*counts.sum(axis=0).tolist(), len(columns)], is_cut
+        " and ".join(titles),
+        fields,
+        headers,
+        rows,
+        [*counts.sum(axis=0).tolist(), len(columns)],
+        is_cut,
     )
 
 

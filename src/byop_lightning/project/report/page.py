@@ -1,7 +1,6 @@
 """report.html: one page with everything inside it, of a size that does not grow with the images."""
 
 import io
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -21,7 +20,7 @@ from byop_lightning.project.report.gallery import (
     describe_doubts,
     describe_known,
 )
-from byop_lightning.project.report.grids import count_grids
+from byop_lightning.project.report.grids import Grid
 from byop_lightning.project.report.results import Results, headline, score_table
 from byop_lightning.project.store.settings import Notes
 from byop_lightning.utils.storage import write_text
@@ -42,7 +41,8 @@ def write_report(
     features: np.ndarray,
     show: Thumbnails,
     notes: Notes,
-    by: Sequence[str],
+    grids: list[Grid],
+    trends: tuple[Figure, str] | None,
     outlook: str | None,
     drift: str | None,
 ) -> None:
@@ -50,7 +50,7 @@ def write_report(
 
     Args:
         features: Those of all images, at unit length, [N, D].
-        by: The fields of the first grid of counts, if the user has chosen any.
+        trends: A picture of the first of the `grids` of counts, and its caption.
         outlook: What to expect of new images, if that has been estimated.
         drift: How the latest batch is unlike the earlier ones, if it is.
     """
@@ -101,7 +101,8 @@ def write_report(
         checked=_checked(labels),
         outlook=outlook,
         drift=drift,
-        grids=count_grids(labels, by),
+        grids=grids,
+        trends=_as_images({trends[1]: trends[0]} if trends else {}),
         scores=score_table(results.scores) if results.has_true_scores else [],
         by_head=results.by_head,
         merged_classes=results.merged_classes,

@@ -187,17 +187,20 @@ class StartCheck(Change):
     sample: Sample
 
     def apply(self, state: State) -> None:
-        state.begin_check(Sample(*self.sample))
+        state.checks.append((Sample(*self.sample), frozenset()))
 
 
 @dataclass
 class Check(Change):
-    """Count the answers to some images of the sample for the check."""
+    """Count the answers to some images for the latest check that has sampled them."""
 
     numbers: list[int]
 
     def apply(self, state: State) -> None:
-        state.checked.update(self.numbers)
+        place = state.check_with(self.numbers)
+        if place is not None:
+            sample, checked = state.checks[place]
+            state.checks[place] = (sample, checked.union(self.numbers))
 
 
 @dataclass
@@ -209,14 +212,19 @@ class Join(Change):
 
 @dataclass
 class AddImages(Change):
-    """Add a batch. The store holds its images, features and first guesses under the action."""
+    """Add a batch. The store holds its images, features and first guesses under the action.
+
+    Attributes:
+        unseen: Those of its new clusters that no earlier image resembles.
+    """
 
     batch: int
+    unseen: list[int] | None = None
     teaches = True
 
     def apply(self, state: State) -> None:
         state.fitted_by = state.action_id
-        state.begin_check(None)  # A check was about a smaller pool.
+        state.unseen = self.unseen
 
 
 @dataclass

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-LEARNER_VERSION = 1
+LEARNER_VERSION = 2
 """Raise this whenever the same answers lead to other guesses. Stored guesses of another version are
 then the beliefs that the learner starts from, so an upgrade changes no label."""
 CONFIDENCE_STEPS = 10**9

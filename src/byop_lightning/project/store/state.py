@@ -4,6 +4,7 @@ A class is a known one, or a cluster that was found. Its id never changes, whate
 """
 
 import copy
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -22,17 +23,21 @@ class ClassName(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """A check's random images, and how the pool was labelled when they were drawn."""
+    """A check's random images, and how those that they stand for were labelled at that time."""
 
     numbers: list[int]
     guesses: list[int]
     """The class that each of the images had."""
     sizes: list[int]
-    """How many images of the pool each class had."""
+    """How many images of the population each class had."""
     guessed: list[int]
     """Those of the `numbers` whose label was a guess."""
     num_guessed: int
-    """How many labels of the pool were guesses."""
+    """How many labels of the population were guesses."""
+    where: dict[str, str] | None = None
+    """The cells that the check was limited to."""
+    population: list[int] | None = None
+    """The numbers of the images with those cells. With None, it was the whole pool."""
 
 
 @dataclass(kw_only=True)
@@ -61,9 +66,8 @@ class State:
         splits: The parts of each split, by its action. No image goes from one to another by itself.
         kept: The class of each image that stayed on a page from which strays were moved.
         apart: Pairs of classes that are not to be proposed for a merge again.
-        check: The sample of the check that is under way, or was the last on this pool.
-        checked: The numbers of its images that have been answered.
-        earlier_checks: The same two for each check before that one.
+        checks: Each check's sample, with the numbers of its images that have been answered.
+        unseen: The clusters of the latest batch that no earlier image resembles, if that is known.
         features: The output of the model that has replaced the project's first, if one has.
         settings: The fields of `Settings` that have changed since the start.
     """
@@ -91,9 +95,8 @@ class State:
     splits: dict[int, list[int]] = field(default_factory=dict)
     kept: dict[str, int] = field(default_factory=dict)
     apart: set[tuple[int, int]] = field(default_factory=set)
-    check: Sample | None = None
-    checked: set[int] = field(default_factory=set)
-    earlier_checks: list[tuple[Sample, set[int]]] = field(default_factory=list)
+    checks: list[tuple[Sample, frozenset[int]]] = field(default_factory=list)
+    unseen: list[int] | None = None
     features: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)
 
@@ -101,11 +104,10 @@ class State:
         """Return a state that later actions leave alone."""
         return State(**{name: copy.copy(value) for name, value in vars(self).items()})
 
-    def begin_check(self, sample: Sample | None) -> None:
-        if self.check and self.checked:
-            self.earlier_checks.append((self.check, self.checked))
-        self.check = sample
-        self.checked = set()
+    def check_with(self, numbers: Collection[int]) -> int | None:
+        """Return the place of the latest check whose sample has all these images."""
+        places = reversed(range(len(self.checks)))
+        return next((x for x in places if set(numbers) <= set(self.checks[x][0].numbers)), None)
 
     @property
     def num_classes(self) -> int:

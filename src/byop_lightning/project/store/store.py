@@ -1,7 +1,8 @@
 """`Store`: reading and changing what a project keeps. One change is one transaction.
 
 Actions, with their images and guesses, are only ever added. The questions that were asked, the
-sides of a split and the places of files are facts about the outside world, which undo leaves alone.
+sides of a split, the places of files and the snapshots are facts about the outside world, which
+undo leaves alone.
 
 Axes: N images, D features.
 """
@@ -64,6 +65,9 @@ class Guessed(NamedTuple):
 class Store:
     """A project's database, as it was at the last `sync`.
 
+    Args:
+        pinned: The action to take for the head, whatever has followed it.
+
     Attributes:
         history: Every action, and which of them count.
         guessed: The actions that have guesses, by their ids.
@@ -71,8 +75,9 @@ class Store:
 
     history: History
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, pinned: int | None = None) -> None:
         self.database = database
+        self.pinned = pinned
         self.run = database.path.parents[1]
         self.guessed: dict[int, Guessed] = {}
         self._facts: dict[str, Any] = {}
@@ -100,7 +105,8 @@ class Store:
         )
         try:
             self._actions = self._actions | {row[0]: _action_of(*row) for row in rows}
-            self.history = History(self._actions, facts["head"], facts["tip"])
+            head, tip = (self.pinned or facts[name] for name in ("head", "tip"))
+            self.history = History(self._actions, head, tip)
         except (ValueError, LookupError, TypeError) as error:
             raise self.database.damaged() from error
         self.guessed = {action: Guessed(learner, base) for action, learner, base in guessed}
@@ -124,6 +130,11 @@ class Store:
     def written(self) -> Action | None:
         """The action that the tables in the run's folder show, once they have been written."""
         return self._actions.get(self._facts.get("written", 0))
+
+    @property
+    def snapshots(self) -> dict[str, int]:
+        """The action that each snapshot holds, by its name."""
+        return self._facts.get("snapshots", {})
 
     @property
     def next_number(self) -> int:
@@ -180,6 +191,10 @@ class Store:
             return self.database.read_blob(self._blobs("index")[action_id])
         return None
 
+    def chances(self, action_id: int) -> Arrays:
+        """Return what the estimated counts of a snapshot rest on."""
+        return self.database.read_blob(self._blobs("chances")[action_id])
+
     def _blobs(self, kind: str) -> dict[int, str]:
         return dict(self.database.query("SELECT action, name FROM blobs WHERE kind = ?", kind))
 
@@ -227,8 +242,11 @@ class Store:
         if guesses:
             statements.append(self._insert_guesses(action, guesses, LEARNER_VERSION))
         if self._actions:  # The undone actions can no longer be redone, and so need no arrays.
-            undone = self.history.undone
-            statements += [("DELETE FROM blobs WHERE action = ?", [each.id]) for each in undone]
+            held = (self.history.line_to(self._actions[x]) for x in self.snapshots.values())
+            unused = {x.id for x in self.history.undone} - {x.id for line in held for x in line}
+            statements += [
+                ("DELETE FROM blobs WHERE action = ?", [each]) for each in sorted(unused)
+            ]
         if fit:
             statements += self._insert_fit(action.id, fit)
         self.commit(statements)
@@ -248,6 +266,15 @@ class Store:
             statements.append(("DELETE FROM blobs WHERE kind = 'index' AND action > 1", []))
             statements.append((insert, [action_id, "index", name]))
         return statements
+
+    def add_snapshot(self, name: str, chances: Arrays) -> None:
+        """Name the head. Its `chances` are stored, as another processor would round them anew."""
+        head = self.history.head.id
+        statements = [set_fact("snapshots", self.snapshots | {name: head})]
+        if head not in self._blobs("chances"):
+            blob = self.database.add_blob(".npz", chances.copy)
+            statements.append(("INSERT INTO blobs VALUES (?, ?, ?)", [head, "chances", blob]))
+        self.commit(statements)
 
     def add_guesses(self, action: Action, guesses: Guesses, learner: int = LEARNER_VERSION) -> None:
         """Store the guesses after an earlier `action`, unless it has some already."""

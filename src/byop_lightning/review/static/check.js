@@ -5,12 +5,13 @@ import { button, cells, counted, element, go, hint, interval, note, percent, pic
 import { nameForm } from "./names.js";
 import { redraw } from "./screen.js";
 import { act, status } from "./server.js";
+import { work } from "./work.js";
 
 const SIZES = { 100: "about 9 points either way", 300: "about 5", 1000: "about 3" };
 
-export function accuracies({ accuracy, of_guesses: guesses, of_latest_batch: latest, num_batches: batches }) {
+export function accuracies({ accuracy, of_guesses: guesses, of_latest_batch: latest, num_batches: batches, scope }) {
   const parts = [guesses && ` Of the guesses alone, ${interval(guesses)}.`, latest && ` In batch ${batches}, ${interval(latest)}.`];
-  return `${interval(accuracy)} of the labels were right.${parts.filter(Boolean).join("")}`;
+  return `${interval(accuracy)} of the labels${scope && ` of ${scope}`} were right.${parts.filter(Boolean).join("")}`;
 }
 
 /** Make a button that shows another `part` of this screen. */
@@ -21,16 +22,16 @@ const answersButton = (state) => button("See your answers", "a", () => go("#list
 function listOfChecks({ earlier, figures }) {
   const checks = [...earlier, figures].filter(Boolean);
   const line = (each, place) =>
-    cells("td", String(place + 1), each.num_batches > 1 ? `1 to ${each.num_batches}` : "1", `${each.size} of ${each.planned}`, interval(each.accuracy), each.of_guesses ? interval(each.of_guesses) : "");
+    cells("td", String(place + 1), each.scope || "All", `${each.size} of ${each.planned}`, interval(each.accuracy), each.of_guesses ? interval(each.of_guesses) : "");
   return checks.length > 0 && [
     element("h2", {}, "All checks"),
-    element("table", { id: "checks" }, cells("th", "Check", "Batches", "Answered", "Accuracy when it began", "Of the guesses alone"), checks.map(line)),
+    element("table", { id: "checks" }, cells("th", "Check", "Images", "Answered", "Accuracy when it began", "Of the guesses alone"), checks.map(line)),
   ];
 }
 
 function begin(visit, state) {
   const start = (size) => async () => {
-    await act("start_check", { size: Number(size) });
+    await act("start_check", { size: Number(size), where: Object.fromEntries(work.filter) });
     visit.part = null;
     await redraw();
   };
@@ -39,6 +40,7 @@ function begin(visit, state) {
   visit.show(
     element("h1", {}, "How right is the result?"),
     element("p", {}, "Label a random sample without seeing the guesses. That gives the accuracy, and each class's true share. Choose its size first."),
+    note(work.filter.length ? "It samples the images that pass the filter." : "To check one week or site, set a filter first."),
     state.nameless > 0 && hint(`${counted(state.nameless, "cluster")} without a name will count as wrong. It is best to name them first.`),
     row(sizes.map((size, place) => button(text(size), String(place + 1), start(size)))),
     listOfChecks(state),

@@ -26,7 +26,7 @@ export function hiddenHint(count) {
 
 export function showFilter(screen) {
   const chips = work.filter.map(([field, value]) => button(`${field}: ${shownAs(value)} ✕`, "Backspace", setFilter(without(field)), { title: "Remove this filter" }));
-  const scope = FILTERED_SCREENS.includes(screen) ? "Only these images are shown and counted. A name or a split is for the whole class." : "This screen is about all images.";
+  const scope = FILTERED_SCREENS.includes(screen) ? "Only these images are shown and counted. A name or a split is for the whole class." : screen === "check" ? "A new check samples only these images." : "This screen is about all images.";
   select("#filters").replaceChildren(...chips, note(scope));
   select("#filters").hidden = !work.filter.length;
 }

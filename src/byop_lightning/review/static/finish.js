@@ -44,6 +44,7 @@ export async function finish(visit) {
       [exportButton("Label Studio", "4", { format: "label_studio" }), content],
       [button("Train and validation…", "5", () => go("#split")), "80 to 20. The next screen says what each side would get."],
       [exportButton("A classifier", "6", { format: "model" }), "An ONNX file that has learnt from all labels, with a program that runs it."],
+      [exportButton("EcoTaxa", "7", { format: "ecotaxa" }), content],
     ];
     visit.show(
       element("h1", {}, "Export"),
