@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from byop_lightning.project.export.tables import Assignment
 
 log = logging.getLogger("byop_lightning.predict")
+MAX_UNFAMILIAR = 0.02
+"""A precision is not promised if a larger share of the images that pass is unfamiliar."""
 _HEADER = b"id,cluster,known_class,confidence"
 
 
@@ -26,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         arguments,
         name="predict",
         usage="%(prog)s run=RUN_DIR images=DIR|TABLE|FEATURES out=FILE.csv [open_pool=true]\n"
-        "       [precision=0.95] [overwrite=true] [model.name=DIR] [accelerator=cpu]\n"
+        "       [precision=0.95] [adapt=true] [overwrite=true] [model.name=DIR] [accelerator=cpu]\n"
         "       [cache_dir=DIR] [trust=PACKAGE] [data.path_column=NAME] [data.encoding=NAME]",
         description=__doc__,
     )
@@ -35,9 +37,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _predict(arguments: Sequence[str]) -> None:
     optional = ["open_pool", "overwrite", "trust", "model.name", "accelerator", "cache_dir"]
     of_table = ["data.path_column", "data.encoding"]
-    pairs = read_pairs(arguments, ["run", "images", "out"], [*optional, *of_table, "precision"])
+    pairs = read_pairs(
+        arguments, ["run", "images", "out"], [*optional, *of_table, "precision", "adapt"]
+    )
     precision = read_share(pairs, "precision")
     open_pool = read_flag(pairs, "open_pool")
+    adapt = bool(read_flag(pairs, "adapt"))
     overwrite = read_flag(pairs, "overwrite")
     out = absolute(pairs["out"])
     _check_out(out, absolute(pairs["run"]), absolute(pairs["images"]), bool(overwrite))
@@ -58,24 +63,39 @@ def _predict(arguments: Sequence[str]) -> None:
     threshold = forecaster.threshold(precision) if forecaster and precision else None
     rows = predictor.predict(
         pairs["images"],
+        adapt=adapt,
         path_column=pairs.get("data.path_column"),
         encoding=pairs.get("data.encoding"),
     )
     write_assignments(out, rows, threshold.confidence if threshold else None)
     log.info("%s\n", counts_text(rows))
     if forecaster:
-        log.info("%s", forecaster.describe())
+        log.info("%s", forecaster.describe(predictor.is_unfamiliar.mean()))
     if threshold and precision:
-        _tell_threshold(precision, threshold, rows)
+        _tell_threshold(precision, threshold, rows, predictor.is_unfamiliar.tolist())
     log.info("Wrote %d rows to %s", len(rows), out)
 
 
-def _tell_threshold(precision: float, threshold: "Threshold", rows: "list[Assignment]") -> None:
+def _tell_threshold(
+    precision: float, threshold: "Threshold", rows: "list[Assignment]", is_unfamiliar: list[bool]
+) -> None:
     if threshold.confidence > 1:
         log.warning(
             "No confidence promises a precision of %g%%, so every row has needs_review=1. Ask for "
             "less, or answer more questions.",
             100 * precision,
+        )
+        return
+    pairs = zip(rows, is_unfamiliar, strict=True)
+    passed = [is_odd for row, is_odd in pairs if row.confidence >= threshold.confidence]
+    if sum(passed) > MAX_UNFAMILIAR * len(passed):
+        log.warning(
+            "This batch cannot be promised a precision of %g%%. Of the %d images with "
+            "needs_review=0, %d are of a kind that the project has few images of, or none. "
+            "adapt=true leaves those to a person. Or add the batch, and review it.",
+            100 * precision,
+            len(passed),
+            sum(passed),
         )
         return
     log.info(

@@ -140,7 +140,7 @@ def test_an_unusable_name_is_refused(project, name):
         (lambda project, image: project.answer({image: float("nan")}), "is nan"),
         (lambda project, image: project.reject({image: "heron"}), "no class or cluster 'heron'"),
         (lambda project, image: project.merge(BLUE, into="heron"), "no class or cluster 'heron'"),
-        (lambda project, image: project.check({image: "a"}), "not of the current check"),
+        (lambda project, image: project.check({image: "a"}), "not all of one check"),
         (lambda project, image: project.split(BLUE, parts=1), "parts"),
     ],
 )

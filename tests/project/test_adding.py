@@ -25,6 +25,7 @@ from safetensors.torch import load_file, save_file
 
 from byop_lightning import InputError, Project, add, predict_images
 from byop_lightning.embedding import encoders
+from byop_lightning.project.estimates.familiarity import unseen_clusters
 from byop_lightning.project.project import workspace_of
 from byop_lightning.review import views
 
@@ -87,7 +88,7 @@ def test_console_page_and_report_count_the_same_new_classes(home, way, capsys):
         views.overview(workspace_of(later))["headline"],
         Path("next/report.html").read_text(),
     ):
-        assert set(re.findall(r"(\d+) new class", text)) == {"1"}
+        assert set(re.findall(r"(\d+) more cluster", text)) == {"1"}
 
 
 def test_the_scores_of_a_later_batch_are_those_of_its_table(project, home):
@@ -179,3 +180,24 @@ def test_a_batch_with_no_readable_image_changes_nothing(without_yellow, capsys):
     Image.new("RGB", (9, 9), "blue").save("bad/b.png")
     assert add.main(["run=run", "images=bad"]) == 0
     assert [Path(row["id"]).name for row in read_rows("run/skipped.csv")] == ["a.png"]
+
+
+def test_only_a_kind_that_no_earlier_image_resembles_is_called_new(capsys):
+    def save(name, centers):
+        noise = np.random.default_rng(len(centers)).normal(0, 0.06, (60 * len(centers), 24))
+        np.savez(name, features=np.repeat(centers, 60, axis=0) + noise)
+
+    save("first.npz", np.eye(24)[:2])
+    save("second.npz", np.eye(24)[:3])
+    assert run_command("data=features", "data.file=first.npz", "hydra.run.dir=run") == 0
+    assert "2 clusters in 120 unlabelled images" in capsys.readouterr().out
+    Project.open("run").add("second.npz")
+    report = Path("run/report.html").read_text()
+    assert "1 of them unlike any earlier image" in report
+    assert "new class" not in report
+
+    # The second half of a kind is in a cluster of its own, but is not new.
+    workspace = workspace_of(Project.open("run"))
+    is_new = workspace.labels.catalog.batch == 2
+    class_ids = np.r_[np.repeat([1, 2], 60), np.repeat([1, 4, 3], 60)]
+    assert unseen_clusters(workspace.index, class_ids, is_new) == [3]

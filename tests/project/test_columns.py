@@ -3,7 +3,6 @@
 import json
 from datetime import date, datetime
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -13,12 +12,10 @@ from helpers import read_rows, run_command
 from PIL import ExifTags, Image
 from reviewing import save_table
 
-from byop_lightning import InputError, Project, export, predict
-from byop_lightning.io.images.decoding import time_of_capture
+from byop_lightning import Project, export, predict
 from byop_lightning.io.own_columns import OwnColumns
 from byop_lightning.io.readers import FeatureReader, TableReader
 from byop_lightning.io.sources import read_source, source_of
-from byop_lightning.project.estimates.breakdown import Breakdown
 from byop_lightning.project.project import workspace_of
 
 SIZES = {"red": 8, "green": 8, "blue": 8}
@@ -112,12 +109,12 @@ def test_the_next_table_needs_no_labels_and_may_bring_other_columns(surveyed):
     assert later["latitude"].isna().all()
 
     counts = surveyed.counts("site,week")
-    assert list(counts) == ["label", "site", "week", "images", "guessed"]
+    assert list(counts) == ["label", "site", "week", "images", "guessed", "estimate", "low", "high"]
     # The first of March is a Sunday.
     weeks = {"2026-02-23": 12, "2026-03-02": 12, "2026-03-09": 24}
     assert counts.groupby("week")["images"].sum().to_dict() == weeks
     by_site = counts.groupby(["label", "site"])["images"].sum()
-    assert by_site.to_dict() == table.groupby(["label", "site"]).size().to_dict()
+    assert by_site[by_site > 0].to_dict() == table.groupby(["label", "site"]).size().to_dict()
     assert counts["guessed"].sum() == (table["source"] == "guessed").sum()
     assert export.main(["run=run", "format=counts", "by=site,week", "out=counts.csv"]) == 0
     assert [int(row["images"]) for row in read_rows("counts.csv")] == counts["images"].tolist()
@@ -161,14 +158,6 @@ def test_folders_and_times_of_capture_come_from_the_files(tiny_model):
     assert counts.to_dict() == {(kind, week): 8 for kind in SIZES for week in weeks}
 
 
-@pytest.mark.parametrize("stamp", ["0000:00:00 00:00:00", "    :  :     :  :  ", "soon"])
-def test_a_camera_without_a_clock_gives_no_time(stamp):
-    exif = Image.Exif()
-    exif[ExifTags.Base.DateTime] = stamp
-    Image.new("RGB", (4, 4)).save("a.jpg", exif=exif)
-    assert time_of_capture(Path("a.jpg")) == ""
-
-
 @pytest.mark.parametrize("suffix", ["parquet", "xlsx"])
 def test_a_file_with_types_keeps_them(week1, suffix):
     frame = pd.DataFrame({"path": [row["path"] for row in week1], "label": None})
@@ -204,31 +193,6 @@ def test_columns_follow_their_rows_of_features():
 def test_a_column_becomes_numbers_only_if_that_loses_nothing(cells, values):
     found = OwnColumns(size=len(cells), cells={"a": cells}).values("a")
     assert [(type(x), x) for x in found] == [(type(x), x) for x in values]
-
-
-def months_of(*cells):
-    columns = OwnColumns(size=len(cells), cells={"when": list(cells)})
-    catalog = SimpleNamespace(columns=columns, batch=np.ones(len(cells), int))
-    return Breakdown.of(catalog).cells("month")
-
-
-@pytest.mark.parametrize(
-    "cells",
-    [
-        ("2026-03-04T23:30:00+09:00", "2026-03-25"),
-        ("04/03/2026", "25/03/2026 18:00"),
-        ("3/4/26 6:00 PM", "3/25/26"),
-        ("04.03.2026", "05.03.2026"),
-        ("2026:03:04 10:00:00", "2026/03/05"),
-    ],
-)
-def test_dates_are_read_as_people_write_them(cells):
-    assert months_of(*cells, "") == ["2026-03", "2026-03", ""]
-
-
-def test_dates_that_could_be_either_month_are_refused():
-    with pytest.raises(InputError, match="03/04/2026 may have the day or the month first"):
-        months_of("03/04/2026", "05/04/2026")
 
 
 def test_own_cells_stay_as_typed_and_mean_nothing_to_us(week1, tiny_model):

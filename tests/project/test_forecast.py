@@ -1,5 +1,7 @@
 """The classifier for new images, and what a project expects of it."""
 
+import re
+
 import numpy as np
 import pytest
 from helpers import read_rows, run_command
@@ -70,7 +72,7 @@ def test_held_out_scores_are_those_of_a_fit_without_the_group(num_anchors):
 def test_the_frames_of_a_burst_do_not_vouch_for_each_other():
     project = answered(*bursts(0, 120, frames=5), "data.group_column=burst")
     is_right, _ = outcome(project, *bursts(1, 2000)[:2])
-    expected = project.expected_accuracy()
+    expected = workspace_of(project).forecaster().accuracy_alike
     assert 0.6 < is_right.mean() < 0.88
     assert expected.low < is_right.mean() < expected.high < 0.95
     assert expected.value == pytest.approx(is_right.mean(), abs=0.08)
@@ -103,7 +105,7 @@ def test_confidence_is_calibrated_and_a_threshold_keeps_its_precision(capsys):
     assert is_right.mean() < 0.9
     assert is_right[~is_left].mean() == pytest.approx(0.95, abs=0.02)
     assert is_left.mean() == pytest.approx(project.threshold(0.95).left_to_person, abs=0.06)
-    assert "On new images like these, expect" in capsys.readouterr().out
+    assert "of these predictions to be right" in capsys.readouterr().out
     assert project.threshold(0.9999).left_to_person == 1
 
 
@@ -137,3 +139,83 @@ def test_add_says_when_a_batch_is_unlike_the_earlier_ones(noise, is_unlike, caps
         (workspace_of(project).folder.path / "report.html").read_text(),
     ):
         assert ("Batch 2 is unlike the earlier ones" in text) == is_unlike
+
+
+def with_unseen_class(count):
+    """Add images that lie beside kind 0, and so pass for sure members of it."""
+    features, truth, _ = bursts(1, 300, noise=0.15)
+    unseen = np.eye(WIDTH)[0] + 0.5 * np.eye(WIDTH)[9]
+    unseen = unseen + np.random.default_rng(2).normal(0, 0.1, (count, WIDTH))
+    np.save("new.npy", np.r_[features, unseen])
+    return np.r_[truth, ["unseen"] * count]
+
+
+def precision_of(truth, *arguments):
+    command = ["run=run", "images=new.npy", "out=new.csv", "overwrite=true", "precision=0.9"]
+    assert predict.main([*command, *arguments]) == 0
+    pairs = zip(read_rows("new.csv"), truth, strict=True)
+    return np.mean([row["name"] == true for row, true in pairs if row["needs_review"] == "0"])
+
+
+def test_a_batch_with_an_unseen_class_is_promised_no_precision_unless_it_is_adapted_to(capsys):
+    answered(*bursts(0, 400, noise=0.15))
+    assert precision_of(with_unseen_class(0)) > 0.9
+    assert "cannot be promised" not in capsys.readouterr().err
+    truth = with_unseen_class(100)
+    assert precision_of(truth) < 0.85
+    said = capsys.readouterr()
+    assert "This batch cannot be promised a precision of 90%" in said.err
+    assert int(re.search(r"Expect (\d+)%", said.out)[1]) < 75
+    assert precision_of(truth, "adapt=true") > 0.9
+    assert "cannot be promised" not in capsys.readouterr().err
+
+
+def test_a_prediction_depends_on_its_image_alone():
+    project = answered(*bursts(0, 200))
+    features = bursts(1, 200)[0]
+    whole = [row[1:] for row in project.predict(features)]
+    assert [row[1:] for row in project.predict(features[::4])] == whole[::4]
+
+
+def test_the_expected_accuracy_allows_for_another_mix_until_the_batches_are_alike():
+    project = answered(*bursts(0, 200, noise=0.15))
+    lows = [project.expected_accuracy().low]
+    for seed in (1, 2):
+        features, truth, names = bursts(seed, 100, noise=0.15)
+        save(f"{seed}.npz", features, names, truth)
+        project.add(f"{seed}.npz")
+        lows.append(project.expected_accuracy().low)
+    assert lows[0] < 0.5 < 0.75 < lows[1] < lows[2]
+
+
+@pytest.mark.parametrize("pattern", ["scene{burst}_{frame}.jpg", "{burst:05d}_{frame:05d}.jpg"])
+def test_bursts_that_only_the_file_names_show_are_held_out_whole(pattern, capsys):
+    features, truth, _ = bursts(0, 120, frames=5)
+    ids = [pattern.format(burst=row // 5, frame=row % 5) for row in range(600)]
+    np.savez("a.npz", features=features, id=ids, label=np.where(np.arange(600) < 40, truth, ""))
+    assert run_command("data=features", "data.file=a.npz", "hydra.run.dir=run") == 0
+    assert "The file names show 120 bursts, of 600 images." in capsys.readouterr().out
+    project = Project.open("run")
+    project.answer(dict(zip(ids, truth, strict=True)))
+    is_right, _ = outcome(project, *bursts(1, 2000)[:2])
+    assert project.expected_accuracy().value == pytest.approx(is_right.mean(), abs=0.08)
+
+
+@pytest.mark.parametrize(("frames", "notice"), [(5, "times in date show 60 bursts"), (1, None)])
+def test_close_times_are_bursts_only_if_their_images_are_alike(frames, notice):
+    features, _, _ = bursts(0, 300 // frames, frames=frames)
+    times = [f"2026-03-02 {row // 25:02d}:{row // 5 % 5}0:0{row % 5}" for row in range(300)]
+    np.savez("a.npz", features=features, date=times)
+    assert run_command("data=features", "data.file=a.npz", "hydra.run.dir=run") == 0
+    found = workspace_of(Project.open("run")).bursts.notice
+    assert notice in found if notice else found is None
+
+
+def test_files_that_are_numbered_by_their_class_are_no_bursts():
+    random = np.random.default_rng(0)
+    kinds = np.arange(200) % 10
+    features = np.eye(WIDTH)[kinds] + random.normal(0, 0.1, (200, WIDTH))
+    ids = [f"class{kind}_{row}.jpg" for row, kind in enumerate(kinds)]
+    np.savez("a.npz", features=features, id=ids, label=np.where(np.arange(200) < 80, kinds, -1))
+    assert run_command("data=features", "data.file=a.npz", "hydra.run.dir=run") == 0
+    assert workspace_of(Project.open("run")).bursts.notice is None

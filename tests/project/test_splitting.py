@@ -217,3 +217,36 @@ def test_groups_that_come_later_hold_for_the_earlier_images(at_first):
     train, val = ({x["burst"] for x in manifest if x["side"] == side} for side in ("train", "val"))
     assert val
     assert not train & val
+
+
+def test_a_copy_that_was_cropped_stays_with_its_original(survey):
+    originals = [x for x in survey.images if x["label"]]
+    copies = [survey.shoot(x["kind"]) for x in originals]
+    for original, copy in zip(originals, copies, strict=True):
+        scene = Image.fromarray(survey.random.integers(0, 256, (9, 9, 3), np.uint8))
+        scene = scene.resize((100, 100), Image.Resampling.BICUBIC)
+        left, top = survey.random.integers(0, 21, 2)
+        scene.save(original["path"])
+        scene.crop((left, top, left + 80, top + 80)).save(copy["path"])
+    survey.save()
+    sides = survey.split()
+    # A copy's label is a guess, so it is left out where its original is for validation.
+    pairs = {(sides[x["path"]], sides[y["path"]]) for x, y in zip(originals, copies, strict=True)}
+    assert pairs == {("train", "train"), ("val", "")}
+
+
+def test_bursts_that_only_the_file_names_show_stay_whole(capsys):
+    survey = Survey(".")
+    for burst in range(24):
+        first = survey.shoot(burst % 3)
+        for frame in range(3):
+            image = survey.shoot(burst % 3) if frame else first
+            image["feature"] = first["feature"] + survey.random.normal(0, 0.05, WIDTH)
+            image["path"] = str(Path(image["path"]).rename(f"visit{burst}_{frame}.png").absolute())
+    survey.shoot(0, "a", is_labeled=False)
+    survey.shoot(1, "b", is_labeled=False)
+    survey.save()
+    sides = survey.split()
+    by_burst = [{sides[x["path"]] for x in survey.images[3 * n : 3 * n + 3]} for n in range(24)]
+    assert {frozenset(each) for each in by_burst} == {frozenset(["train"]), frozenset(["val"])}
+    assert "The file names show 24 bursts" in capsys.readouterr().out

@@ -527,7 +527,7 @@ def test_a_filter_holds_on_every_screen_until_it_is_removed(project, squares, vi
 
 def test_a_split_says_what_it_lacks_and_takes_the_answers_right_there(visit):
     page = visit("finish")
-    expect(page.locator("#outlook")).to_contain_text("On new images like these, expect")
+    expect(page.locator("#outlook")).to_contain_text("Of the next batch's predictions, expect")
     press(page, "5")
     expect(page.locator("#plan")).to_contain_text("val lacks 3 classes")
     page.wait_for_selector(".tile .caption")

@@ -79,7 +79,7 @@ def test_one_class_is_one_cluster_in_every_file(features, count, capsys):
         0: len(features)
     }
     assert read_rows("run/prior.csv") == [{"cluster": "0", "estimated": "1.0"}]
-    assert "1 new class in" in report()
+    assert "1 cluster in" in report()
     assert "collapsed" not in "".join(capsys.readouterr())
 
 

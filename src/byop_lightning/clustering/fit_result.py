@@ -72,7 +72,7 @@ class FitResult:
 
 
 def tell_count(model: ClassDiscovery, num_unlabeled: int) -> None:
-    """Log how many new classes a fitted `model` has found."""
+    """Log how many clusters a fitted `model` has found."""
     index = fitted_rows(model).index
     is_distinct = index.stand_ins == np.arange(len(index.stand_ins))
     if (is_distinct & ~index.is_voter & (model.labels_ >= 0)).any():
@@ -86,8 +86,12 @@ def tell_count(model: ClassDiscovery, num_unlabeled: int) -> None:
         log.info("%d of the %d unlabelled images look novel.", num_novel, num_unlabeled)
     count = model.count_
     if count:
-        span = f" {count.low} to {count.high} are plausible." if count.low < count.high else ""
-        log.info("The estimated number of novel classes is %d.%s", count.best, span)
+        span = (
+            f" {count.low} to {count.high} would fit about as well."
+            if count.low < count.high
+            else ""
+        )
+        log.info("The estimated number of clusters is %d.%s", count.best, span)
     elif model.num_novel_ != model.num_novel:
         log.warning(
             "Without copies and images that fit nothing, the pool fills only %d of %s clusters.",

@@ -305,22 +305,29 @@ class Learner:
         broad.doubt = (1 - lead) ** self.settings.doubt_power
         broad.choices = _best(self._ranks(broad, slice(None), broad.scores))
         if beliefs:
-            self._second_opinion(broad, taught, kinds, beliefs, evidence.junk)
+            is_question = (kinds[anchors] == Kind.ASKED) & ~is_absorbed & ~is_junk
+            self._second_opinion(broad, taught, kinds, beliefs, evidence.junk, is_question.sum())
         self._latest = (key, broad)
         return broad.widened(evidence.num_labels)
 
     def _second_opinion(
-        self, broad: _Broad, taught: np.ndarray, kinds: np.ndarray, beliefs: Beliefs, junk: int
+        self,
+        broad: _Broad,
+        taught: np.ndarray,
+        kinds: np.ndarray,
+        beliefs: Beliefs,
+        junk: int,
+        num_asked: int,
     ) -> None:
         """Let a discriminant of all labels, under each batch's prior, overrule some guesses.
 
         It rests on the guesses too, so its say grows with the questions that have been answered.
+        Those that the beliefs have absorbed do not count, so an upgrade changes no label.
         """
         is_anchor = np.isin(np.arange(len(taught)), broad.anchors)
         labels = np.where(is_anchor, taught, broad.choices[:, 0])
         points = np.flatnonzero(labels != junk)
         used, classes = np.unique(labels[points], return_inverse=True)
-        num_asked = (is_anchor & (kinds == Kind.ASKED))[points].sum()
         if len(used) < 2 or num_asked < self.settings.min_questions_per_class * len(used):
             return
         is_answered = (is_anchor & (kinds > Kind.VOUCHED))[points]

@@ -206,9 +206,14 @@ class Labels:
         return sorted(clusters, key=lambda each: self.state.classes[each].number or 0)
 
     @cached_property
-    def new_clusters(self) -> list[int]:
+    def latest_clusters(self) -> list[int]:
         """The clusters that the latest batch has brought: no earlier image was in them then."""
         is_earlier = self.catalog.batch < self.latest_batch
         earlier = set(self.state.homes(np.unique(self.first.best[is_earlier])).tolist())
         sizes = self.sizes(np.flatnonzero(~is_earlier & (self.catalog.given < 0)))
         return [each for each in self.clusters if sizes[each] and each not in earlier]
+
+    @cached_property
+    def unseen_clusters(self) -> list[int]:
+        """Those of the `latest_clusters` that no earlier image resembles. Only they are new."""
+        return [each for each in self.latest_clusters if each in (self.state.unseen or ())]

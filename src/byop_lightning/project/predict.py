@@ -8,8 +8,9 @@ Axes: M new images, D features.
 
 import logging
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,8 +35,18 @@ CLOSE_CALL = 0.03
 """An image whose best class leads by less is embedded again in float32."""
 
 
+class _Chosen(NamedTuple):
+    ids: np.ndarray
+    features: np.ndarray
+    class_ids: np.ndarray
+    confidence: np.ndarray
+    fits_nothing: np.ndarray
+    is_own: np.ndarray
+    """Whether each image is one of the project's, which keeps its label."""
+
+
 class Predictor:
-    """Chooses a class for each new image. The `options` are those of an `Embedder`.
+    """Chooses a class for each image of one batch. The `options` are those of an `Embedder`.
 
     Attributes:
         forecaster: The classifier, or None if the run's trained heads choose.
@@ -50,6 +61,7 @@ class Predictor:
         self.open_pool = settings.open_pool if open_pool is None else open_pool
         self.forecaster = None if workspace.asks_heads else workspace.forecaster(open_pool)
         self.anchors = cluster_anchors(self.labels)
+        self._features = np.zeros((0, 0))
         self._is_allowed = allowed_classes(self.labels, settings.open_pool, open_pool)
         # Where training has changed the features, the project's own say nothing of new ones.
         self._has_voters = self.forecaster or (settings.marks_doubts and not settings.has_backbone)
@@ -71,8 +83,13 @@ class Predictor:
         predictor.anchors = anchors
         return predictor
 
-    def predict(self, images: Any, **table_options: Any) -> list[Assignment]:
-        """Label `images` in any form. One that cannot be read is logged and left out."""
+    def predict(self, images: Any, adapt: bool = False, **table_options: Any) -> list[Assignment]:
+        """Label `images` in any form. One that cannot be read is logged and left out.
+
+        Args:
+            adapt: Whether to take them as one batch, with a prior of its own.
+        """
+        require(self.forecaster or not adapt, "adapt needs a review. Answer some questions first.")
         require(
             self.forecaster or not self.open_pool or self.embedder.trained.method.is_task_agnostic,
             "This run's method cannot tell known classes from novel ones. Leave open_pool off.",
@@ -87,7 +104,7 @@ class Predictor:
         listing = read_source(kind, arguments | table_options, defaults)
         if listing.features is not None:
             self.embedder.check_given(listing.features, self._width())
-        assignments = []
+        blocks_read = []
         with progress_bar("Predicting", len(listing), "image") as bar:
             for block in blocks(len(listing)):
                 ids = listing.ids[block]
@@ -96,10 +113,32 @@ class Predictor:
                 else:
                     inputs = listing.features[block]
                 if ids:
-                    assignments += self._assign(ids, inputs)
+                    blocks_read.append(self._choose(ids, inputs))
                 bar.update(block.stop - block.start)
-        require(assignments, "None of the images could be read.")
-        return assignments
+        require(blocks_read, "None of the images could be read.")
+        chosen = _Chosen(*map(np.concatenate, zip(*blocks_read, strict=True)))
+        self._features = chosen.features
+        if adapt and self.forecaster:
+            class_ids, confidence = self.forecaster.adapted(chosen.features)
+            # A kind that the project lacks can pass for a sure member of its nearest class.
+            confidence[self.is_unfamiliar] /= 2
+            chosen.class_ids[~chosen.is_own] = class_ids[~chosen.is_own]
+            chosen.confidence[~chosen.is_own] = confidence[~chosen.is_own]
+        can_tell = self._has_voters or chosen.fits_nothing.any()
+        return assign(
+            chosen.ids.tolist(),
+            class_ids=chosen.class_ids,
+            confidence=chosen.confidence,
+            fits_nothing=chosen.fits_nothing if can_tell else None,
+            state=self.labels.state,
+            anchors=self.anchors,
+        )
+
+    @cached_property
+    def is_unfamiliar(self) -> np.ndarray:
+        """Whether the project has few images like each of those that were just labelled, [M]."""
+        assert self.forecaster
+        return self.forecaster.unfamiliar(self._features)
 
     def _width(self) -> int:
         return self.workspace.features.shape[1] if self._has_voters else self.embedder.trained.width
@@ -121,9 +160,11 @@ class Predictor:
                 inputs[close] = self.embedder.exact_inputs([images[rows[x]] for x in close])
         return [ids[row] for row in rows], inputs
 
-    def _assign(self, ids: list[str], inputs: np.ndarray) -> list[Assignment]:
+    def _choose(self, ids: list[str], inputs: np.ndarray) -> _Chosen:
         state = self.labels.state
-        fits_nothing = None
+        fits_nothing = np.zeros(len(ids), bool)
+        is_own = np.zeros(len(ids), bool)
+        features = np.zeros((len(ids), 0))
         if self._has_voters:
             features = unit_rows(self.embedder.features(inputs))
             is_allowed = self._is_allowed | (np.arange(state.num_classes) == JUNK)
@@ -142,16 +183,8 @@ class Predictor:
             is_junk = state.homes(choices + 1) == JUNK
             # A cluster that was merged into the junk is still the closest one.
             class_ids = np.where(is_junk, choices + 1, state.homes(choices + 1))
-            if is_junk.any():
-                fits_nothing = is_junk if fits_nothing is None else is_junk | fits_nothing
-        return assign(
-            ids,
-            class_ids=class_ids,
-            confidence=confidence,
-            fits_nothing=fits_nothing,
-            state=state,
-            anchors=self.anchors,
-        )
+            fits_nothing |= is_junk
+        return _Chosen(np.array(ids, object), features, class_ids, confidence, fits_nothing, is_own)
 
     def _voters(self) -> LabeledRows:
         """Let the project's images vote as they are labelled now. Confirmed junk votes for junk."""

@@ -43,7 +43,8 @@ class Added(NamedTuple):
     num_images: int
     """How many of its images were new to the project."""
     new_classes: list[str]
-    """The labels of the clusters that no earlier image is in."""
+    """The labels of the clusters that no earlier image is in. They are to be named, and many
+    turn out to be further parts of earlier classes."""
 
 
 class CheckResult(NamedTuple):
@@ -444,38 +445,47 @@ class Project:
             log.info("%s", workspace.bursts.notice)
         if workspace.drift():
             log.warning("%s", workspace.drift())
-        return Added(num_images=count, new_classes=[now.names[each] for each in now.new_clusters])
+        return Added(
+            num_images=count, new_classes=[now.names[each] for each in now.latest_clusters]
+        )
 
     def predict(
         self,
         images: Any,
         *,
         open_pool: bool | None = None,
+        adapt: bool = False,
         model: str | Path | None = None,
         accelerator: str | None = None,
         cache_dir: str | Path | None = None,
         **table_options: Any,
     ) -> list[Assignment]:
-        """Label images without adding them. The arguments are those of `predict_images`."""
+        """Label images without adding them. The other arguments are those of `predict_images`.
+
+        Args:
+            adapt: Whether to take the images as one batch, and to bootstrap its prior. Otherwise
+                each image's result depends on that image alone.
+        """
         from byop_lightning.project.predict import Predictor
 
         predictor = Predictor(
             self._workspace, open_pool, model=model, accelerator=accelerator, cache_dir=cache_dir
         )
-        return predictor.predict(images, **table_options)
+        return predictor.predict(images, adapt, **table_options)
 
     def expected_accuracy(self) -> Interval:
-        """Estimate the share of new images that `predict` gets right, with a 95% interval.
+        """Estimate the share of the next batch that `predict` gets right, with a 95% interval.
 
-        It holds for images like the project's own, from other groups. Unlike a check, which is
-        about today's labels, it needs no sample.
+        The value is for today's mix of classes. The interval allows for another mix, and for an
+        unseen class. It narrows as the project's batches turn out to be alike.
         """
         return self._workspace.forecaster().accuracy
 
     def threshold(self, precision: float) -> "Threshold":
         """Return the `confidence` from which a share `precision` of the predictions is right.
 
-        Its other field, `left_to_person`, is the expected share of new images below it.
+        Its other field, `left_to_person`, is the expected share of new images below it. With a
+        batch that may have an unseen class, apply it to the confidence of `adapt=True`.
         """
         return self._workspace.forecaster().threshold(precision)
 

@@ -70,7 +70,7 @@ class Workspace:
         self.store = store
         self.trust = trust
         self.is_held = is_held
-        self.miniatures: dict[str, np.ndarray] = {}
+        self.miniatures: dict[str, Any] = {}
         self._pixels = pixels
         self._found_paths: dict[int, str] = {}
         self._kept: dict[str, tuple[object, Any]] = {}
@@ -274,7 +274,9 @@ class Workspace:
         )
         is_allowed = allowed_classes(labels, self.settings.open_pool, open_pool)
         key = (labels.action.id, is_allowed.tolist())
-        return self._keep("forecaster", key, lambda: Forecaster(self.index, labels, is_allowed))
+        return self._keep(
+            "forecaster", key, lambda: Forecaster(self.index, labels, is_allowed, self.bursts)
+        )
 
     # Changing
 

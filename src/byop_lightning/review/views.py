@@ -259,7 +259,7 @@ def batch(workspace: Workspace) -> View:
     return {
         "headline": headline(labels),
         "drift": workspace.drift(),
-        "new": [_card(workspace, class_id) for class_id in labels.new_clusters],
+        "clusters": [_card(workspace, class_id) for class_id in labels.latest_clusters],
         "totals": [int(latest.sum()), int(earlier.sum())],
         "counts": [[x, labels.names[x], int(latest[x]), int(earlier[x])] for x in class_ids],
     }
@@ -311,7 +311,7 @@ def _card(
         "id": class_id,
         "name": labels.state.classes[class_id].name,
         "label": labels.names[class_id],
-        "is_new": labels.latest_batch > 1 and class_id in labels.new_clusters,
+        "is_new": class_id in labels.unseen_clusters,
         "examples": numbers_of(labels, examples),
         "size": len(rows),
         "checked": int((labels.answer[rows] >= 0).sum()),

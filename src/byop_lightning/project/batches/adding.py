@@ -25,6 +25,7 @@ from byop_lightning.project.batches.embedder import Embedder
 from byop_lightning.project.batches.files import ImageFiles
 from byop_lightning.project.batches.first import catalog_of, junk_answers, keys_of, paths_of
 from byop_lightning.project.batches.guessing import Settled, first_guesses, under_batch_prior
+from byop_lightning.project.estimates.familiarity import unseen_clusters
 from byop_lightning.project.store.actions import AddImages, Configure, EditImages
 from byop_lightning.project.store.catalog import Catalog
 from byop_lightning.project.store.guesses import Guesses
@@ -374,7 +375,8 @@ def _next_batch(
     new_given[new_given == JUNK] = -1
     earlier = workspace.preview(draft)
     number = earlier.latest_batch + 1
-    draft.changes += [AddImages(number), *junk_answers(new, arrivals.keys)]
+    arrival = AddImages(number)
+    draft.changes += [arrival, *junk_answers(new, arrivals.keys)]
     draft.summary = f"Add batch {number}"
 
     images = catalog_of(workspace.folder.path, new, arrivals.keys, new_given, batch=number)
@@ -393,6 +395,7 @@ def _next_batch(
     whole = replace(earlier, catalog=catalog)
     guesses, index = first_guesses(draft, whole, features, settled, settings)
     guesses = under_batch_prior(guesses, index, earlier, catalog, settings.open_pool)
+    arrival.unseen = unseen_clusters(index, guesses.best, is_new=catalog.batch == number)
     believed, belief = earlier.beliefs
     # The earlier images' guesses hold the answers already, which must not count twice.
     guesses = replace(guesses, believed=believed, belief=belief)

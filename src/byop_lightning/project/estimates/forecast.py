@@ -13,15 +13,18 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
+from sklearn.preprocessing import normalize
 
+from byop_lightning.clustering.chances import adapted_to_batches, held_out_chances
 from byop_lightning.clustering.confidence import Calibration, shift_shown_by, shifted, signs_of
-from byop_lightning.clustering.groups import number_groups, one_hot, renumbered, weights_of
+from byop_lightning.clustering.groups import one_hot, renumbered, weights_of
 from byop_lightning.clustering.index import FAMILIAR_SHARE, N_VOTERS, NeighborIndex, novelty_of
 from byop_lightning.clustering.neighbors import search_other_groups
 from byop_lightning.clustering.ridge import MAX_ANCHORS, KernelRidge, stratified_sample
 from byop_lightning.project.answers.learning import retest_questions
+from byop_lightning.project.estimates.bursts import Bursts
 from byop_lightning.project.estimates.check import Interval, Z
-from byop_lightning.project.export.sides import Links
+from byop_lightning.project.estimates.familiarity import unfamiliar
 from byop_lightning.project.labels import Labels
 from byop_lightning.project.store.state import JUNK
 from byop_lightning.utils.errors import require
@@ -44,6 +47,10 @@ class ForecastSettings:
         min_share_left: A batch is held out only if this share of the examples lies in others.
         second_chance: The chance that the classifier is right where it overrules a wrong guess.
         method_error: The standard error in the estimate's log odds that no answers remove.
+        margin: A threshold takes the guesses' log odds to be lower by this much.
+        usual_change: The share of a batch by which its mix of classes differs from the earlier
+            ones, until a project's own batches show how much that is.
+        loss_by_change: The largest share of the accuracy that is lost for each share of change.
     """
 
     gamma: float = 2
@@ -55,7 +62,10 @@ class ForecastSettings:
     min_tests: int = 30
     min_share_left: float = 0.25
     second_chance: float = 0.45
-    method_error: float = 0.2
+    method_error: float = 0.32
+    margin: float = 0.15
+    usual_change: float = 0.5
+    loss_by_change: float = 1.15
 
 
 class Threshold(NamedTuple):
@@ -80,6 +90,7 @@ class Forecaster:
 
     Args:
         is_allowed: The classes that a new image may be given, by their id.
+        bursts: What is held out together.
 
     Attributes:
         class_ids: The id of each of the classifier's classes, [C].
@@ -87,7 +98,10 @@ class Forecaster:
 
     settings = ForecastSettings()
 
-    def __init__(self, index: NeighborIndex, labels: Labels, is_allowed: np.ndarray) -> None:
+    def __init__(
+        self, index: NeighborIndex, labels: Labels, is_allowed: np.ndarray, bursts: Bursts
+    ) -> None:
+        self.bursts = bursts
         self.index = index
         self.labels = labels
         self._rows = _examples_of(labels, is_allowed)
@@ -97,12 +111,8 @@ class Forecaster:
 
     @cached_property
     def _families(self) -> np.ndarray:
-        """Numbers that each example shares with its group and its copies, [E]."""
-        catalog = self.labels.catalog
-        sets = [number_groups(catalog.groups, len(catalog)), self.index.originals]
-        links = Links(sets=sets, pairs=np.zeros((0, 2), int))
-        families = links.families(np.ones(len(catalog), bool))
-        return renumbered(families[self._rows])
+        """Numbers that each example shares with its group, its burst and its copies, [E]."""
+        return renumbered(self.bursts.numbers[self._rows])
 
     @cached_property
     def _points(self) -> np.ndarray:
@@ -175,27 +185,53 @@ class Forecaster:
     def _shift(self) -> tuple[float, float]:
         return shift_shown_by(*retest_questions(self.index, self.labels))
 
-    def _chance_right(self, errors: float = 0) -> np.ndarray:
+    @property
+    def _safe_shift(self) -> float:
+        """The shift that a promise can rest on. Only a random sample shows guesses to be better."""
+        shift, error = self._shift
+        state = self.labels.state
+        num_checked = sum(len(checked) for _, checked in state.checks)
+        share_checked = min(1, num_checked / max(1, len(state.asked)))
+        return min(shift, shift * share_checked) - error / 2 - self.settings.margin
+
+    def _chance_right(self, shift: float) -> np.ndarray:
         """Return the chance that each test got its true class, [T].
 
         Args:
-            errors: So many standard errors are added to the log odds of the guesses.
+            shift: What is added to the log odds of the guesses.
         """
         examples = self._tests.examples
-        shift, error = self._shift
         is_match = self._tests.scores.argmax(axis=1) == self._classes[examples]
-        sureness = shifted(self.labels.confidence[self._rows[examples]], shift + errors * error)
+        sureness = shifted(self.labels.confidence[self._rows[examples]], shift)
         sureness[self._is_answered[examples]] = 1
         return np.where(is_match, sureness, self.settings.second_chance * (1 - sureness))
 
     @cached_property
     def calibration(self) -> Calibration:
-        return Calibration.fit(signs_of(self._tests.scores), self._chance_right(), penalty=0.1)
+        return Calibration.fit(
+            signs_of(self._tests.scores), self._chance_right(self._shift[0]), penalty=0.1
+        )
 
     @cached_property
     def accuracy(self) -> Interval:
-        """The share of new images whose closest class is right, with a 95% interval."""
-        chances = self._chance_right()
+        """The share of the next batch whose closest class is right, with a 95% interval.
+
+        A bloom of a rare or an unseen class can halve it. So the interval allows for the change of
+        mix that the batches have shown so far, and is wide until they have shown little.
+        """
+        labels = self.labels
+        batches = one_hot(labels.catalog.batch - 1).T @ one_hot(labels.class_ids)
+        later = normalize(batches.toarray()[1:], "l1") if labels.latest_batch > 1 else []
+        earlier = normalize(batches.toarray().cumsum(axis=0), "l1")
+        changes = [abs(mix - before).sum() / 2 for mix, before in zip(later, earlier, strict=False)]
+        change = (self.settings.usual_change / 2 + sum(changes)) / (0.5 + len(changes))
+        return _widened(self.accuracy_alike, min(1, self.settings.loss_by_change * change))
+
+    @cached_property
+    def accuracy_alike(self) -> Interval:
+        """The same for images like the project's own, with the same mix of classes."""
+        shift, doubt = self._shift
+        chances = self._chance_right(shift)
         size = len(chances)
         # As in Agresti and Coull's interval, a right and a wrong image are added.
         share = (chances.sum() + 1) / (size + 2)
@@ -204,7 +240,9 @@ class Forecaster:
         spreads = np.bincount(families, np.sqrt(chances * (1 - chances)))
         deviations = np.bincount(families, chances - share)
         of_sampling = np.sqrt(1 + np.square(spreads).sum() + np.square(deviations).sum()) / size
-        of_guesses = (self._chance_right(1).mean() - self._chance_right(-1).mean()) / 2
+        of_guesses = (
+            self._chance_right(shift + doubt) - self._chance_right(shift - doubt)
+        ).mean() / 2
         of_log_odds = np.hypot(of_sampling, of_guesses) / (share * (1 - share))
         error = np.hypot(of_log_odds, self.settings.method_error)
         low, high = expit(logit(share) + np.array([-Z, Z]) * error).tolist()
@@ -216,7 +254,7 @@ class Forecaster:
         is_kept = self._novelty <= self.novelty_limit
         confidence = self.calibration(signs_of(self._tests.scores))[is_kept].round(4)
         order = np.argsort(-confidence, kind="stable")
-        num_right = np.cumsum(self._chance_right()[is_kept][order])
+        num_right = np.cumsum(self._chance_right(self._safe_shift)[is_kept][order])
         # Two more images count as wrong, so that a handful cannot promise much.
         is_enough = num_right / (np.arange(len(order)) + 2) >= precision
         if not is_enough.any():
@@ -236,26 +274,72 @@ class Forecaster:
     @cached_property
     def novelty_limit(self) -> float:
         """The novelty above which a new image fits nothing, measured between different groups."""
-        if not any(self.labels.catalog.groups):
+        if not self._has_groups:
             return self.index.novelty_limit
         return max(self.index.novelty_limit, float(np.quantile(self._novelty, FAMILIAR_SHARE)))
 
-    def describe(self) -> str:
-        """Say what to expect, and what that rests on."""
-        value, low, high = self.accuracy
+    @property
+    def _has_groups(self) -> bool:
+        return any(self.labels.catalog.groups) or self.bursts.notice is not None
+
+    def unfamiliar(self, features: np.ndarray) -> np.ndarray:
+        """Mark those of a batch's `features` [M, D] that the project has few images like, [M]."""
+        return unfamiliar(self.index.whitened(features), self._points)
+
+    def adapted(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Like `choose`, but under a prior that is bootstrapped for these images as one batch."""
+        class_ids, confidence = self.choose(features)
+        if len(self.class_ids) < 2:
+            return class_ids, confidence
+        classes = np.r_[self._classes, np.searchsorted(self.class_ids, class_ids)]
+        is_answered = np.pad(self._is_answered, (0, len(features)))
+        chances = held_out_chances(
+            np.r_[self._points, self.index.whitened(features)],
+            classes,
+            confidence=np.r_[self.labels.confidence[self._rows], confidence],
+            is_answered=is_answered,
+            is_seen=is_answered,
+        )
+        is_new = np.arange(len(classes)) >= len(self._rows)
+        answers = np.where(is_answered, classes, -1)
+        chances = adapted_to_batches(chances, 1 * is_new, labels=classes, answers=answers)[is_new]
+        likeliest = self.class_ids[chances.argmax(axis=1)]
+        return likeliest, np.where(likeliest == class_ids, confidence, np.minimum(confidence, 0.5))
+
+    def describe(self, share_unfamiliar: float | None = None) -> str:
+        """Say what to expect, and what that rests on.
+
+        Args:
+            share_unfamiliar: That of a batch, if the text is about one that is at hand.
+        """
         if self._tests.holds_out_batches:
             method = "whole batches"
-        elif any(self.labels.catalog.groups):
+        elif self._has_groups:
             method = "whole groups"
         else:
-            method = "single images with their copies, so it is too high if they come in bursts"
-        text = (
-            f"On new images like these, expect {value:.0%} of the predictions to be right "
-            f"({low:.0%} to {high:.0%}). That comes from holding out {method}."
-        )
+            method = "single images with their copies"
+        value, low, high = self.accuracy_alike
+        if share_unfamiliar is None:
+            text = (
+                f"Of the next batch's predictions, expect {self.accuracy.low:.0%} to "
+                f"{self.accuracy.high:.0%} to be right. If its classes come in today's mix, expect "
+                f"{value:.0%} ({low:.0%} to {high:.0%})."
+            )
+        else:
+            _, low, high = _widened(self.accuracy_alike, share_unfamiliar)
+            text = f"Expect {low:.0%} to {high:.0%} of these predictions to be right."
+            if share_unfamiliar >= 0.01:
+                text += f" The project has few images like {share_unfamiliar:.0%} of them."
+        text += f" That comes from holding out {method}."
         if any(self.labels.state.classes[each].name is None for each in self.class_ids.tolist()):
             text += " A cluster without a name counts as its commonest class."
         return text
+
+
+def _widened(accuracy: Interval, unknown: float) -> Interval:
+    """Allow for a share of the images about which nothing is known."""
+    value, low, high = accuracy
+    return Interval(value, float(low * (1 - unknown)), float(high + (1 - high) * unknown))
 
 
 def allowed_classes(labels: Labels, is_open: bool, asks_open: bool | None) -> np.ndarray:

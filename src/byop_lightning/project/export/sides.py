@@ -10,16 +10,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import gen_batches
 
 from byop_lightning.clustering.groups import number_groups
 from byop_lightning.clustering.index import NeighborIndex
 from byop_lightning.clustering.neighbors import BLOCK_ENTRIES
-from byop_lightning.io.images.decoding import UnreadableImage, as_picture
+from byop_lightning.project.export.copies import (
+    Miniature,
+    cropped_pairs,
+    miniature_of,
+    resized_pairs,
+)
 from byop_lightning.project.export.layouts import Item
 from byop_lightning.project.store.catalog import Catalog
 from byop_lightning.utils.logs import tracked
@@ -29,13 +32,6 @@ TRAIN = "train"
 VAL = "val"
 GUESS_IN_VAL = "a guess that belongs with validation images"
 LINKS_BOTH = "it links images of both sides"
-MINIATURE_SIDE = 12
-MAX_DIFFERENCE = 0.02
-"""The squared difference between two copies' miniatures, as a share of their own variance."""
-USUAL_RANK = 10
-MAX_SHARE_OF_USUAL = 0.25
-"""Copies also differ by less than this share of the difference to the tenth nearest image, because
-one camera's scenes are all similar."""
 
 
 @dataclass(kw_only=True)
@@ -201,9 +197,9 @@ def links_of(
     bursts: np.ndarray,
     items: Sequence[Item],
     may_validate: np.ndarray,
-    miniatures: dict[str, np.ndarray],
+    miniatures: dict[str, Miniature],
 ) -> Links:
-    """Link groups, copies and near-copies.
+    """Link groups, bursts, and copies, whether exact, near, resized or cropped.
 
     Args:
         bursts: A number that each image shares with its burst, named or not, [N].
@@ -216,39 +212,15 @@ def links_of(
     sets = [number_groups(catalog.groups, len(catalog)), bursts, contents, index.originals]
     lacking = [item for item in items if catalog.keys[item.row] not in miniatures]
     for item in tracked(lacking, "Comparing", len(lacking), "image"):
-        miniatures[catalog.keys[item.row]] = _miniature_of(item)
+        miniatures[catalog.keys[item.row]] = miniature_of(item)
     rows = np.array([item.row for item in items])
-    pixels = np.array([miniatures[catalog.keys[row]] for row in rows], np.float32) / 255
-    pairs = [
-        _near_pairs(index, np.flatnonzero(may_validate)),
-        _resized_pairs(rows, pixels, may_validate),
-    ]
-    return Links(sets=sets, pairs=np.concatenate(pairs))
-
-
-def _miniature_of(item: Item) -> np.ndarray:
-    try:
-        picture = as_picture(item.image, 4 * MINIATURE_SIDE, ranges=item.ranges)
-    except UnreadableImage:
-        return np.zeros(3 * MINIATURE_SIDE**2, np.uint8)  # A blank is paired with nothing.
-    small = picture.resize((MINIATURE_SIDE, MINIATURE_SIDE), Image.Resampling.BILINEAR)
-    return np.asarray(small).ravel()
-
-
-def _resized_pairs(
-    rows: np.ndarray, miniatures: np.ndarray, may_validate: np.ndarray
-) -> np.ndarray:
-    """Pair `rows` by their `miniatures`, [L, 2]. Shrinking a copy moves its feature far."""
+    own = [miniatures[catalog.keys[row]] for row in rows]
     places = np.flatnonzero(may_validate[rows])
-    if len(places) == 0:
-        return np.zeros((0, 2), int)
-    search = NearestNeighbors(n_neighbors=min(USUAL_RANK + 1, len(rows)), algorithm="brute")
-    distances, nearest = search.fit(miniatures).kneighbors(miniatures[places])
-    variances = miniatures[places].reshape(len(places), -1, 3).var(axis=1).mean(axis=1)
-    differences = distances**2 / miniatures.shape[1]
-    limits = np.minimum(MAX_DIFFERENCE * variances, MAX_SHARE_OF_USUAL * differences[:, -1])
-    found, ranks = np.nonzero(differences < limits[:, None])
-    return rows[np.c_[places[found], nearest[found, ranks]]]
+    pairs = [_near_pairs(index, np.flatnonzero(may_validate))]
+    if len(places):
+        pairs.append(rows[resized_pairs(own, places)])
+        pairs.append(rows[cropped_pairs(own, index.features[rows], places)])
+    return Links(sets=sets, pairs=np.concatenate(pairs))
 
 
 def _near_pairs(index: NeighborIndex, rows: np.ndarray) -> np.ndarray:

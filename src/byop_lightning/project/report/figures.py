@@ -250,7 +250,6 @@ def draw_map(
         "size": 8,
         "path_effects": [outline],
         "in_layout": False,
-        "parse_math": False,
     }
     for group in np.unique(groups[groups >= 0])[:50]:
         x, y = np.median(points[groups == group], axis=0)

@@ -88,7 +88,7 @@ def describe_clusters(labels: Labels, features: np.ndarray, show: Thumbnails) ->
         _center(features, np.flatnonzero(labels.class_ids == class_id)) for class_id in known
     ]
     anchors = cluster_anchors(labels)
-    new = set(labels.new_clusters)
+    new = set(labels.unseen_clusters)
     described = []
     for rank, class_id in enumerate(
         sorted(labels.clusters, key=lambda class_id: class_id not in new)

@@ -127,12 +127,17 @@ def score_text(scores: dict[str, float]) -> str:
 
 
 def headline(labels: Labels) -> str:
-    """Say how many new classes the latest batch has. Console, page and report all show this."""
+    """Say how many clusters the latest batch has. Console, page and report all show this."""
     catalog = labels.catalog
     size = int((catalog.batch[catalog.pool] == labels.latest_batch).sum())
-    classes = counted(len(labels.new_clusters), "new class", "es")
-    where = f" of batch {labels.latest_batch}" if labels.latest_batch > 1 else ""
-    return f"{classes} in {counted(size, 'unlabelled image')}{where}"
+    images = counted(size, "unlabelled image")
+    if labels.latest_batch == 1:
+        return f"{counted(len(labels.latest_clusters), 'cluster')} in {images}"
+    clusters = counted(len(labels.latest_clusters), "more cluster")
+    text = f"{clusters} in {images} of batch {labels.latest_batch}"
+    if labels.latest_clusters and labels.state.unseen is not None:
+        text += f", {len(labels.unseen_clusters) or 'none'} of them unlike any earlier image"
+    return text
 
 
 def sizes_text(labels: Labels) -> str:
@@ -150,12 +155,12 @@ def sizes_text(labels: Labels) -> str:
 
 
 def batch_text(labels: Labels) -> str:
-    """Count the labels of the latest batch beside the earlier ones. New classes come first."""
+    """Count the labels of the latest batch beside the earlier ones. New kinds come first."""
     pool = labels.catalog.pool
     is_latest = labels.catalog.batch[pool] == labels.latest_batch
     latest = labels.sizes(pool[is_latest])
     earlier = labels.sizes(pool[~is_latest])
-    new = set(labels.new_clusters)
+    new = set(labels.unseen_clusters)
     class_ids = sorted(np.flatnonzero(latest).tolist(), key=lambda x: (x not in new, -latest[x]))
     rows = [
         (labels.names[class_id], latest[class_id], "new" if class_id in new else earlier[class_id])
