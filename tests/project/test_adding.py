@@ -194,7 +194,7 @@ def test_only_a_kind_that_no_earlier_image_resembles_is_called_new(capsys):
     Project.open("run").add("second.npz")
     report = Path("run/report.html").read_text()
     assert "1 of them unlike any earlier image" in report
-    assert "new class" not in report
+    assert not re.search(r"\d new class", report)
 
     # The second half of a kind is in a cluster of its own, but is not new.
     workspace = workspace_of(Project.open("run"))

@@ -219,3 +219,15 @@ def test_files_that_are_numbered_by_their_class_are_no_bursts():
     np.savez("a.npz", features=features, id=ids, label=np.where(np.arange(200) < 80, kinds, -1))
     assert run_command("data=features", "data.file=a.npz", "hydra.run.dir=run") == 0
     assert workspace_of(Project.open("run")).bursts.notice is None
+
+
+def test_one_mark_of_junk_hardly_moves_the_expected_accuracy():
+    random = np.random.default_rng(0)
+    kinds = np.arange(900) % 20
+    features = np.eye(WIDTH)[kinds] + random.normal(0, 0.2, (900, WIDTH))
+    np.savez("a.npz", features=features, label=np.where(np.arange(900) < 300, kinds, -1))
+    assert run_command("data=features", "data.file=a.npz", "hydra.run.dir=run") == 0
+    project = Project.open("run")
+    before = project.expected_accuracy()
+    project.answer({"899": "(junk)"})
+    assert project.expected_accuracy() == pytest.approx(before, abs=0.01)

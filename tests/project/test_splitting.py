@@ -219,9 +219,10 @@ def test_groups_that_come_later_hold_for_the_earlier_images(at_first):
     assert not train & val
 
 
-def test_a_copy_that_was_cropped_stays_with_its_original(survey):
-    originals = [x for x in survey.images if x["label"]]
-    copies = [survey.shoot(x["kind"]) for x in originals]
+def test_a_copy_that_was_cropped_stays_with_its_original():
+    survey = Survey(".")
+    originals = [survey.shoot(number % 3, f"own {number}") for number in range(30)]
+    copies = [survey.shoot(x["kind"], is_labeled=False) for x in originals]
     for original, copy in zip(originals, copies, strict=True):
         scene = Image.fromarray(survey.random.integers(0, 256, (9, 9, 3), np.uint8))
         scene = scene.resize((100, 100), Image.Resampling.BICUBIC)

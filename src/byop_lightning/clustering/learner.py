@@ -167,12 +167,17 @@ class Learner:
         if beliefs:
             labels = choices[:, 0]
             around = labels[self.firsts][self.nearest][self.inverse_index]
+            belief = np.where(beliefs.labels == labels, beliefs.confidence, np.nan)
             confidence = chance_of_guesses(
                 margins,
                 agreement=(around == labels[:, None]).sum(axis=1) / max(1, around.shape[1]),
-                belief=np.where(beliefs.labels == labels, beliefs.confidence, np.nan),
+                belief=belief,
                 is_taught=(broad.sizes[labels] > 0) & (answers < 0),
             )
+            # The first fit's confidence gives way answer by answer, and not all at the first.
+            num_lessons = (evidence.is_fresh & (evidence.kinds < Kind.GIVEN)).sum()
+            share_kept = max(0, 1 - num_lessons / len(np.unique(labels)))
+            confidence += share_kept * np.nan_to_num(belief - confidence)
         else:
             confidence = _calibration_of(broad, taught)(margins[:, None])
         is_copy_of_answer = answered[self.inverse_index] == choices[:, 0]
