@@ -10,6 +10,7 @@ import copy
 import statistics
 import sys
 import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -19,16 +20,15 @@ from PIL import Image
 from tabulate import tabulate
 
 from byop_lightning.config.composing import compose
-from byop_lightning.embedding.choosing import with_merging
 from byop_lightning.embedding.encoders import FeatureEncoder
-from byop_lightning.embedding.extraction import Extraction
+from byop_lightning.embedding.trials import quickest_pass
 from byop_lightning.runner.own_data import load_encoder
 from byop_lightning.utils.hardware import describe
 from byop_lightning.utils.machine import keep_freed_memory
 from experiments.benchmarks import measure
 
-ROUNDS = 5
-BARE_BATCHES = (4, 32)
+ROUNDS = 3
+BARE_BATCHES = (4, 8, 32)
 
 
 def write_photos(folder: Path, size: tuple[int, int], count: int) -> list[Path]:
@@ -54,7 +54,7 @@ def main(folders: list[Path]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         config = compose(["data=folder", f"cache_dir={scratch}"])
         encoder = load_encoder(config)
-        count = 2048 if encoder.device.type == "cuda" else 64 * torch.get_num_threads()
+        count = 2048 if encoder.device.type == "cuda" else 128 * torch.get_num_threads()
         dtype = getattr(torch, encoder.precision)
         model = copy.deepcopy(encoder.backbone.model).eval().to(encoder.device, dtype)
 
@@ -66,13 +66,13 @@ def main(folders: list[Path]) -> None:
 
         work = {f"Bare loop, batches of {size}": partial(bare, size) for size in BARE_BATCHES}
         photos = write_photos(Path(scratch), (4000, 3000), count)
-        plain = encoder.extracting(Extraction())
-        work["12-megapixel JPEGs, the full pass"] = partial(embed_afresh, plain, photos)
+        rounded = encoder.extracting(replace(encoder.extraction, is_int8=True))
+        work["12-megapixel JPEGs, int8"] = partial(embed_afresh, rounded, photos)
         for folder in folders:
             paths = sorted(folder.glob("*/[!.]*"))
             sample = paths[:: len(paths) // count][:count]
-            chosen = with_merging(encoder, config["model"], paths)
-            name = f"{folder.name}, model.merging={chosen.extraction.merging}"
+            chosen = quickest_pass(encoder, config["model"], paths, may_round=True)
+            name = f"{folder.name}, {chosen.precision}, model.merging={chosen.extraction.merging}"
             work[name] = partial(embed_afresh, chosen, sample)
         rounds = [[count / measure.seconds(each) for each in work.values()] for _ in range(ROUNDS)]
     rates = [statistics.median(each) for each in zip(*rounds, strict=True)]

@@ -19,10 +19,10 @@ from torch import Tensor, nn
 from torch.ao import quantization
 
 from byop_lightning import PretrainedBackbone
-from byop_lightning.embedding.choosing import change_between
 from byop_lightning.embedding.encoders import PixelEncoder
 from byop_lightning.embedding.extractor import Extractor
 from byop_lightning.embedding.taps import find_taps
+from byop_lightning.embedding.trials import change_between
 from byop_lightning.utils.machine import keep_freed_memory
 from experiments.benchmarks import measure
 

@@ -3,7 +3,7 @@
 python -m experiments.pools.features POOLS IMAGES VARIANT [SET ...]
 
 IMAGES holds a folder for each set, with a folder for each class. Of those, the files that
-POOLS/SET.npz lists are taken. VARIANT is a key of VARIANTS.
+POOLS/SET.npz lists are taken. VARIANT is a key of VARIANTS. All passes are in float.
 """
 
 import sys
@@ -64,7 +64,12 @@ def measure(
             split = split_classes(np.arange(len(paths)), classes, seed, amount=amount)
             images = [paths[row] for row in split.rows]
             chosen = settle(
-                encoder, model, images=images, labels=split.given, groups=[""] * len(images)
+                encoder,
+                model,
+                images=images,
+                labels=split.given,
+                groups=[""] * len(images),
+                may_round=False,
             )
             labels = ClassDiscovery().fit_predict(chosen(images).inputs.numpy(), split.given)
             yield {

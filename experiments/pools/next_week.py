@@ -3,7 +3,7 @@
 python -m experiments.pools.next_week POOLS IMAGES SET [PYTHON]
 
 The first three arguments are those of features.py. PYTHON is an interpreter that has only ONNX
-Runtime, NumPy and Pillow. With it, the exported model runs by its README's program.
+Runtime, NumPy and Pillow. With it, the exported model runs by its own program.
 """
 
 import re
@@ -92,8 +92,6 @@ def regressions(project: Project, later: list[Path]) -> dict[str, float]:
 def onnx_agreement(project: Project, found: list[Assignment], python: str, folder: Path) -> float:
     """Return the share of a sample of the unflagged images that get the same class in ONNX."""
     project.export(folder, "model")
-    readme = (folder / "README.md").read_text(encoding="utf-8")
-    (folder / "classify.py").write_text(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1])
     unflagged = [each for each in found if not each.fits_nothing]
     sample = [unflagged[x] for x in np.random.default_rng(0).permutation(len(unflagged))]
     sample = sample[:ONNX_IMAGES]

@@ -12,7 +12,7 @@ from reviewing import kind_of, labels_of
 
 from byop_lightning import InputError, PretrainedBackbone, Project, embed, predict_images
 from byop_lightning.cli import review
-from byop_lightning.embedding import choosing
+from byop_lightning.embedding import trials
 from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.project.project import workspace_of
 
@@ -208,17 +208,18 @@ def squares_run(_squares, in_empty_folder):
 def test_patches_are_merged_only_where_a_trial_shows_no_harm(
     deep_model, monkeypatch, most_change, settings, count, expected
 ):
-    monkeypatch.setattr(choosing, "MIN_IMAGES", 50)
-    monkeypatch.setattr(choosing, "MIN_GRID", 8)
-    monkeypatch.setattr(choosing, "MAX_CHANGE", {"light": most_change[0], "strong": most_change[1]})
+    monkeypatch.setattr(trials, "MIN_IMAGES", 50)
+    monkeypatch.setattr(trials, "MIN_GRID", 8)
+    monkeypatch.setattr(trials, "MAX_CHANGE", {"light": most_change[0], "strong": most_change[1]})
     random = np.random.default_rng(0)
     images = [framed("red", random) for _ in range(count)]
     encoder = FeatureEncoder(PretrainedBackbone(str(deep_model)), None, "cpu", "float32")
     model = {"features": "auto", "merging": "auto"} | settings
-    assert choosing.with_merging(encoder, model, images).extraction.merging == expected
+    encoder = encoder.extracting(choosing.unsettled(model, "float32"))
+    assert trials.quickest_pass(encoder, model, images, False).extraction.merging == expected
 
 
 def test_a_shift_that_all_features_share_is_no_harm():
     full, noise = np.random.default_rng(0).normal(size=(2, 48, 200))
-    assert choosing.change_between(full, full + 0.1 * noise) == pytest.approx(0.01, rel=0.1)
-    assert choosing.change_between(full, full + 0.1) < 0.001
+    assert trials.change_between(full, full + 0.1 * noise) == pytest.approx(0.01, rel=0.1)
+    assert trials.change_between(full, full + 0.1) < 0.001

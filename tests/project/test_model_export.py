@@ -1,34 +1,48 @@
 """The classifier that runs without this package."""
 
-import contextlib
-import io
-import re
-import runpy
+import os
+import struct
+import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 from framed import KINDS, framed, write_framed
-from helpers import run_command
+from helpers import ROOT, run_command
 from PIL import Image
 
 from byop_lightning import Project, export
+from byop_lightning.embedding.int8.runtime import session_of
 from byop_lightning.project.export import dataset as exporting
 
+WITHOUT_US = (
+    "import runpy, sys; sys.modules.update(byop_lightning=None, torch=None, scipy=None); "
+    "sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
+)
 
-def classify(folder, images, monkeypatch):
-    """Run the README's program, and return each image's class and confidence."""
-    program = re.search(r"```python\n(.*?)```", Path(folder, "README.md").read_text(), re.DOTALL)[1]
-    imported = set(re.findall(r"^(?:import|from) (\w+)", program, re.MULTILINE))
-    assert imported == {"sys", "pathlib", "numpy", "onnxruntime", "PIL"}
-    Path(folder, "classify.py").write_text(program)
-    monkeypatch.setattr(sys, "argv", ["classify.py", str(images.absolute())])
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        runpy.run_path(f"{folder}/classify.py")
-    lines = (line.split("\t") for line in printed.getvalue().splitlines())
+
+def classify(folder, images):
+    """Run the program where our package cannot be imported. Return each class and confidence."""
+    command = [sys.executable, "-c", WITHOUT_US, f"{folder}/classify.py", images.absolute()]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "Skipped" in done.stderr
+    lines = (line.split("\t") for line in done.stdout.splitlines())
     return {path: (name, float(confidence)) for path, name, confidence in lines}
+
+
+def write_deep_png(path, pixels):
+    """Pillow writes no colour in 16 bits."""
+
+    def chunk(kind, content):
+        checked = kind + content
+        return struct.pack(">I", len(content)) + checked + struct.pack(">I", zlib.crc32(checked))
+
+    header = struct.pack(">IIBBBBB", pixels.shape[1], pixels.shape[0], 16, 2, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels))
+    parts = [chunk(b"IHDR", header), chunk(b"IDAT", rows), chunk(b"IEND", b"")]
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(parts))
 
 
 def awkward_images():
@@ -41,6 +55,13 @@ def awkward_images():
     clear = Image.fromarray(framed("blue", random)).convert("RGBA")
     clear.paste((0, 0, 0, 0), (0, 0, 32, 8))
     clear.save(folder / "clear.png")
+    for kind in KINDS:
+        write_deep_png(folder / f"12 bits {kind}.png", framed(kind, random).astype(int) * 16)
+    # A tag that holds text where a fraction belongs, and a turn.
+    entries = struct.pack(">HHHI4sHHI4sI", 2, 274, 3, 1, b"\0\6\0\0", 282, 2, 3, b"72\0\0", 0)
+    odd_exif = b"Exif\0\0MM\0*\0\0\0\x08" + entries
+    Image.fromarray(framed("green", random)).save(folder / "0 odd tag.jpg", exif=odd_exif)
+    (folder / "0 broken.jpg").write_bytes((folder / "a.jpg").read_bytes()[:900])
     return folder
 
 
@@ -48,18 +69,19 @@ def awkward_images():
     "overrides",
     [
         "model.features=center_4 model.merging=strong",
+        "model.features=center_4 model.merging=strong precision=int8",
         "model.features=pooled experiment=uno num_novel=2",
         "recipe=quick experiment=uno num_novel=2 data.side=16",
         "recipe=laptop experiment=uno num_novel=2 data.side=16 "
         "stages.discovery.batching.min_steps=1",
     ],
-    ids=["classifier", "heads", "backbone", "whitened"],
+    ids=["classifier", "int8", "heads", "backbone", "whitened"],
 )
-def test_the_exported_model_gives_what_predict_does(overrides, deep_model, monkeypatch):
+def test_the_exported_model_gives_what_predict_does(overrides, deep_model):
     write_framed(Path("known"), {"red": 12, "green": 12})
     write_framed(Path("pool"), dict.fromkeys(KINDS, 12), seed=1)
     data = ["data=folder", "data.labeled=known", "data.unlabeled=pool", "hydra.run.dir=run"]
-    data.append("precision=float32")
+    data += [] if "precision" in overrides else ["precision=float32"]
     settings = overrides.split() + ["pretrain_epochs=4", "epochs=8", "batch_size=16"] * (
         "uno" in overrides
     )
@@ -71,9 +93,10 @@ def test_the_exported_model_gives_what_predict_does(overrides, deep_model, monke
         project.answer({image: Path(image).parent.name for image in project.suggest(8)})
 
     assert export.main(["run=run", "format=model", "out=model"]) == 0
-    assert {x.name for x in Path("model").iterdir()} == {"model.onnx", "classes.txt", "README.md"}
-    assert str(deep_model.parent) not in Path("model/README.md").read_text()
-    session = onnxruntime.InferenceSession("model/model.onnx")
+    for file in filter(Path.is_file, Path("model").rglob("*")):
+        content = file.read_bytes()
+        assert not any(os.fsencode(x) in content for x in (deep_model.parent, sys.prefix, ROOT))
+    session = session_of(Path("model/model.onnx"))
     (given,) = session.get_inputs()
     side = 16 if "recipe" in overrides else 32
     assert (given.type, given.shape[1:]) == ("tensor(uint8)", [side, side, 3])
@@ -81,9 +104,10 @@ def test_the_exported_model_gives_what_predict_does(overrides, deep_model, monke
     assert output.shape == (5, len(Path("model/classes.txt").read_text().splitlines()))
 
     images = awkward_images()
-    theirs = classify("model", images, monkeypatch)
+    theirs = classify("model", images)
     ours = [each for each in project.predict(images) if not each.fits_nothing]
     assert len({each.name for each in ours}) > 1
+    assert set(theirs) == {each.id for each in project.predict(images)}
     names = [each.name or f"cluster_{each.cluster:03d}" for each in ours]
     assert [theirs[each.id][0] for each in ours] == names
     confidence = [each.confidence for each in ours]

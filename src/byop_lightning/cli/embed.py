@@ -5,7 +5,7 @@ from functools import partial
 
 from byop_lightning.cli.console import read_flag, read_pairs, run_command
 from byop_lightning.config.checks import check_values
-from byop_lightning.embedding.extraction import AUTO, NO_MERGING, POOLED, Extraction
+from byop_lightning.embedding.extraction import AUTO, INT8, NO_MERGING, POOLED, Extraction
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.storage import absolute
 
@@ -27,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         name="embed",
         usage="%(prog)s images=DIR out=FILE.npy|.npz|.parquet [devices=N] [overwrite=true]\n"
         "       [model.name=NAME] [model.side=N] [model.crop=true] [accelerator=cpu]\n"
-        "       [model.features=center_8] [model.merging=light] [precision=float32]\n"
+        "       [model.features=center_8] [model.merging=light] [precision=int8]\n"
         "       [cache_dir=DIR]",
         description=__doc__,
     )
@@ -61,7 +61,11 @@ def _embed(arguments: Sequence[str]) -> None:
         absolute(pairs["images"]),
         absolute(pairs["out"]),
         model,
-        Extraction(features=output["features"], merging=output["merging"]),
+        Extraction(
+            features=output["features"],
+            merging=output["merging"],
+            is_int8=pairs["precision"] == INT8,
+        ),
         pairs.get("cache_dir"),
         pairs["accelerator"],
         pairs["precision"],

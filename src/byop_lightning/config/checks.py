@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from byop_lightning.embedding.extraction import AUTO, MERGINGS, is_output_name
+from byop_lightning.embedding.extraction import AUTO, MERGINGS, PRECISIONS, is_output_name
 from byop_lightning.utils.errors import require
 
 Rule = tuple[Callable[[Any], bool], str]
@@ -85,7 +85,7 @@ _RULES: dict[str, Rule] = {
         "auto, or a whole number from 1 up",
     ),
     "accelerator": _one_of("auto", "cpu", "cuda", "mps"),
-    "precision": _one_of("auto", "bfloat16", "float32"),
+    "precision": _one_of(*PRECISIONS),
     "export": _one_of("links", "copies", None),
     "model.side": (
         lambda value: value == "auto" or _whole(SMALLEST_MODEL_SIDE)[0](value),

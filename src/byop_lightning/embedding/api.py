@@ -9,9 +9,11 @@ import torch
 
 from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.embedding.extraction import (
+    INT8,
     MERGINGS,
     NO_MERGING,
     POOLED,
+    PRECISIONS,
     Extraction,
     is_output_name,
 )
@@ -47,7 +49,7 @@ def embed(
         features: `pooled` for the model's own output, or one from inside it, such as `center_8`.
         merging: `none`, or for a quicker pass through DINOv2 `light` or `strong`.
         accelerator: `auto`, `cpu`, `cuda` or `mps`.
-        precision: `auto`, `bfloat16` or `float32`.
+        precision: `bfloat16`, `float32`, `auto` for the better of those, or for DINOv2 `int8`.
         cache_dir: By default `$BYOP_CACHE`, or else `~/.cache/byop_lightning`.
 
     Returns:
@@ -67,7 +69,7 @@ def embed(
     )
     for name, value, choices in [
         ("accelerator", accelerator, ["auto", "cpu", "cuda", "mps"]),
-        ("precision", precision, ["auto", "bfloat16", "float32"]),
+        ("precision", precision, PRECISIONS),
         ("merging", merging, MERGINGS),
     ]:
         require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}.")
@@ -88,7 +90,9 @@ def embed(
     with torch.random.fork_rng(devices=[]):
         backbone = PretrainedBackbone(str(source), side, crop=crop)
     encoder = FeatureEncoder(backbone, cache_dir, accelerator, precision)
-    encoder = encoder.extracting(Extraction(features=features, merging=merging))
+    encoder = encoder.extracting(
+        Extraction(features=features, merging=merging, is_int8=precision == INT8)
+    )
     encoder.measure(sources)
     rows, failures = encoder(sources)
     if failures:

@@ -1,4 +1,4 @@
-"""Settling `model.merging=auto` and `model.features=auto` on samples of the images.
+"""Settling `model.features=auto` on a sample of the images.
 
 Features are compared by how well held-out labels find their own class.
 
@@ -8,7 +8,6 @@ Axes: N rows, L labelled rows among them, D features.
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,28 +21,17 @@ from byop_lightning.clustering.whitening import Whitening
 from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.embedding.extraction import (
     AUTO,
-    MERGINGS,
+    INT8,
     NO_MERGING,
     POOLED,
     Extraction,
     describe_output,
 )
-from byop_lightning.embedding.extractor import can_merge
+from byop_lightning.embedding.trials import quickest_pass
 from byop_lightning.utils.ranks import from_first_rank
-from byop_lightning.utils.storage import digest
 
 log = logging.getLogger(__name__)
 
-TRIAL_SIZE = 48
-"""The number of images on which each pass is tried, to see how far merging moves their features."""
-MAX_CHANGE = {"light": 0.02, "strong": 0.04}
-"""The share of the features' variance that each pass may change, in the order of the trials. The
-light pass stays below its limit only on mostly blank images, where neither pass costs accuracy. A
-change of 0.03 costs a point or more."""
-MIN_IMAGES = 1000
-"""On fewer images, the trial would take much of the time that merging saves."""
-MIN_GRID = 16
-"""A model that sees fewer patches a side has none to spare."""
 MAX_LABELED = 1000
 """The largest sample of labels, which is enough to tell apart candidates that differ by a point."""
 MAX_UNLABELED = 300
@@ -170,14 +158,15 @@ class _Ranking:
         return float(each @ weights / max(weights.sum(), 1e-12))
 
 
-def unsettled(model: dict[str, Any]) -> Extraction:
-    """Return the extraction that the settings under `model` ask for, before any choice."""
+def unsettled(model: dict[str, Any], precision: str) -> Extraction:
+    """Return the extraction that `precision` and the settings under `model` ask for, at first."""
     features = model["features"]
     merging = model["merging"]
     return Extraction(
         features=POOLED if features == AUTO else features,
         merging=NO_MERGING if merging == AUTO else merging,
         keeps_candidates=features == AUTO,
+        is_int8=precision == INT8,
     )
 
 
@@ -188,15 +177,19 @@ def settle(
     images: Sequence[Any],
     labels: np.ndarray,
     groups: Sequence[str],
+    may_round: bool,
 ) -> FeatureEncoder:
     """Return the encoder that the settings under `model` ask for on these images, and log it.
 
     Args:
         labels: Each image's known class, or -1, [N].
         groups: Each image's group, or an empty string.
+        may_round: Whether a trial may choose 8 bits.
     """
-    encoder = with_merging(encoder, model, images)
+    encoder = quickest_pass(encoder, model, images, may_round)
     extraction = encoder.extraction
+    if may_round and extraction.is_int8:
+        log.info("To save time, the model computes in 8 bits (precision=int8).")
     if model["features"] != AUTO:
         return encoder
     choice = compare(encoder, images, labels, groups)
@@ -205,66 +198,6 @@ def settle(
         line += f" To save time, alike patches are merged (model.merging={extraction.merging})."
     log.info("%s", line)
     return encoder.extracting(replace(extraction, features=choice.best))
-
-
-def with_merging(
-    encoder: FeatureEncoder, model: dict[str, Any], images: Sequence[Any]
-) -> FeatureEncoder:
-    """Return the encoder with the quickest pass that leaves these images' features as they are."""
-    encoder = encoder.extracting(unsettled(model))
-    may_merge = (
-        model["features"] == model["merging"] == AUTO
-        and from_first_rank(lambda: encoder.device.type == "cpu")
-        and len(images) >= MIN_IMAGES
-        and can_merge(encoder.backbone)
-        and encoder.taps[0].grid >= MIN_GRID
-    )
-    if not may_merge:
-        return encoder
-    sample = _trial_sample(images)
-    full, failures = encoder(sample)
-    readable = [row for row in range(len(sample)) if row not in failures]
-    if len(readable) < TRIAL_SIZE // 2:
-        return encoder
-    for merging, most_change in MAX_CHANGE.items():
-        quicker = encoder.extracting(replace(encoder.extraction, merging=merging))
-        merged = quicker(sample).inputs
-        if change_between(full.numpy()[readable], merged.numpy()[readable]) > most_change:
-            break
-        encoder = quicker
-    return encoder
-
-
-def likely_encoder(encoder: FeatureEncoder, images: Sequence[Any]) -> FeatureEncoder:
-    """Guess, with no trial, what a run will settle on: what an earlier one left in the cache."""
-    extraction = encoder.extraction
-    if not extraction.keeps_candidates:
-        return encoder
-    mergings = MERGINGS if can_merge(encoder.backbone) else [NO_MERGING]
-    earlier = [
-        encoder.extracting(replace(extraction, features=encoder.outputs[0], merging=merging))
-        for merging in mergings
-    ]
-    return next((each for each in earlier if each.cached_share(images) > 0.5), encoder)
-
-
-def change_between(full: np.ndarray, merged: np.ndarray) -> float:
-    """Return the share of the variance of `full` features [N, D] that `merged` ones get wrong.
-
-    A shift that all of them share does not count, since it moves no image towards another.
-    """
-    change = normalize(merged) - normalize(full)
-    return float(change.var(axis=0).sum() / (normalize(full).var(axis=0).sum() + 1e-12))
-
-
-def _trial_sample(images: Sequence[Any]) -> list[Any]:
-    """Draw files by their names, so that other labels, folders or orders give the same pass."""
-
-    def lot(row: int) -> str:
-        image = images[row]
-        return digest(image.name if isinstance(image, Path) else row)
-
-    return [images[row] for row in sorted(range(len(images)), key=lot)[:TRIAL_SIZE]]
 
 
 def compare(

@@ -3,38 +3,37 @@
 import copy
 import math
 import time
+import timeit
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from byop_lightning.embedding.cache import Entries, FeatureCache
-from byop_lightning.embedding.extraction import NO_MERGING, POOLED, Extraction
-from byop_lightning.embedding.extractor import Extractor, can_merge, widths_of
-from byop_lightning.embedding.passes import Passes, in_chunks
+from byop_lightning.embedding.extraction import INT8, NO_MERGING, POOLED, Extraction
+from byop_lightning.embedding.extractor import Extractor, can_merge, can_round, widths_of
+from byop_lightning.embedding.passes import FloatPasses, Passes, in_chunks
 from byop_lightning.embedding.pretrained import PretrainedBackbone
 from byop_lightning.embedding.taps import Tap, find_taps
-from byop_lightning.io.images.decoding import (
-    DECODING_VERSION,
-    ImageSource,
-    UnreadableImage,
-    content_key,
-    decode,
-)
+from byop_lightning.io.images.decoding import DECODING_VERSION, ImageSource, UnreadableImage, decode
 from byop_lightning.io.images.depth import find_deep, measure_ranges
+from byop_lightning.io.images.keys import content_key
 from byop_lightning.io.images.viewing import PixelRanges
 from byop_lightning.utils.blocks import blocks, spilling
 from byop_lightning.utils.errors import require
 from byop_lightning.utils.hardware import choose_embedding_device, choose_precision, worker_threads
 from byop_lightning.utils.ranks import from_all_ranks, on_each_rank, rank, world_size
 from byop_lightning.utils.storage import cache_root, digest, waiting_for
+
+if TYPE_CHECKING:
+    from onnx import GraphProto
 
 Images = Sequence[ImageSource] | np.ndarray
 
@@ -95,6 +94,7 @@ class FeatureEncoder(Encoder):
     Features are cached by the image's content, for each backbone, precision and pass.
 
     Args:
+        precision: That of a float pass. The `extraction` says whether the pass is in 8 bits.
         is_shared: Every rank makes the same calls, and embeds its own share of the images.
 
     Attributes:
@@ -112,12 +112,20 @@ class FeatureEncoder(Encoder):
     ) -> None:
         self.backbone = backbone
         self.cache_dir = cache_dir
-        self.device = choose_embedding_device(accelerator)
-        self.precision = choose_precision(precision, self.device)
+        self._float_device = choose_embedding_device(accelerator)
+        self._float_precision = choose_precision(precision, self._float_device)
         self.model_fingerprint = backbone.fingerprint()
         self.ranks = world_size() if is_shared else 1
         self.extraction = Extraction()
         self.keys: dict[Path, str] = {}
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cpu") if self.extraction.is_int8 else self._float_device
+
+    @property
+    def precision(self) -> str:
+        return INT8 if self.extraction.is_int8 else self._float_precision
 
     @cached_property
     def taps(self) -> list[Tap]:
@@ -145,15 +153,24 @@ class FeatureEncoder(Encoder):
             f"Only DINOv2 can merge patches, and {self.backbone.name} is another model. Leave "
             "merging out.",
         )
+        require(
+            not extraction.is_int8 or can_round(self.backbone),
+            f"Only DINOv2 has a pass in 8 bits, and {self.backbone.name} is another model. Leave "
+            "precision out.",
+        )
         encoder = copy.copy(self)
         encoder.extraction = extraction
         return encoder
 
     @property
+    def _name(self) -> str:
+        inputs = digest(self.backbone.framing, self.backbone.order, DECODING_VERSION)[:8]
+        return f"{self.model_fingerprint}-{inputs}-{self.precision}"
+
+    @property
     def cache(self) -> FeatureCache:
         """The cache of this model's pass."""
-        inputs = digest(self.backbone.framing, self.backbone.order, DECODING_VERSION)[:8]
-        name = f"{self.model_fingerprint}-{inputs}-{self.precision}"
+        name = self._name
         if not self.extraction.is_plain:
             name += f"-merging_{self.extraction.merging}-{digest(self.outputs)[:8]}"
         share = f"{rank()}-of-{self.ranks}" if self.ranks > 1 else "all"
@@ -244,31 +261,67 @@ class FeatureEncoder(Encoder):
         rows = [row for row in keys if isinstance(images[row], Path) and images[row] in deep]
         return keys | {row: f"{keys[row]}-{ending}" for row in rows}
 
-    def network(self) -> tuple[Extractor, slice]:
-        """Return the pass in float32, and where the chosen output lies among those it gives."""
+    def network(self) -> tuple["Extractor | GraphProto", slice]:
+        """Return the pass for an export, and where the chosen output lies among those it gives.
+
+        It is a module in float32, or the graph of one image in 8 bits that suits any processor.
+        """
         entries = self._entries([self.extraction.features])
         before = takewhile(lambda name: name != self.extraction.features, entries.widths)
         start = sum(entries.widths[name] for name in before)
-        return self._extractor(entries, torch.float32), slice(start, start + entries.width)
+        columns = slice(start, start + entries.width)
+        if self.extraction.is_int8:
+            return self._graph(entries, is_portable=True), columns
+        return self._extractor(entries, torch.float32), columns
 
     def in_float32(self) -> Self:
         encoder = copy.copy(self)
-        encoder.precision = "float32"
+        encoder._float_precision = "float32"
         return encoder
 
-    def _extractor(self, entries: Entries, dtype: torch.dtype) -> Extractor:
-        last = entries.wanted[-1]
-        return Extractor(
-            self.backbone,
-            self._taps_until(last),
-            stops_early=last != POOLED,
-            merging=self.extraction.merging,
-            dtype=dtype,
+    def seconds_per_image(self) -> float:
+        """Time the pass alone on this core, at its best of a few tries."""
+        passes = self._passes(self._entries([self.extraction.features]))
+        side = self.backbone.side
+        count = 1 if self.extraction.is_int8 else passes.rows_per_pass
+        blanks = list(np.zeros((count, side, side, 3), np.uint8))
+        times: list[float] = []
+        in_chunks(
+            "Trying the pass",
+            lambda _: times.append(timeit.timeit(lambda: passes.start(blanks), number=1)),
+            range(3),
+            size=1,
+            threads=1,
         )
+        return min(times) / count
+
+    def _layout(self, entries: Entries) -> dict[str, Any]:
+        last = entries.wanted[-1]
+        taps = self._taps_until(last)
+        return {"taps": taps, "stops_early": last != POOLED, "merging": self.extraction.merging}
+
+    def _extractor(self, entries: Entries, dtype: torch.dtype) -> Extractor:
+        return Extractor(self.backbone, **self._layout(entries), dtype=dtype)
+
+    def _graph(self, entries: Entries, is_portable: bool = False) -> "GraphProto":
+        from byop_lightning.embedding.int8.network import Network
+        from byop_lightning.embedding.int8.runtime import rounded_weights, saturates, unsigned
+
+        backbone = self.backbone
+        file = cache_root(self.cache_dir) / "models" / f"{self._name}.safetensors"
+        weights = rounded_weights(backbone, file)
+        if is_portable or saturates():
+            weights = unsigned(weights)
+        config = backbone.model.config
+        return Network(weights, config, backbone.side, **self._layout(entries)).graph()
 
     def _passes(self, entries: Entries) -> Passes:
+        if self.extraction.is_int8:
+            from byop_lightning.embedding.int8.runtime import Int8Passes
+
+            return Int8Passes(self._graph(entries))
         model = self._extractor(entries, getattr(torch, self.precision))
-        return Passes(model.to(self.device), self.device)
+        return FloatPasses(model.to(self.device), self.device)
 
     def _add(
         self,

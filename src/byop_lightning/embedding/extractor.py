@@ -46,6 +46,13 @@ def can_merge(backbone: PretrainedBackbone) -> bool:
     return getattr(config, "model_type", None) == "dinov2"
 
 
+def can_round(backbone: PretrainedBackbone) -> bool:
+    """Whether the model has a pass in 8 bits."""
+    config: Any = getattr(backbone.model, "config", None)
+    is_dinov2 = getattr(config, "model_type", None) in ("dinov2", "dinov2_with_registers")
+    return is_dinov2 and config.hidden_act == "gelu" and config.num_channels == 3
+
+
 def widths_of(backbone: PretrainedBackbone, taps: list[Tap]) -> dict[str, int]:
     """Return the length of every output, in the order in which a pass reaches them."""
     inner = {name: tap.width for tap in taps for name in tap.outputs}
@@ -173,6 +180,14 @@ def merge_tokens(
     return (weights @ values).to(tokens.dtype), members @ regions
 
 
+def tokens_kept(merging: str, num_blocks: int, num_patches: int) -> dict[int, int]:
+    """Return how many patch tokens are left after each block that merges."""
+    return {
+        max(1, round(depth * num_blocks)): max(1, round(share * num_patches))
+        for depth, share in SCHEDULES.get(merging, {}).items()
+    }
+
+
 def merged_states(
     model: Any, pixels: Tensor, regions: Tensor, *, merging: str, last_read: int
 ) -> Iterator[tuple[Tensor, Tensor]]:
@@ -183,10 +198,7 @@ def merged_states(
             works out the class token alone.
     """
     blocks = model.encoder.layer
-    counts = {
-        max(1, round(depth * len(blocks))): max(1, round(share * regions.shape[1]))
-        for depth, share in SCHEDULES[merging].items()
-    }
+    counts = tokens_kept(merging, len(blocks), regions.shape[1])
     tokens = model.embeddings(pixels)
     bias = None
     for depth, block in enumerate(blocks, start=1):

@@ -29,6 +29,24 @@ Store = Callable[[list[int], np.ndarray], None]
 
 
 class Passes:
+    """Embeds rows, with a pass on each core."""
+
+    device: torch.device
+    rows_per_pass: int
+
+    def start(self, pixels: Sequence[np.ndarray]) -> Tensor:
+        """Start one pass, and return its features [len(pixels), D] without waiting for them."""
+        raise NotImplementedError
+
+    def run(self, rows: Sequence[int], read: Read, store: Store) -> None:
+        def work(chunk: Sequence[int]) -> None:
+            done, pixels = _readable(chunk, list(map(read, chunk)))
+            store(done, self.start(pixels).numpy())
+
+        in_chunks("Embedding", work, rows, size=self.rows_per_pass)
+
+
+class FloatPasses(Passes):
     """Embeds rows with a `model` that lies on `device`."""
 
     def __init__(self, model: Extractor, device: torch.device) -> None:
@@ -39,15 +57,10 @@ class Passes:
             self.rows_per_pass *= 2  # With fewer tokens, more images fit the core's cache.
 
     def run(self, rows: Sequence[int], read: Read, store: Store) -> None:
-        if self.device.type != "cpu":
+        if self.device.type == "cpu":
+            super().run(rows, read, store)
+        else:
             self._stream(rows, read, store)
-            return
-
-        def work(chunk: Sequence[int]) -> None:
-            done, pixels = _readable(chunk, list(map(read, chunk)))
-            store(done, self._start(pixels).numpy())
-
-        in_chunks("Embedding", work, rows, size=self.rows_per_pass)
 
     def _stream(self, rows: Sequence[int], read: Read, store: Store) -> None:
         """Decode the next batch on all cores, while the GPU works on the last."""
@@ -70,7 +83,7 @@ class Passes:
             size = self.rows_per_pass
             try:
                 starts = range(0, max(1, len(pixels)), size)
-                return torch.cat([self._start(pixels[start : start + size]) for start in starts])
+                return torch.cat([self.start(pixels[start : start + size]) for start in starts])
             except torch.OutOfMemoryError as error:
                 if size == 1:
                     raise InputError(
@@ -80,8 +93,7 @@ class Passes:
             self.rows_per_pass = size // 2
             log.info("The GPU is out of memory, so a pass now takes %d images.", size // 2)
 
-    def _start(self, pixels: list[np.ndarray]) -> Tensor:
-        """Start one pass, and return its features [len(pixels), D] without waiting for them."""
+    def start(self, pixels: Sequence[np.ndarray]) -> Tensor:
         side = self.model.side
         batch = np.zeros((self.rows_per_pass, side, side, 3), np.uint8)
         for place, image in enumerate(pixels):

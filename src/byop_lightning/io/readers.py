@@ -16,7 +16,8 @@ from byop_lightning.io.class_folders import classes_by_folder
 from byop_lightning.io.containers import unpack_images, unpacking_folder
 from byop_lightning.io.feature_files import read_features
 from byop_lightning.io.images.arrays import as_images, ids_of
-from byop_lightning.io.images.decoding import ImageSource, UnreadableImage, content_key, is_image
+from byop_lightning.io.images.decoding import ImageSource, UnreadableImage, is_image
+from byop_lightning.io.images.keys import content_key
 from byop_lightning.io.listing import Listing, check_groups, compiled, group_in_path, tell_groups
 from byop_lightning.io.own_columns import OwnColumns, add_folders
 from byop_lightning.io.tables.columns import NO_COLUMN, TableSettings

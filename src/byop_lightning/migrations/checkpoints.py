@@ -2,7 +2,8 @@
 
 Format 1 has no fit of `ClassDiscovery`. Format 2 has one, and on own data also an `inventory` of
 the images, which `migrations.projects` reads. Format 3 leaves that to the project, and says how to
-build its module. Format 4 says which of a frozen model's outputs the run trains on.
+build its module. Format 4 says which of a frozen model's outputs the run trains on, and
+format 5 whether its pass is in 8 bits.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from typing import Any
 from byop_lightning.embedding.extraction import Extraction
 from byop_lightning.migrations.configs import migrated
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 Record = dict[str, Any]
 
 
@@ -34,6 +35,8 @@ def migrate_record(record: Record) -> None:
             record["result"]["has_project"] = False
     if record["format_version"] < 4:
         record["extraction"] = asdict(Extraction())
+    if record["format_version"] < 5:
+        record["extraction"]["is_int8"] = False
 
 
 def _fit_of(verdict: dict[str, Any]) -> dict[str, Any]:

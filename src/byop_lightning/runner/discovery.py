@@ -9,7 +9,7 @@ from byop_lightning.clustering.estimator import ClassDiscovery, fitted_rows
 from byop_lightning.clustering.fit_result import FitResult, tell_count, weakness_warning
 from byop_lightning.config.composing import DEFAULT_MODEL
 from byop_lightning.config.settings import Config, is_given_features, without
-from byop_lightning.embedding.extraction import AUTO, Extraction
+from byop_lightning.embedding.extraction import AUTO, INT8, Extraction
 from byop_lightning.project.batches.adding import add_listing
 from byop_lightning.project.batches.embedder import Embedder
 from byop_lightning.project.batches.first import FoundImages, create_store, start_of
@@ -163,3 +163,8 @@ def _check_extraction(config: Config, earlier: Extraction) -> None:
             config["model"][key] in (AUTO, kept),
             f"The earlier run has model.{key}={kept}, and so must this one. Leave model.{key} out.",
         )
+    require(
+        config["precision"] in (AUTO, INT8) if earlier.is_int8 else config["precision"] != INT8,
+        f"The earlier run embedded in {'8 bits' if earlier.is_int8 else 'float'}, and so must this "
+        "one. Leave precision out.",
+    )

@@ -94,7 +94,7 @@ def load_encoder(config: Config) -> "FeatureEncoder":
     encoder = FeatureEncoder(
         backbone, config["cache_dir"], config["accelerator"], precision, is_shared=True
     )
-    return encoder.extracting(unsettled(config["model"]))
+    return encoder.extracting(unsettled(config["model"], config["precision"]))
 
 
 def load_backbone(config: Config) -> "PretrainedBackbone":
@@ -119,6 +119,7 @@ def embed_listing(listing: Listing, config: Config) -> Embedded:
         images=listing.images,
         labels=listing.class_numbers,
         groups=listing.groups,
+        may_round=config["precision"] == "auto",
     )
     features, failures = encoder(listing.images)  # type: ignore[arg-type]
     for row in sorted(failures):

@@ -10,11 +10,12 @@ from byop_lightning.byop.prior import find_labeler
 from byop_lightning.config.settings import (
     Config,
     is_adaptive,
+    is_benchmark,
     is_frozen,
 )
 from byop_lightning.embedding.choosing import settle, unsettled
 from byop_lightning.embedding.encoders import FeatureEncoder
-from byop_lightning.embedding.extraction import Extraction
+from byop_lightning.embedding.extraction import INT8, Extraction
 from byop_lightning.io.checkpoints import RECORD, read_checkpoint
 from byop_lightning.io.images.viewing import Framing
 from byop_lightning.migrations.checkpoints import has_same_data, uses_own_filter
@@ -103,6 +104,7 @@ def embed_data(plan: Plan) -> Plan:
             images=listing.images,
             labels=listing.class_numbers,
             groups=[data.groups_by_id.get(name, "") for name in listing.ids],
+            may_round=plan.config["precision"] == "auto" and not is_benchmark(plan.config),
         )
     data.setup()
     check_num_novel(count, len(data.truth))
@@ -145,6 +147,10 @@ def list_data(
         is_frozen(config) or not data.has_features,
         "Features have no pixels to train a backbone on. Use recipe=frozen.",
     )
+    require(
+        config["precision"] != INT8 or is_frozen(config),
+        "precision=int8 is for a frozen model, and this run trains its backbone. Leave it out.",
+    )
     if record and record["pixel_ranges"] is None:
         data.shares_pixel_range = False
     if not (record and "result" in record):
@@ -161,7 +167,12 @@ def list_data(
         encoder = FeatureEncoder(
             model, config["cache_dir"], config["accelerator"], precision, is_shared=True
         )
-        extraction = Extraction(**record["extraction"]) if record else unsettled(config["model"])
+        asked = unsettled(config["model"], config["precision"])
+        extraction = Extraction(**record["extraction"]) if record else asked
+        require(
+            extraction.is_int8 or not asked.is_int8,
+            "This run's features were made in float, and it keeps that pass. Leave precision out.",
+        )
         data.encoder = encoder.extracting(extraction)
     return data
 

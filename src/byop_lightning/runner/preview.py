@@ -90,7 +90,7 @@ def _tell_contents(listing: Listing) -> None:
 
 
 def _embedding_seconds(encoder: "FeatureEncoder", images: list) -> float:
-    from byop_lightning.embedding.choosing import likely_encoder
+    from byop_lightning.embedding.trials import likely_encoder
 
     seconds, cached_share = likely_encoder(encoder, images).seconds_for(images)
     log.info(

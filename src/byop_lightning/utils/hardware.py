@@ -81,8 +81,11 @@ def _check_kernels(device: torch.device) -> None:
 
 
 def choose_precision(precision: str, device: torch.device) -> str:
-    """Resolve `auto` to bfloat16 only where it is native: emulated, it is many times slower."""
-    if precision != "auto":
+    """Resolve `auto` to bfloat16 only where it is native: emulated, it is many times slower.
+
+    With `int8`, all but a frozen model's pass is in float, which is chosen in the same way.
+    """
+    if precision not in ("auto", "int8"):
         return precision
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)

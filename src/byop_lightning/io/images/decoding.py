@@ -1,6 +1,9 @@
-"""Turning one image, as people store it, into upright 8-bit pixels."""
+"""Turning one image, as people store it, into upright 8-bit pixels.
 
-import hashlib
+An exported model takes this file along, with `formats` and `viewing`. So the three import nothing
+else of ours.
+"""
+
 import io
 import logging
 import re
@@ -15,7 +18,6 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from byop_lightning.io.images import formats
 from byop_lightning.io.images.viewing import Framing, PixelRanges, eight_bits, grey_levels, upright
-from byop_lightning.utils.storage import digest
 
 log = logging.getLogger(__name__)
 ImageSource = Path | np.ndarray
@@ -41,21 +43,6 @@ def header_fault(path: Path, among: list[str] | None = None) -> str | None:
             return None
     except UnreadableImage as error:
         return str(error)
-
-
-def content_key(source: ImageSource) -> str:
-    """A name for the image that changes when its content does."""
-    if isinstance(source, np.ndarray):
-        return digest(source)
-    try:
-        _check_is_file(source)
-        state = hashlib.sha256()
-        with source.open("rb", buffering=0) as file:  # hashlib.file_digest is slow on small files.
-            for block in iter(lambda: file.read(2**18), b""):
-                state.update(block)
-        return state.hexdigest()[:32]
-    except (OSError, ValueError) as error:
-        raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from error
 
 
 def decode(
@@ -125,7 +112,7 @@ def deep_pixels(path: Path) -> np.ndarray:
         return pixels[is_shown]
 
 
-def _check_is_file(path: Path) -> None:
+def check_is_file(path: Path) -> None:
     if not stat.S_ISREG(path.stat().st_mode):  # Reading a pipe would wait for ever.
         raise UnreadableImage("not a file")
 
@@ -135,7 +122,7 @@ def _opened(path: Path, among: list[str] | None = None) -> Iterator[ImageFile.Im
     """Open an image, and turn whatever goes wrong with it into `UnreadableImage`."""
     too_large = f"more than the limit of {formats.MAX_PIXELS // 10**6} megapixels"
     try:
-        _check_is_file(path)
+        check_is_file(path)
         with formats.own_limits, Image.open(path, formats=among or formats.FORMATS) as image:
             if image.width * image.height > formats.MAX_PIXELS:
                 raise UnreadableImage(too_large)
@@ -156,7 +143,7 @@ def _why_unknown(path: Path) -> str:
     if not start:
         return "the file is empty"
     if path.suffix.lower() in formats.HEIC_SUFFIXES and "HEIF" not in formats.FORMATS:
-        return 'HEIC needs the extra "heic": pip install ".[heic]"'
+        return "HEIC needs another package: pip install pillow-heif"
     if start in (b"II", b"MM"):
         return "a TIFF that is damaged, or of a kind that Pillow cannot decode: save it as PNG"
     return "not an image"

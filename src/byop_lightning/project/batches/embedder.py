@@ -121,7 +121,7 @@ class Embedder:
     @property
     def is_rounded(self) -> bool:
         """Whether `inputs` come from a model that computes in half precision."""
-        return getattr(self.encoder, "precision", "float32") != "float32"
+        return getattr(self.encoder, "precision", "float32") == "bfloat16"
 
     def exact_inputs(self, images: Sequence[Any]) -> np.ndarray:
         """Encode `images` that could be read once more, in float32."""

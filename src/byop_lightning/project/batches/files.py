@@ -12,7 +12,8 @@ import numpy as np
 from PIL import Image
 
 from byop_lightning.io.containers import unpack_images
-from byop_lightning.io.images.decoding import ImageSource, UnreadableImage, as_picture, content_key
+from byop_lightning.io.images.decoding import ImageSource, UnreadableImage, as_picture
+from byop_lightning.io.images.keys import content_key
 from byop_lightning.io.images.viewing import PixelRanges
 from byop_lightning.io.walking import existing_folder, find_images
 from byop_lightning.project.store.catalog import Catalog

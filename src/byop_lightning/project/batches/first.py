@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from byop_lightning.io.images.decoding import UnreadableImage, content_key
+from byop_lightning.io.images.decoding import UnreadableImage
+from byop_lightning.io.images.keys import content_key
 from byop_lightning.io.listing import Listing
 from byop_lightning.io.own_columns import with_times
 from byop_lightning.project.store.actions import AddImages, Answer, Change, Name

@@ -105,7 +105,7 @@ class Request:
             f"split is the share for validation, such as 0.2, and cannot be {self.split}.",
         )
         require(
-            kind != "model" or all(map(find_spec, ["onnx", "onnxruntime", "onnxscript"])),
+            kind != "model" or find_spec("onnxscript"),
             'format=model needs the extra "onnx": pip install ".[onnx]"',
         )
         is_folder = not self.is_one_file and not out.is_symlink() and out.is_dir()

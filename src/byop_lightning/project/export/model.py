@@ -1,33 +1,38 @@
 """Exporting what `predict` does, as a folder that runs without this package."""
 
+import inspect
 import logging
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from PIL import Image
 from torch import nn
 
 from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.embedding.exporting import Columns, KernelHead, write_onnx
-from byop_lightning.io.images.viewing import Framing
+from byop_lightning.io.images import decoding, formats, viewing
+from byop_lightning.io.images.viewing import Framing, PixelRanges
 from byop_lightning.project.batches.embedder import Embedder
 from byop_lightning.project.estimates.forecast import Forecaster
+from byop_lightning.project.export import classify
 from byop_lightning.project.export.dataset import write_whole
 from byop_lightning.project.store.state import JUNK
 from byop_lightning.project.workspace import Workspace
 from byop_lightning.utils.errors import require
-from byop_lightning.utils.storage import write_text
+from byop_lightning.utils.storage import write_json, write_text
 from byop_lightning.utils.text import counted
 
 log = logging.getLogger(__name__)
 
+READER = "image_reading"
+"""The package in an export that reads images."""
 PRECISIONS = (0.8, 0.9, 0.95, 0.99)
 """The README gives the threshold for each of these."""
 
 
 def export_model(workspace: Workspace, embedder: Embedder, out: Path) -> None:
-    """Write `model.onnx`, `classes.txt` and a README into the new folder `out`."""
+    """Write `model.onnx`, `classes.txt`, a program and a README into the new folder `out`."""
     settings = embedder.settings
     require(
         settings.model or settings.has_backbone,
@@ -37,9 +42,14 @@ def export_model(workspace: Workspace, embedder: Embedder, out: Path) -> None:
     labels = workspace.current_labels()
     encoder = embedder.encoder
     layers: list[nn.Module] = []
+    first = None
     if isinstance(encoder, FeatureEncoder):
         extractor, columns = encoder.network()
-        layers += [extractor, Columns(columns)]
+        if isinstance(extractor, nn.Module):
+            layers.append(extractor)
+        else:
+            first = extractor
+        layers.append(Columns(columns))
         framing = encoder.backbone.framing
     else:
         framing = Framing(embedder.trained.side)
@@ -61,7 +71,14 @@ def export_model(workspace: Workspace, embedder: Embedder, out: Path) -> None:
     def write(draft: Path) -> None:
         draft.mkdir(parents=True)
         is_grey = settings.has_backbone and embedder.trained.channels == 1
-        write_onnx(nn.Sequential(*layers), draft / "model.onnx", side=framing.side, is_grey=is_grey)
+        write_onnx(
+            nn.Sequential(*layers),
+            draft / "model.onnx",
+            side=framing.side,
+            is_grey=is_grey,
+            first=first,
+        )
+        _write_program(draft, framing, settings.pixel_ranges)
         write_text(draft / "classes.txt", "".join(f"{name}\n" for name in names))
         write_text(draft / "README.md", _readme(embedder, framing, forecaster, len(names)))
 
@@ -70,6 +87,19 @@ def export_model(workspace: Workspace, embedder: Embedder, out: Path) -> None:
     log.info("Wrote a classifier of %s to %s", counted(len(names), "class", "es"), out)
     if forecaster:
         log.info("%s", forecaster.describe())
+
+
+def _write_program(folder: Path, framing: Framing, ranges: PixelRanges | None) -> None:
+    """Write `classify.py`, with the very modules by which `predict` reads an image."""
+    write_text(folder / "classify.py", _source_of(classify))
+    write_text(folder / READER / "__init__.py", "")
+    for module in (decoding, formats, viewing):
+        write_text(folder / READER / Path(str(module.__file__)).name, _source_of(module))
+    write_json(folder / "reading.json", {"framing": framing._asdict(), "ranges": ranges})
+
+
+def _source_of(module: ModuleType) -> str:
+    return inspect.getsource(module).replace(str(decoding.__package__), READER)
 
 
 def _head_of(forecaster: Forecaster) -> KernelHead:
@@ -101,8 +131,8 @@ def _readme(
     return environment.get_template("model_readme.md.jinja").render(
         num_classes=num_classes,
         framing=framing,
-        resample=Image.Resampling(framing.resample).name,
-        ranges=embedder.settings.pixel_ranges or {},
+        program=_source_of(classify),
+        is_int8=embedder.extraction.is_int8,
         model_name=model_name,
         outlook=forecaster and forecaster.describe(),
         thresholds={x: forecaster.threshold(x) for x in PRECISIONS} if forecaster else {},

@@ -142,6 +142,7 @@ def _current_notes(workspace: Workspace) -> Notes:
         return notes
     extraction = workspace.embedder().extraction
     facts = {"features": extraction.features, "merging": extraction.merging}
+    facts |= {"precision": "int8"} if extraction.is_int8 else {}
     notes = replace(notes, settings=notes.settings | facts)
     return replace(notes, count=None, warning=None) if workspace.labels.state.features else notes
 
