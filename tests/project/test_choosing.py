@@ -12,7 +12,7 @@ from reviewing import kind_of, labels_of
 
 from byop_lightning import InputError, PretrainedBackbone, Project, embed, predict_images
 from byop_lightning.cli import review
-from byop_lightning.embedding import trials
+from byop_lightning.embedding import choosing, trials
 from byop_lightning.embedding.encoders import FeatureEncoder
 from byop_lightning.project.project import workspace_of
 

@@ -118,6 +118,7 @@ class FeatureEncoder(Encoder):
         self.ranks = world_size() if is_shared else 1
         self.extraction = Extraction()
         self.keys: dict[Path, str] = {}
+        self._latest_int8: dict[str, Passes] = {}
 
     @property
     def device(self) -> torch.device:
@@ -319,7 +320,11 @@ class FeatureEncoder(Encoder):
         if self.extraction.is_int8:
             from byop_lightning.embedding.int8.runtime import Int8Passes
 
-            return Int8Passes(self._graph(entries))
+            layout = repr(self._layout(entries))
+            if layout not in self._latest_int8:
+                self._latest_int8.clear()
+                self._latest_int8[layout] = Int8Passes(self._graph(entries))
+            return self._latest_int8[layout]
         model = self._extractor(entries, getattr(torch, self.precision))
         return FloatPasses(model.to(self.device), self.device)
 

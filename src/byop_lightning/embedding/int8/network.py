@@ -1,7 +1,7 @@
 """The rewritten DINOv2 as a graph for one image, so that a feature depends on nothing else.
 
-The layers' products are in 8 bits, and all between them is in float32. Attention in 8 bits saves
-under a twentieth of the time, and doubles the error.
+The layers' products are in 8 bits, and all between them is in float32. Attention in 8 bits would
+save under a twentieth of the time, and add half as much error again.
 
 Axes: T tokens, P patch tokens among them, C channels, H heads.
 """
