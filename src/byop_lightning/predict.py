@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from byop_lightning.project.export.tables import Assignment
 
 log = logging.getLogger("byop_lightning.predict")
-MAX_UNFAMILIAR = 0.02
-"""A precision is not promised if a larger share of the images that pass is unfamiliar."""
+MAX_UNFAMILIAR_PASSED = 0.02
+MAX_UNFAMILIAR = 0.15
+"""A precision is not promised if more of the passing images, or of all, are unfamiliar."""
 _HEADER = b"id,cluster,known_class,confidence"
 
 
@@ -88,14 +89,16 @@ def _tell_threshold(
         return
     pairs = zip(rows, is_unfamiliar, strict=True)
     passed = [is_odd for row, is_odd in pairs if row.confidence >= threshold.confidence]
-    if sum(passed) > MAX_UNFAMILIAR * len(passed):
+    if sum(passed) > MAX_UNFAMILIAR_PASSED * len(passed) or sum(
+        is_unfamiliar
+    ) > MAX_UNFAMILIAR * len(rows):
         log.warning(
-            "This batch cannot be promised a precision of %g%%. Of the %d images with "
-            "needs_review=0, %d are of a kind that the project has few images of, or none. "
-            "adapt=true leaves those to a person. Or add the batch, and review it.",
+            "This batch cannot be promised a precision of %g%%. %d of its images are of kinds that "
+            "the project has few images of, or none%s. Add the batch, and review it.",
             100 * precision,
-            len(passed),
-            sum(passed),
+            sum(is_unfamiliar),
+            f". adapt=true gives needs_review=1 to the {sum(passed)} of them that pass"
+            * any(passed),
         )
         return
     log.info(

@@ -157,7 +157,7 @@ def precision_of(truth, *arguments):
     return np.mean([row["name"] == true for row, true in pairs if row["needs_review"] == "0"])
 
 
-def test_a_batch_with_an_unseen_class_is_promised_no_precision_unless_it_is_adapted_to(capsys):
+def test_a_batch_with_an_unseen_class_is_promised_no_precision(capsys):
     answered(*bursts(0, 400, noise=0.15))
     assert precision_of(with_unseen_class(0)) > 0.9
     assert "cannot be promised" not in capsys.readouterr().err
@@ -167,7 +167,6 @@ def test_a_batch_with_an_unseen_class_is_promised_no_precision_unless_it_is_adap
     assert "This batch cannot be promised a precision of 90%" in said.err
     assert int(re.search(r"Expect (\d+)%", said.out)[1]) < 75
     assert precision_of(truth, "adapt=true") > 0.9
-    assert "cannot be promised" not in capsys.readouterr().err
 
 
 def test_a_prediction_depends_on_its_image_alone():

@@ -484,8 +484,8 @@ class Project:
     def threshold(self, precision: float) -> "Threshold":
         """Return the `confidence` from which a share `precision` of the predictions is right.
 
-        Its other field, `left_to_person`, is the expected share of new images below it. With a
-        batch that may have an unseen class, apply it to the confidence of `adapt=True`.
+        Its other field, `left_to_person`, is the expected share of new images below it. It holds
+        for images of the project's own kinds. The command `predict` also tests a batch for others.
         """
         return self._workspace.forecaster().threshold(precision)
 

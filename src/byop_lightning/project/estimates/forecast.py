@@ -48,6 +48,7 @@ class ForecastSettings:
         second_chance: The chance that the classifier is right where it overrules a wrong guess.
         method_error: The standard error in the estimate's log odds that no answers remove.
         margin: A threshold takes the guesses' log odds to be lower by this much.
+        cluster_margin: The same in a class that was found, which may hide a second one.
         usual_change: The share of a batch by which its mix of classes differs from the earlier
             ones, until a project's own batches show how much that is.
         loss_by_change: The largest share of the accuracy that is lost for each share of change.
@@ -64,6 +65,7 @@ class ForecastSettings:
     second_chance: float = 0.45
     method_error: float = 0.32
     margin: float = 0.15
+    cluster_margin: float = 0.45
     usual_change: float = 0.5
     loss_by_change: float = 1.15
 
@@ -186,15 +188,18 @@ class Forecaster:
         return shift_shown_by(*retest_questions(self.index, self.labels))
 
     @property
-    def _safe_shift(self) -> float:
-        """The shift that a promise can rest on. Only a random sample shows guesses to be better."""
+    def _safe_shift(self) -> np.ndarray:
+        """The shift that a promise can rest on, [T]. Only a check shows guesses to be better."""
         shift, error = self._shift
         state = self.labels.state
         num_checked = sum(len(checked) for _, checked in state.checks)
         share_checked = min(1, num_checked / max(1, len(state.asked)))
-        return min(shift, shift * share_checked) - error / 2 - self.settings.margin
+        is_found = np.array(list(map(state.is_cluster, self.class_ids.tolist())))
+        margins = np.where(is_found, self.settings.cluster_margin, self.settings.margin)
+        margins = (1 - share_checked) * margins[self._classes[self._tests.examples]]
+        return min(shift, shift * share_checked) - error / 2 - margins
 
-    def _chance_right(self, shift: float) -> np.ndarray:
+    def _chance_right(self, shift: float | np.ndarray) -> np.ndarray:
         """Return the chance that each test got its true class, [T].
 
         Args:
