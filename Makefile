@@ -48,6 +48,7 @@ bench-embed: $(READY)  ## Images a second of embedding, beside a bare loop, on t
 bench-features: $(READY)  ## Accuracy by model and by features, on the real sets in POOLS and their IMAGES
 	$(BIN)/python -m experiments.benchmarks.models
 	$(BIN)/python -m experiments.pools.samples $(IMAGES)
+	$(BIN)/python -m experiments.pools.rounding $(POOLS) $(IMAGES)
 	for variant in default pooled; do $(BIN)/python -m experiments.pools.features $(POOLS) $(IMAGES) $$variant birds plankton grocery signs trash cifar100 fashion || exit; done
 	for variant in default dinov2-base siglip2; do $(BIN)/python -m experiments.pools.features $(POOLS) $(IMAGES) $$variant birds plankton_third grocery signs trash || exit; done
 	$(BIN)/python -m experiments.pages
@@ -68,6 +69,8 @@ bench-pools: $(READY)  ## Accuracy, a simulated review, checks and refits, on th
 	$(BIN)/python -m experiments.pools.latency $(POOLS)
 	$(BIN)/python -m experiments.benchmarks.store $(POOLS)
 	$(BIN)/python -m experiments.pools.checks $(POOLS)
+	$(BIN)/python -m experiments.pools.surveys $(POOLS)
+	$(BIN)/python -m experiments.pools.promises $(POOLS)
 	$(BIN)/python -m experiments.pools.weights $(POOLS)
 	$(BIN)/python -m experiments.pools.slips $(POOLS)
 	$(BIN)/python -m experiments.pools.refits $(POOLS)

@@ -13,6 +13,7 @@ nav:
       - own-images.md
       - review.md
       - next-week.md
+      - counts.md
       - features.md
       - embeddings.md
       - project.md

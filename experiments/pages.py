@@ -21,6 +21,7 @@ from experiments.tables import (
     pools,
     review,
     rules,
+    surveys,
 )
 
 ROOT = Path(__file__).parents[1]
@@ -55,6 +56,9 @@ TABLES: dict[str, Callable[..., str]] = {
     "review_actions": review.actions,
     "review_strays": review.strays,
     "batches": review.batches,
+    "surveys": surveys.counts,
+    "promises": surveys.promises,
+    "rounding": surveys.rounding,
     "pool_checks": pools.checks,
 }
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from framed import KINDS, framed
-from helpers import ROOT, SHORT, read_metrics, read_rows
+from helpers import ROOT, SHORT, read_metrics, read_rows, run_command
 from PIL import ExifTags, Image
 from processes import fork_command
 
 import byop_lightning
-from byop_lightning import predict
+from byop_lightning import export, predict
 from byop_lightning.cli.main import main
 from byop_lightning.config.composing import compose
 from byop_lightning.config.overrides import ALL_GROUPS, options
@@ -169,7 +169,8 @@ def test_the_page_on_next_week_does_a_whole_job(deep_model):
         folder = Path(f"week{week}", ["north", "south", "south"][burst % 3])
         folder.mkdir(parents=True, exist_ok=True)
         exif = Image.Exif()
-        exif[ExifTags.Base.DateTime] = f"2026:03:{7 * week:02d} 12:00:00"
+        exif[ExifTags.Base.Make] = "a camera"
+        exif.get_ifd(ExifTags.IFD.Exif)[36867] = f"2026:03:{7 * week:02d} 12:00:00"
         for frame in range(2):
             image = Image.fromarray(framed(kind, random))
             image.save(folder / f"burst{burst}_{frame}_{kind}.jpg", exif=exif, quality=95)
@@ -209,3 +210,14 @@ def test_the_page_on_next_week_does_a_whole_job(deep_model):
     assert val
     assert not train & val
     assert set(Path("classifier/classes.txt").read_text().split()) >= set(KINDS)
+
+
+def test_the_page_on_counts_does_its_job():
+    kinds = np.arange(120) % 3
+    features = np.eye(8)[kinds] + np.random.default_rng(0).normal(0, 0.1, (120, 8))
+    np.savez("a.npz", features=features, site=["north", "south"] * 60, date=["2026-03-09"] * 120)
+    assert run_command("data=features", "data.file=a.npz", "hydra.run.dir=survey") == 0
+    page = (ROOT / "docs/counts.md").read_text()
+    commands = re.findall(r"^python -m byop_lightning.export (.*)", page, re.MULTILINE)
+    assert [export.main(command.split()) for command in commands] == [0] * 7
+    assert Path("again.csv").read_bytes() == Path("reported.csv").read_bytes()

@@ -117,8 +117,6 @@ def measure(paths: list[Path], name: str, seed: int, python: str | None) -> dict
             "predict": is_right.mean(),
             **regressions(project, later),
             "expected": expected.value,
-            "low": expected.low,
-            "high": expected.high,
             "calibration": np.mean([abs(confidence[x].mean() - is_right[x].mean()) for x in bins]),
             "flagged": 1 - len(unflagged) / len(found),
             "precision": is_right[is_kept].sum() / max(1, is_kept.sum()),

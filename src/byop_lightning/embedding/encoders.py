@@ -281,7 +281,7 @@ class FeatureEncoder(Encoder):
         return encoder
 
     def seconds_per_image(self) -> float:
-        """Time the pass alone on this core, at its best of a few tries."""
+        """Time the pass alone on this core, at the better of two tries."""
         passes = self._passes(self._entries([self.extraction.features]))
         side = self.backbone.side
         count = 1 if self.extraction.is_int8 else passes.rows_per_pass
@@ -290,7 +290,7 @@ class FeatureEncoder(Encoder):
         in_chunks(
             "Trying the pass",
             lambda _: times.append(timeit.timeit(lambda: passes.start(blanks), number=1)),
-            range(3),
+            range(2),
             size=1,
             threads=1,
         )
