@@ -114,7 +114,8 @@ def test_the_last_release_keeps_its_checks_its_sides_its_groups_and_its_predicti
     assert ours == {row["key"]: row["side"] for row in read_rows("study/manifest.csv")}
     assert len(set(workspace_of(project).labels.catalog.groups)) == 44
     assert project.redo() == "Rename yellow to canary"
-    assert read_rows("study/run/checks.csv") == read_rows(LATEST / "run/checks.csv")
+    checks = [row | {"where": ""} for row in read_rows(LATEST / "run/checks.csv")]
+    assert read_rows("study/run/checks.csv") == checks
 
 
 def test_a_table_of_the_last_release_says_only_what_its_editor_changed():
@@ -214,6 +215,19 @@ def test_a_stored_checkpoint_keeps_the_features_that_it_trained_on():
     assert [each.cluster for each in found] == [int(row["cluster"]) for row in rows]
 
 
+def test_stored_runs_in_8_bits_keep_their_pass_and_their_snapshot():
+    shutil.copytree(STORED / "int8", "stored")
+    model = STORED / "chosen_features/model"
+    images = write_framed(Path("pool"), dict.fromkeys(KINDS, 14), seed=1)
+    found = predict_images("stored/checkpoint_5", images, model=model)
+    rows = read_rows("stored/checkpoint_5/assignments.csv")
+    assert [each.cluster for each in found] == [int(row["cluster"]) for row in rows]
+    for run in ("checkpoint_5", "survey"):
+        assert workspace_of(Project.open(f"stored/{run}")).embedder().extraction.is_int8
+    Project.open("stored/survey", at="march").export("again.csv", "counts", by="site,week")
+    assert read_rows("again.csv") == read_rows("stored/reported.csv")
+
+
 def test_a_stored_project_of_format_1_stays_with_the_models_own_output():
     shutil.copytree(STORED / "project_1", "run")
     assert workspace_of(Project.open("run")).embedder().extraction.is_plain
@@ -232,7 +246,7 @@ def test_a_stored_project_keeps_its_columns_and_its_sides():
 
 def test_the_learner_guesses_as_its_version_did():
     """If this fails, raise LEARNER_VERSION, and point this test at a new stored project."""
-    workspace = workspace_of(Project.open(shutil.copytree(STORED / "project_4", "run")))
+    workspace = workspace_of(Project.open(shutil.copytree(STORED / "int8/survey", "run")))
     labels = workspace.labels
     assert workspace.store.guessed[labels.guessed_at].learner == LEARNER_VERSION
     guesses = learning.refit(workspace.index, labels)
