@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 import sys
 from collections.abc import Sequence
 
@@ -70,10 +71,13 @@ def _export(arguments: Sequence[str]) -> None:
                 "The review's page asks for the %d answers that mend it.", len(plan.to_confirm)
             )
         return
-    if "snapshot" in pairs:
-        project.snapshot(pairs["snapshot"])
-        project = Project.open(pairs["run"], at=pairs["snapshot"], trust=pairs.get("trust"))
+    snapshot = pairs.get("snapshot")
+    if snapshot and snapshot in project.snapshots():
+        project.snapshot(snapshot)  # A name that is taken is refused before anything is written.
     project.export(**vars(request), model=pairs.get("model.name"))
+    if snapshot:
+        project.snapshot(snapshot)
+        log.info("at=%s gives this table again.", shlex.quote(snapshot))
 
 
 def _cells_in(text: str) -> dict[str, str]:

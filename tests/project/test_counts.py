@@ -196,6 +196,7 @@ def test_a_class_is_not_seen_before_it_came(survey):
 def test_a_snapshot_gives_the_same_table_however_the_project_changes(survey):
     survey.check(truths(survey.start_check(100)))
     command = ["run=run", "format=counts", "by=site,week"]
+    assert export.main([*command, "snapshot=slip", "effort=none", "out=first.csv"]) == 2
     assert export.main([*command, "snapshot=March report", "out=first.csv"]) == 0
     reported = survey.table()
     while "Add batch" not in survey.undo():

@@ -211,7 +211,9 @@ class Labels:
         is_earlier = self.catalog.batch < self.latest_batch
         earlier = set(self.state.homes(np.unique(self.first.best[is_earlier])).tolist())
         sizes = self.sizes(np.flatnonzero(~is_earlier & (self.catalog.given < 0)))
-        return [each for each in self.clusters if sizes[each] and each not in earlier]
+        brought = set(self.state.homes(np.unique(self.first.best)).tolist()) - earlier
+        is_first = self.latest_batch == 1
+        return [each for each in self.clusters if sizes[each] and (is_first or each in brought)]
 
     @cached_property
     def unseen_clusters(self) -> list[int]:

@@ -3,7 +3,7 @@
 import os
 import shutil
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -93,18 +93,20 @@ def shared_folder(items: Sequence[Item]) -> Path | None:
     return None if folder == folder.parent else folder
 
 
-def write_for_browsers(folder: Path, items: Sequence[Item]) -> list[Path]:
-    """Copy the images into `folder`. One that a browser would not show becomes PNG."""
+def write_for_browsers(
+    folder: Path, items: Sequence[Item], suffixes: Collection[str] = _BROWSER_SUFFIXES
+) -> list[Path]:
+    """Copy the images into `folder`. A deep one, or one with other `suffixes`, becomes PNG."""
     taken: dict[str, int] = {}
     return [
-        _place(item, folder, taken, links=False, converts=not _shows_in_browser(item))
+        _place(item, folder, taken, links=False, converts=not _shows_in_browser(item, suffixes))
         for item in tracked(items, "Exporting", len(items), "image")
     ]
 
 
-def _shows_in_browser(item: Item) -> bool:
+def _shows_in_browser(item: Item, suffixes: Collection[str] = _BROWSER_SUFFIXES) -> bool:
     file = item.image
-    is_known = isinstance(file, Path) and file.suffix.lower() in _BROWSER_SUFFIXES
+    is_known = isinstance(file, Path) and file.suffix.lower() in suffixes
     return is_known and not (item.ranges and find_deep([file]))
 
 

@@ -60,7 +60,8 @@ def export_ecotaxa(labels: Labels, files: ImageFiles, request: Request) -> None:
         rows = [item.row for item in items]
 
         def write(draft: Path) -> None:
-            names = [path.name for path in layouts.write_for_browsers(draft, items)]
+            paths = layouts.write_for_browsers(draft, items, suffixes=(".jpg", ".jpeg", ".png"))
+            names = [path.name for path in paths]
             _write_ecotaxa(draft / ECOTAXA_TABLE, labels, rows, names)
 
         write_whole(out, write)
@@ -86,7 +87,8 @@ def _write_ecotaxa(path: Path, labels: Labels, rows: list[int], file_names: list
             columns[name] = [cell or other for cell, other in zip(cells, ours, strict=True)]
             is_numeric = all(type(x) in (int, float, type(None)) for x in own.values(name))
             kinds[name] = "[f]" if is_numeric and not name.endswith("_id") else "[t]"
-    times = _dates_and_times(Breakdown(own))
+    breakdown = Breakdown(own)
+    times = _dates_and_times(breakdown)
     kinds |= dict.fromkeys(times, "[t]")
     columns |= times | {
         "object_annotation_category": categories,
@@ -94,7 +96,7 @@ def _write_ecotaxa(path: Path, labels: Labels, rows: list[int], file_names: list
     }
     typed = {name: [kinds.get(name, "[t]"), *cells] for name, cells in columns.items()}
     write_columns(path, typed, delimiter="\t")
-    others = [name for name in own.cells if name not in columns]
+    others = [name for name in own.cells if name not in (*columns, *breakdown.time_columns)]
     if others:
         log.info("EcoTaxa has no place for %s, which format=csv keeps.", ", ".join(others))
 
