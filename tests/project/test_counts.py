@@ -232,7 +232,10 @@ def test_a_later_export_says_what_has_changed(survey):
 
 
 def test_counts_are_divided_by_effort_and_summed_over_taxa(survey):
-    save_table("taxa.csv", [{"order": "stinging", "label": x} for x in ("Ant", "bee", "wasp")])
+    save_table(
+        "taxa.csv",
+        [{"order": "stinging", "label": x, "note": "ok"} for x in ("Ant", "bee", "wasp")],
+    )
     fine = survey.counts("week", effort="litres").set_index(["label", "week"])
     coarse = survey.counts("week", effort="litres", taxa="taxa.csv").set_index(["label", "week"])
     summed = fine.loc["ant", "estimate"] + fine.loc["bee", "estimate"]
@@ -251,13 +254,14 @@ def test_a_sample_without_images_is_a_zero_only_if_the_users_table_lists_it(surv
         ("north", "04.03.2026", "2"),
         ("east", "03.03.2026", "4"),
     ]
+    samples.append(("Total", "", "7,5"))
     rows = [dict(zip(["Site", "Date", "Hours"], each, strict=True)) for each in samples]
     save_table("samples.csv", rows, delimiter=";")
     assert "east" not in set(survey.counts(BY)["site"])
     ants = by_cell(survey.counts(BY, samples="samples.csv", effort="hours")).loc["ant"]
     assert ants.loc["east", "2026-03-02"].tolist() == [0, 0, 0, 0, 0, 4, 0, 0, 0]
     assert ants.loc[("north", "2026-03-02"), "effort"] == 3.5
-    assert ants["rate"].isna().sum() == 3
+    assert (len(ants), ants["rate"].isna().sum()) == (5, 3)
     assert "no effort, and so no rate, for 3 cells" in caplog.text
 
 

@@ -53,6 +53,8 @@ def read_taxa(file: Path) -> dict[str, str]:
     table = read_table(file, names=_PARENT_NAMES).without_empty_rows()
     places = [place for place in range(len(table.header)) if any(table.frame[place])]
     places = [place for place in places if table.header[place] or not any(table.header)]
+    named = [place for place in places if table.names[place] in ("label", *_PARENT_NAMES)]
+    places = named if len(named) == 2 else places
     require(
         len(places) == 2,
         f"{file} needs two columns: the labels, and the coarser taxon of each. It has "

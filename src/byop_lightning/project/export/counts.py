@@ -5,7 +5,7 @@ Axes: N images, C classes by their id, T taxa (the table's labels), K cells.
 
 import logging
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,7 +28,7 @@ from byop_lightning.project.labels import Labels
 from byop_lightning.project.workspace import Workspace
 from byop_lightning.utils.errors import InputError, require
 from byop_lightning.utils.storage import absolute
-from byop_lightning.utils.text import counted
+from byop_lightning.utils.text import counted, first_few
 
 log = logging.getLogger(__name__)
 
@@ -158,8 +158,7 @@ def count_table(workspace: Workspace, query: Query) -> CountTable:
         mixes |= dict.fromkeys(then.mixes)
         taxa |= dict.fromkeys(then.taxa)
     if query.samples:
-        known = set(map(_spelled, mixes))
-        mixes |= {mix: None for mix in efforts if _spelled(mix) not in known}
+        mixes |= dict.fromkeys(_without_images(efforts, mixes, fields))
     rows = pd.MultiIndex.from_product([list(taxa), range(len(mixes))])
     places = {mix: place for place, mix in enumerate(mixes)}
     frame = frame.reindex(rows, fill_value=0)
@@ -179,6 +178,18 @@ def count_table(workspace: Workspace, query: Query) -> CountTable:
         for kind in breakdown.column_for(fields[place]).types.values():
             own.types[name] = kind
     return CountTable(ours, own)
+
+
+def _without_images(sampled: Iterable[Mix], seen: Iterable[Mix], fields: list[str]) -> list[Mix]:
+    """List the `sampled` cells that have no images, and name them, since a slip makes one too."""
+    known = set(map(_spelled, seen))
+    others = [mix for mix in sampled if _spelled(mix) not in known]
+    for is_whole, verdict in [(True, "count as zeros"), (False, "are left out for a gap")]:
+        mixes = [mix for mix in others if all(mix) == is_whole]
+        if mixes:
+            cells = [in_words(dict(zip(fields, mix, strict=True))) for mix in mixes]
+            log.info("These samples have no images, and %s: %s", verdict, first_few(cells))
+    return list(filter(all, others))
 
 
 def _add_rates(
