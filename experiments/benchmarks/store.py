@@ -1,4 +1,4 @@
-"""What a project's store costs: opening and undo in a large one, and the space of small batches.
+"""What a project's store costs: opening, undo and counts in a large one, and the space of small batches.
 
 python -m experiments.benchmarks.store FOLDER
 
@@ -53,7 +53,16 @@ def times_in(folder: Path, truth: dict[str, str]) -> dict[str, float]:
     def open_again() -> np.ndarray:
         return workspace_of(Project.open(folder)).labels.class_ids
 
+    def time_counts() -> float:
+        project.check({image: truth[image] for image in project.start_check(100)})
+        rows = range(NUM_IMAGES)
+        cells = workspace.labels.catalog.columns.cells
+        cells["site"] = [f"site {row % 50}" for row in rows]
+        cells["date"] = [f"2026-{1 + row // 50 % 10:02d}-{5 + row // 500 % 2 * 14}" for row in rows]
+        return seconds(lambda: project.counts(["site", "week"]))
+
     times = {"Warm refit": [time_refit() for _ in range(REPEATS)]}
+    times["Counts in 1,000 cells"] = [time_counts() for _ in range(REPEATS)]
     project.write_report()
     times["Opening"] = [seconds(open_again) for _ in range(REPEATS)]
     times["Undo"] = [seconds(undo) for _ in range(REPEATS)]
