@@ -1,4 +1,4 @@
-"""What a project's store costs: opening, undo and counts in a large one, and the space of small batches.
+"""What a large project costs: opening, undo and counts, and the space of small batches.
 
 python -m experiments.benchmarks.store FOLDER
 
