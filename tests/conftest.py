@@ -1,4 +1,5 @@
 import gc
+import itertools
 import os
 import shutil
 from pathlib import Path
@@ -8,6 +9,7 @@ os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["PYTHONPATH"] = str(Path(__file__).parent / "startup")
 
+import numpy as np
 import pytest
 from framed import save_deep_model
 from helpers import SHORT, paint_photos, run_command
@@ -39,6 +41,16 @@ def in_empty_folder(tmp_path, monkeypatch):
 def shortcuts(monkeypatch):
     """Runs in a fresh interpreter, and those that many tests share, take none."""
     take_shortcuts(monkeypatch.setattr, start_method="forkserver")
+
+
+@pytest.fixture(autouse=True)
+def seeded_samples(monkeypatch):
+    """A check draws a fresh random sample. In a test, it draws the same ones on every run."""
+    seeds = itertools.count()
+    make = np.random.default_rng
+    monkeypatch.setattr(
+        np.random, "default_rng", lambda seed=None: make(next(seeds) if seed is None else seed)
+    )
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ from reviewing import save_table
 
 from byop_lightning import InputError, Project, export
 from byop_lightning.cli.review import main as review
-from byop_lightning.clustering.chances import prior_ratios
+from byop_lightning.clustering.chances import adapted_to_batches, prior_ratios
 from byop_lightning.io.readers import TableReader
 from byop_lightning.project.estimates.counts import estimate_counts
 from byop_lightning.project.project import workspace_of
@@ -100,6 +100,14 @@ def test_em_finds_the_prior_of_each_cell():
     ratios = prior_ratios(chances, cells, answers=np.full(6000, -1), start=start, pseudo_counts=1)
     assert (ratios * start)[:, 1] == pytest.approx([0.1, 0.7], abs=0.02)
     assert chances[:3000, 1].mean() > 0.25
+
+
+def test_a_rare_class_that_is_a_close_second_does_not_swell():
+    labels = np.repeat([0, 1], [998, 2])
+    chances = np.float32([[0.7, 0.3], [0.1, 0.9]])[labels]
+    answers = np.where(labels == 1, 1, -1)
+    adapted = adapted_to_batches(chances, 0 * labels, labels=labels, answers=answers)
+    assert np.array_equal(adapted.argmax(axis=1), labels)
 
 
 def test_every_cell_has_every_label_and_counting_changes_nothing(survey):

@@ -203,6 +203,8 @@ def adapted_to_batches(
 ) -> np.ndarray:
     """Weigh the `chances` [N, C] by each batch's prior, against the mix of all `labels` [N]."""
     mix = np.bincount(labels, minlength=chances.shape[1]).clip(0.1) / len(labels)
+    # The chances of a rare class exceed its share. EM would take that for growth, and run away.
+    mix = np.maximum(mix, chances.mean(axis=0))
     ratios = prior_ratios(
         chances, batches, answers=answers, start=mix, pseudo_counts=SETTINGS.batch_pseudo_counts
     )

@@ -13,12 +13,12 @@ import numpy as np
 from scipy.special import softmax
 
 WEIGHTS = {
-    "answer": 4.83,
-    "key_before": 1.81,
-    "first_key": 3.76,
-    "score": 6.52,
-    "center": 3.58,
-    "belief": -1.13,
+    "answer": 4.85,
+    "key_before": 2.22,
+    "first_key": 3.94,
+    "score": 6.13,
+    "center": 3.76,
+    "belief": -1.18,
 }
 """The weight of each sign that a label was meant. experiments/pools/slips.py fits them."""
 MIN_CHANCE = 0.04
