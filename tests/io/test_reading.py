@@ -60,10 +60,10 @@ def test_too_many_pixels_are_refused_from_the_header():
         decode(Path("a.png"), 32)
 
 
-def test_heic_without_its_extra_names_it(monkeypatch):
+def test_heic_without_its_package_names_it(monkeypatch):
     PICTURE.save("a.heic")
     monkeypatch.setattr(formats, "FORMATS", ["JPEG", "PNG"])
-    with pytest.raises(UnreadableImage, match=r"\[heic\]"):
+    with pytest.raises(UnreadableImage, match="pip install pillow-heif"):
         decode(Path("a.heic"), 32)
 
 

@@ -106,7 +106,7 @@ def test_a_rare_class_that_is_a_close_second_does_not_swell():
     labels = np.repeat([0, 1], [998, 2])
     chances = np.float32([[0.7, 0.3], [0.1, 0.9]])[labels]
     answers = np.where(labels == 1, 1, -1)
-    adapted = adapted_to_batches(chances, 0 * labels, labels=labels, answers=answers)
+    adapted = adapted_to_batches(chances, 0 * labels, answers=answers)
     assert np.array_equal(adapted.argmax(axis=1), labels)
 
 
@@ -156,13 +156,20 @@ def test_a_check_of_one_week_holds_for_it_whatever_comes_later(survey, caplog):
         survey.start_check(10, where={"site": "east"})
 
 
-def test_each_further_check_narrows_the_intervals(survey):
+def test_further_checks_narrow_the_intervals(survey):
+    """One check alone may widen them, where it finds more errors than the earlier ones."""
     widths = []
-    for _ in range(2):
-        survey.check(truths(survey.start_check(200)))
+    for _ in range(4):
+        survey.check(truths(survey.start_check(100)))
         counts = survey.counts(BY)
         widths.append((counts["high"] - counts["low"]).sum())
-    assert widths[1] < widths[0]
+    assert widths[-1] < widths[0]
+
+
+def test_two_checks_that_are_too_small_alone_give_intervals_together(survey):
+    for has_intervals in (False, True):
+        survey.check(truths(survey.start_check(20)))
+        assert survey.counts(BY)["low"].notna().all() == has_intervals
 
 
 def test_a_burst_counts_once_in_an_interval(survey):

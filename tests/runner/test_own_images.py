@@ -265,7 +265,7 @@ def test_two_paths_are_the_whole_command_and_an_open_pool_names_known_images(pho
         ("red", "", "'=red <b>"),
     }
     assert len(read_rows("run/prior.csv")) == 3
-    assert "The estimate is 3" in (photos.parent / "run/report.html").read_text()
+    assert "The images form 3 clusters" in (photos.parent / "run/report.html").read_text()
 
 
 def test_discover_and_predict_take_lists_of_paths(photos, tiny_model):

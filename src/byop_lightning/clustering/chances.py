@@ -198,13 +198,11 @@ def weighed(chances: np.ndarray, factors: np.ndarray) -> np.ndarray:
     return product / product.sum(axis=1, keepdims=True).clip(1e-30)
 
 
-def adapted_to_batches(
-    chances: np.ndarray, batches: np.ndarray, *, labels: np.ndarray, answers: np.ndarray
-) -> np.ndarray:
-    """Weigh the `chances` [N, C] by each batch's prior, against the mix of all `labels` [N]."""
-    mix = np.bincount(labels, minlength=chances.shape[1]).clip(0.1) / len(labels)
-    # The chances of a rare class exceed its share. EM would take that for growth, and run away.
-    mix = np.maximum(mix, chances.mean(axis=0))
+def adapted_to_batches(chances: np.ndarray, batches: np.ndarray, answers: np.ndarray) -> np.ndarray:
+    """Weigh the `chances` [N, C] by each batch's prior, against the mix of all batches."""
+    # The mix is that of the chances, and not of the labels. A rare class's chances exceed its
+    # share of the labels, which EM would take for growth, round after round.
+    mix = (chances.sum(axis=0) + 0.1) / len(chances)
     ratios = prior_ratios(
         chances, batches, answers=answers, start=mix, pseudo_counts=SETTINGS.batch_pseudo_counts
     )

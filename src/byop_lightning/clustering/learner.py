@@ -346,7 +346,7 @@ class Learner:
         )
         chances[broad.scores[np.ix_(points, used)] == TOO_EARLY] = 0
         answers = np.where(is_answered, classes, -1)
-        chances = adapted_to_batches(chances, batches, labels=classes, answers=answers)
+        chances = adapted_to_batches(chances, batches, answers=answers)
         min_odds = 1 + (len(used) / num_asked) ** 2
         is_overruled = chances.max(axis=1) > min_odds * chances[np.arange(len(points)), classes]
         is_overruled &= ~is_anchor[points]

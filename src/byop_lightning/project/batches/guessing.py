@@ -98,7 +98,7 @@ def under_batch_prior(
         is_seen=is_seen[rows],
     )
     answers = np.where(is_answered[rows], classes, -1)
-    chances = adapted_to_batches(chances, catalog.batch[rows], labels=classes, answers=answers)
+    chances = adapted_to_batches(chances, catalog.batch[rows], answers=answers)
 
     # Copies share a label, and so keep it.
     has_copy = np.bincount(guesses.originals)[guesses.originals] > 1

@@ -74,10 +74,10 @@ def chances_of(index: NeighborIndex, labels: Labels, open_pool: bool) -> np.ndar
         is_seen=evidence.labels[rows] >= 0,
     )
     held_out *= _is_possible(labels, open_pool)[np.ix_(rows, class_ids)]
-    adapted = priors.adapted_to_batches(held_out, batches, labels=classes, answers=answers)
+    adapted = priors.adapted_to_batches(held_out, batches, answers=answers)
     is_asked = ~is_guess & (evidence.kinds[rows] == Kind.ASKED)
     held_out = priors.weighed(held_out, priors.class_biases(adapted[is_asked], classes[is_asked]))
-    adapted = priors.adapted_to_batches(held_out, batches, labels=classes, answers=answers)
+    adapted = priors.adapted_to_batches(held_out, batches, answers=answers)
     chances[np.ix_(rows[is_guess], class_ids)] = adapted[is_guess]
     return chances
 

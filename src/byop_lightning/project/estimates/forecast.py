@@ -307,7 +307,7 @@ class Forecaster:
         )
         is_new = np.arange(len(classes)) >= len(self._rows)
         answers = np.where(is_answered, classes, -1)
-        chances = adapted_to_batches(chances, 1 * is_new, labels=classes, answers=answers)[is_new]
+        chances = adapted_to_batches(chances, 1 * is_new, answers=answers)[is_new]
         likeliest = self.class_ids[chances.argmax(axis=1)]
         return likeliest, np.where(likeliest == class_ids, confidence, np.minimum(confidence, 0.5))
 
