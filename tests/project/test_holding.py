@@ -1,6 +1,7 @@
 """What a person has seen, split or named holds, and their likeliest slips are found."""
 
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,14 @@ def test_images_that_were_seen_do_not_follow_the_strays(project, is_seen):
     stayed = set(labels_of(Project.open("run"))[page[12:]])
     assert (stayed == {DARK}) == is_seen
     assert set(project.table().set_index("id")["source"][page[12:]]) == {"guessed"}
+
+
+def test_images_that_were_seen_in_another_copy_stay_after_a_join(project):
+    other = Project.open(shutil.copytree("run", "other"))
+    page = other.members(DARK)
+    other.answer(dict.fromkeys(page[:12], "lemon"), seen=page)
+    project.join("other")
+    assert labels_of(project).equals(labels_of(other))
 
 
 def test_seen_images_go_along_when_a_question_names_their_cluster(project):

@@ -17,6 +17,7 @@ from byop_lightning.project.store.actions import (
     Answer,
     History,
     Join,
+    Keep,
     Merge,
     Name,
     Vouch,
@@ -39,6 +40,8 @@ class Theirs(NamedTuple):
     earlier: frozenset[str] = frozenset()
     """The answers that it had there before."""
     rejected: frozenset[str] = frozenset()
+    is_kept: bool = False
+    """Whether it stayed on a page from which strays were moved."""
 
 
 def join(draft: Draft, other: History, theirs: Labels, name: str) -> None:
@@ -63,8 +66,14 @@ def join(draft: Draft, other: History, theirs: Labels, name: str) -> None:
             kind=kind_of(key, class_id),
             earlier=frozenset(theirs.names[state.home(each)] for each in earlier[key]),
             rejected=frozenset(rejected[key]),
+            is_kept=is_kept,
         )
-        for key, class_id in zip(theirs.catalog.keys, theirs.class_ids.tolist(), strict=True)
+        for key, class_id, is_kept in zip(
+            theirs.catalog.keys,
+            theirs.class_ids.tolist(),
+            (theirs.kept == theirs.class_ids).tolist(),
+            strict=True,
+        )
         if key in own_keys
     }
     require(images, f"{name} has none of this project's images.")
@@ -85,6 +94,7 @@ def carry_over(draft: Draft, images: dict[str, Theirs]) -> int:
     own_rejections = state.rejections()
     answers = {}
     vouched = {}
+    kept = {}
     rejections = []
     clashes = []
     for key, theirs in images.items():
@@ -93,8 +103,11 @@ def carry_over(draft: Draft, images: dict[str, Theirs]) -> int:
             class_id = classes.get(label, state.find_ever(label))
             if own is None and class_id is not None and (key, class_id) not in own_rejections:
                 rejections.append((key, class_id))
-        if theirs.kind == Kind.VOUCHED and theirs.label in classes and key not in state.said_in:
-            vouched[key] = classes[theirs.label]
+        if theirs.label in classes and key not in state.said_in:
+            if theirs.is_kept:
+                kept[key] = classes[theirs.label]
+            if theirs.kind == Kind.VOUCHED:
+                vouched[key] = classes[theirs.label]
         if theirs.kind in (None, Kind.VOUCHED):
             continue
         class_id = (
@@ -109,6 +122,8 @@ def carry_over(draft: Draft, images: dict[str, Theirs]) -> int:
             clashes.append(draft.labels.catalog.ids[draft.labels.catalog.row_of_key[key]])
     if vouched:
         draft.changes.append(Vouch(vouched))
+    if kept:
+        draft.changes.append(Keep(kept))
     draft.add_answers(
         answers,
         rejections,
