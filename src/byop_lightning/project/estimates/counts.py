@@ -23,21 +23,23 @@ from byop_lightning.project.store.state import JUNK
 
 
 @dataclass(frozen=True, kw_only=True)
-class IntervalSettings:
-    """The numbers that shape an interval. They were chosen on the surveys of seeds 0 to 2.
+class CountSettings:
+    """The numbers that shape a count. They were chosen on the surveys for tuning.
 
     Attributes:
+        softening: The power of the chances. They are fitted to guesses, and so are too sure.
         min_answers: An unfinished check with fewer answers supports no interval.
         shape: The classifier's bias makes a class's expected errors vary as a gamma of this shape.
         unforeseen: The share of a cell's errors that may fall to any class, whatever the chances.
     """
 
+    softening: float = 0.7
     min_answers: int = 30
     shape: float = 5
     unforeseen: float = 0.15
 
 
-SETTINGS = IntervalSettings()
+SETTINGS = CountSettings()
 
 
 class Counts(NamedTuple):
@@ -73,7 +75,8 @@ def chances_of(index: NeighborIndex, labels: Labels, open_pool: bool) -> np.ndar
         is_answered=~is_guess,
         is_seen=evidence.labels[rows] >= 0,
     )
-    held_out *= _is_possible(labels, open_pool)[np.ix_(rows, class_ids)]
+    is_possible = _is_possible(labels, open_pool)[np.ix_(rows, class_ids)]
+    held_out = priors.weighed(held_out**SETTINGS.softening, is_possible)
     adapted = priors.adapted_to_batches(held_out, batches, answers=answers)
     is_asked = ~is_guess & (evidence.kinds[rows] == Kind.ASKED)
     held_out = priors.weighed(held_out, priors.class_biases(adapted[is_asked], classes[is_asked]))
