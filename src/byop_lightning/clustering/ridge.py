@@ -33,7 +33,11 @@ def stratified_sample(labels: np.ndarray, most: int) -> np.ndarray:
 
 def kernel(points: np.ndarray, anchors: np.ndarray, sharpness: float) -> np.ndarray:
     """Return how alike unit vectors are, from 0 to 1, [N, A]."""
-    return np.exp(sharpness * (points @ anchors.T - 1))
+    # In place, since a block of these is a hundred megabytes.
+    exponents = points @ anchors.T
+    exponents -= 1
+    exponents *= sharpness
+    return np.exp(exponents, out=exponents)
 
 
 class KernelRidge:
@@ -71,9 +75,10 @@ class KernelRidge:
         # In these coordinates the kernel is a dot product, and every example has a ridge of 1.
         basis = _inverted(_cholesky(gram, diagonal=JITTER)).T
         self._scales = (ridge**-0.5).astype(np.float32)[:, None]
-        self._coordinates = self._scales * by_blocks(
+        self._coordinates = by_blocks(
             lambda block: kernel(points[block], self.anchors, sharpness) @ basis, len(points)
         )
+        self._coordinates *= self._scales
         self._factor = _cholesky(self._coordinates.T @ self._coordinates, diagonal=1)
         moments = self._coordinates.T @ (self._scales * targets)
         self._solution = linalg.cho_solve((self._factor, True), moments)

@@ -28,7 +28,7 @@ from byop_lightning.runner.finishing import (
 from byop_lightning.runner.job import Job
 from byop_lightning.runner.own_data import Embedded, embed_listing, list_data, read_listing
 from byop_lightning.utils.errors import InputError, require
-from byop_lightning.utils.machine import processor_name
+from byop_lightning.utils.machine import processor_name, return_freed_memory
 from byop_lightning.utils.ranks import from_first_rank
 
 log = logging.getLogger(__name__)
@@ -43,6 +43,7 @@ def run_discovery(job: Job) -> None:
     else:
         listing = read_listing(job)
         embedded = embed_listing(listing, job.config)
+        return_freed_memory()
         from_first_rank(lambda: _save(job, embedded, _fit(embedded, job.config)))
 
 

@@ -1,6 +1,7 @@
 """The processor's name and the C library's allocator, without importing torch."""
 
 import ctypes
+import gc
 import platform
 from pathlib import Path
 
@@ -25,3 +26,10 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_max, 0)
         libc.mallopt(trim_threshold, 2**31 - 1)
+
+
+def return_freed_memory() -> None:
+    """Give back what a finished step has left. glibc would keep it for the threads that had it."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
