@@ -8,6 +8,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["PYTHONPATH"] = str(Path(__file__).parent / "startup")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each new process would compile the package.
 
 import numpy as np
 import pytest

@@ -34,12 +34,23 @@ expect.set_options(timeout=30_000)
 
 @pytest.fixture(scope="module")
 def browser():
+    """One window for all tests, since a new one takes longer than most of them."""
     program = shutil.which("chromium")
     if not program:
         assert not os.environ.get("BYOP_REQUIRE_ALL"), "chromium is missing"
         pytest.skip("needs chromium on PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        chromium = playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+        window = chromium.new_context(viewport={"width": 1366, "height": 650})
+        window.new_page()
+        yield window
+
+
+@pytest.fixture(autouse=True)
+def closed_tabs(browser):
+    yield
+    for page in browser.pages[1:]:
+        page.close()
 
 
 @pytest.fixture
@@ -54,20 +65,20 @@ def session(project):
 def visit(browser, session):
     """Opens a tab on a screen. No tab may fail, or ask anything of another address."""
     server, link = serve(session, 0)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    context = browser.new_context(viewport={"width": 1366, "height": 650})
+    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     faults = []
-    context.on("weberror", lambda each: faults.append(str(each.error)))
-    context.on("request", lambda each: each.url.startswith(link) or faults.append(each.url))
 
     def visit(screen):
-        page = context.new_page()
+        page = browser.new_page()
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("request", lambda each: each.url.startswith(link) or faults.append(each.url))
         page.goto(f"{link}#{screen}")
         page.wait_for_selector("main h1")
         return page
 
     yield visit
-    context.close()
+    for page in browser.pages[1:]:
+        page.close()
     server.shutdown()
     assert faults == []
 
