@@ -19,12 +19,13 @@ FORK_SERVER.set_forkserver_preload(["byop_lightning.sweeps.preloaded"])
 
 
 def take_shortcuts(patch, start_method):
-    """Spare a run the report's t-SNE and pictures, and its new ranks their imports."""
+    """Spare a run the report's t-SNE and pictures, waits for the disk, and its ranks' imports."""
     from byop_lightning.project.report import figures, page
     from byop_lightning.runner import ranks
 
     patch(figures, "embed_in_plane", lambda features: features[:, [0, -1]])
     patch(page, "_as_images", lambda titled: dict.fromkeys(titled, ""))
+    patch(os, "fsync", lambda descriptor: None)
     patch(ranks, "LaunchConfig", partial(ranks.LaunchConfig, start_method=start_method))
 
 

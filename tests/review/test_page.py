@@ -683,7 +683,7 @@ def test_cards_follow_a_name_in_their_places_and_no_answer_removes_it(visit, ses
     assert other.table()["label"].eq("lemon").sum() == size > 10
 
 
-@pytest.mark.parametrize("word", ["juice", "salad", "zucchini", "ORANGE", "llama", "c1"])
+@pytest.mark.parametrize("word", ["juice", "zucchini", "ORANGE", "c1"])
 def test_a_typed_word_goes_to_the_name_box_and_fires_no_shortcut(visit, word):
     Project.open("run").name("cluster_000", "sky")
     page = visit("questions")

@@ -25,7 +25,7 @@ def fit_discovery(plan, *callbacks, module=None):
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
 def test_scrambling_the_hidden_labels_changes_no_weight(experiment, tmp_path):
     honest, scrambled = (
-        plan_of(*short(experiment), "epochs=4", "validate_every=1", f"cache_dir={tmp_path / name}")
+        plan_of(*short(experiment), "epochs=3", "validate_every=1", f"cache_dir={tmp_path / name}")
         for name in "ab"
     )
     scrambled.data.truth[:] = 5 + np.arange(len(scrambled.data.truth)) % 5

@@ -1,7 +1,6 @@
 """The processor's name and the C library's allocator, without importing torch."""
 
 import ctypes
-import gc
 import platform
 from pathlib import Path
 
@@ -30,6 +29,5 @@ def keep_freed_memory() -> None:
 
 def return_freed_memory() -> None:
     """Give back what a finished step has left. glibc would keep it for the threads that had it."""
-    gc.collect()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
