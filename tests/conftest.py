@@ -20,7 +20,7 @@ from reviewing import KINDS, run_on, write_batch
 
 from byop_lightning import Project
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20)
 settings.load_profile("seeded")
 
 

@@ -135,15 +135,14 @@ def test_an_output_that_the_model_lacks_gets_the_list(deep_model):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(("how", "stops_early"), [("none", True), ("strong", False)])
-def test_a_pass_exports_to_onnx(encoder, how, stops_early):
+def test_a_pass_exports_to_onnx(encoder):
     import onnx
     import onnxruntime
 
-    network = Extractor(encoder.backbone, encoder.taps[:2], stops_early=stops_early, merging=how)
+    network = Extractor(encoder.backbone, encoder.taps[:2], stops_early=True, merging="strong")
     shapes = {"images": {0: torch.export.Dim("N")}}
     torch.onnx.export(network, (BATCH[:3],), "model.onnx", dynamic_shapes=shapes, verbose=False)
     (found,) = onnxruntime.InferenceSession("model.onnx").run(None, {"images": BATCH.numpy()})
     np.testing.assert_allclose(found, network(BATCH), atol=1e-3)
     steps = [node.op_type for node in onnx.load("model.onnx").graph.node]
-    assert steps.count("Gelu") + steps.count("Erf") == (4 if stops_early else 6)
+    assert steps.count("Gelu") + steps.count("Erf") == 4

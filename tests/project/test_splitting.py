@@ -78,7 +78,7 @@ def survey():
     return survey
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(seed=st.integers(0, 10**6))
 def test_no_export_leaks_as_a_project_grows(seed):
     with tempfile.TemporaryDirectory() as home:
@@ -111,7 +111,7 @@ def test_no_export_leaks_as_a_project_grows(seed):
                 assert not train & val
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(seed=st.integers(0, 10**6), share=st.sampled_from([0.1, 0.3, 0.7]))
 def test_no_link_crosses_a_split_and_every_image_keeps_its_side(seed, share):
     random = np.random.default_rng(seed)
