@@ -89,16 +89,17 @@ def _tell_threshold(
         return
     pairs = zip(rows, is_unfamiliar, strict=True)
     passed = [is_odd for row, is_odd in pairs if row.confidence >= threshold.confidence]
-    if sum(passed) > MAX_UNFAMILIAR_PASSED * len(passed) or sum(
-        is_unfamiliar
-    ) > MAX_UNFAMILIAR * len(rows):
+    num_unfamiliar = sum(is_unfamiliar)
+    num_passing = sum(passed)
+    too_many_pass = num_passing > MAX_UNFAMILIAR_PASSED * len(passed)
+    if too_many_pass or num_unfamiliar > MAX_UNFAMILIAR * len(rows):
+        remedy = f". adapt=true gives needs_review=1 to the {num_passing} of them that pass"
         log.warning(
             "This batch cannot be promised a precision of %g%%. %d of its images are of kinds that "
             "the project has few images of, or none%s. Add the batch, and review it.",
             100 * precision,
-            sum(is_unfamiliar),
-            f". adapt=true gives needs_review=1 to the {sum(passed)} of them that pass"
-            * any(passed),
+            num_unfamiliar,
+            remedy if num_passing else "",
         )
         return
     log.info(

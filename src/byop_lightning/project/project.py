@@ -604,8 +604,9 @@ class Project:
         workspace = self._workspace
         with workspace.changing():
             fields = fields_in(by, workspace.labels.catalog)
+            breakdown = Breakdown.of(workspace.labels.catalog)
             for field in fields:  # Refuse a wrong name before any file is touched.
-                Breakdown.of(workspace.labels.catalog).cells(field)
+                breakdown.cells(field)
             update_files(workspace, with_report=True, by=fields)
         return workspace.folder.path / "report.html"
 

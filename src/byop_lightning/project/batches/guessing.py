@@ -110,15 +110,7 @@ def under_batch_prior(
     best[changed] = class_ids[chances[is_changed].argmax(axis=1)]
     runner_up[changed] = best[changed]
     confidence[changed] = np.minimum(confidence[changed], chances[is_changed].max(axis=1))
-    nothing = np.zeros(0, int)
-    return replace(
-        guesses,
-        best=best,
-        runner_up=runner_up,
-        confidence=confidence,
-        believed=nothing,
-        belief=nothing,
-    )
+    return replace(guesses, best=best, runner_up=runner_up, confidence=confidence)
 
 
 def _trust(settled: Settled, class_ids: np.ndarray) -> np.ndarray:

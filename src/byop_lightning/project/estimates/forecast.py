@@ -225,10 +225,10 @@ class Forecaster:
         mix that the batches have shown so far, and is wide until they have shown little.
         """
         labels = self.labels
-        batches = one_hot(labels.catalog.batch - 1).T @ one_hot(labels.class_ids)
-        later = normalize(batches.toarray()[1:], "l1") if labels.latest_batch > 1 else []
-        earlier = normalize(batches.toarray().cumsum(axis=0), "l1")
-        changes = [abs(mix - before).sum() / 2 for mix, before in zip(later, earlier, strict=False)]
+        counts = (one_hot(labels.catalog.batch - 1).T @ one_hot(labels.class_ids)).toarray()
+        later = normalize(counts, "l1")[1:]
+        earlier = normalize(counts.cumsum(axis=0), "l1")[:-1]
+        changes = abs(later - earlier).sum(axis=1) / 2
         change = (self.settings.usual_change / 2 + sum(changes)) / (0.5 + len(changes))
         return _widened(self.accuracy_alike, min(1, self.settings.loss_by_change * change))
 

@@ -187,7 +187,7 @@ def _without_images(sampled: Iterable[Mix], seen: Iterable[Mix], fields: list[st
     for is_whole, verdict in [(True, "count as zeros"), (False, "are left out for a gap")]:
         mixes = [mix for mix in others if all(mix) == is_whole]
         if mixes:
-            cells = [in_words(dict(zip(fields, mix, strict=True))) for mix in mixes]
+            cells = [_described(mix, fields) for mix in mixes]
             log.info("These samples have no images, and %s: %s", verdict, first_few(cells))
     return list(filter(all, others))
 
@@ -203,12 +203,16 @@ def _add_rates(
         log.warning(
             "There is no effort, and so no rate, for %s, such as %s.",
             counted(len(lacking), "cell"),
-            in_words(dict(zip(fields, lacking[0], strict=True))),
+            _described(lacking[0], fields),
         )
     frame["effort"] = amounts[frame.index.get_level_values(1)]
     for count, rate in [("estimate", "rate"), ("low", "rate_low"), ("high", "rate_high")]:
         rates = frame[count] / frame["effort"].where(frame["effort"] > 0)
         frame[rate] = rates.map("{:.5g}".format).astype(float)
+
+
+def _described(mix: Mix, fields: list[str]) -> str:
+    return in_words(dict(zip(fields, mix, strict=True)))
 
 
 def _spelled(mix: Mix) -> Mix:
@@ -260,7 +264,7 @@ def _efforts(breakdown: Breakdown, fields: list[str], query: Query) -> dict[Mix,
     if not query.samples:
         for mix in mixes[by_cell.transform("nunique") > 1][:1]:
             raise InputError(
-                f"The images of {in_words(dict(zip(fields, mix, strict=True)))} differ in "
+                f"The images of {_described(mix, fields)} differ in "
                 f"{query.effort}. To sum it over samples, give a table of those as samples=FILE.",
             )
         return dict(zip(mixes, by_cell.transform("first"), strict=True))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from byop_lightning.embedding.extraction import INT8
 from byop_lightning.io.images.viewing import Framing
 from byop_lightning.io.tables.writing import write_csv
 from byop_lightning.project.export import tables
@@ -142,7 +143,7 @@ def _current_notes(workspace: Workspace) -> Notes:
         return notes
     extraction = workspace.embedder().extraction
     facts = {"features": extraction.features, "merging": extraction.merging}
-    facts |= {"precision": "int8"} if extraction.is_int8 else {}
+    facts |= {"precision": INT8} if extraction.is_int8 else {}
     notes = replace(notes, settings=notes.settings | facts)
     return replace(notes, count=None, warning=None) if workspace.labels.state.features else notes
 
